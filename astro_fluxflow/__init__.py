@@ -1,0 +1,47 @@
+"""Flux-conserving super-resolution of DESI Legacy Surveys coadds."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import DeviceError, FluxFlowError, InputError, OutputError, OutputExistsError
+
+if TYPE_CHECKING:
+    from .io.coadd import Coadd
+    from .io.reader import read_coadd
+    from .io.record import Flag
+    from .superres.pipeline import superresolve
+    from .superres.result import Result
+
+__all__ = [
+    "Coadd",
+    "DeviceError",
+    "Flag",
+    "FluxFlowError",
+    "InputError",
+    "OutputError",
+    "OutputExistsError",
+    "Result",
+    "read_coadd",
+    "superresolve",
+]
+
+# These load on first use, so that the command's --help need not wait for Astropy.
+_HOMES = {
+    "Coadd": ".io.coadd",
+    "Flag": ".io.record",
+    "Result": ".superres.result",
+    "read_coadd": ".io.reader",
+    "superresolve": ".superres.pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("astro-fluxflow")
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

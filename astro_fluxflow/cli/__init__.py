@@ -1,0 +1,19 @@
+"""The ``astro-fluxflow`` command. Each subcommand parses, calls and reports."""
+
+import click
+
+from .demo import demo
+from .export import export
+from .info import info
+from .simulate import simulate
+from .superres import superres
+from .train import train
+
+
+@click.group(
+    commands=[superres, demo, info, simulate, train, export],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(package_name="astro-fluxflow")
+def main() -> None:
+    """Turn DESI Legacy Surveys coadds into HST-like images."""

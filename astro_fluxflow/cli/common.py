@@ -1,0 +1,90 @@
+"""The options, logging and error reports that all commands share."""
+
+import functools
+import logging
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..errors import FluxFlowError
+
+log = logging.getLogger("astro_fluxflow")
+
+PATH = click.Path(path_type=Path, readable=False)
+COUNT = click.IntRange(min=1)
+
+overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing output.")
+seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="Random seed.  [default: 0]"
+)
+threads_option = click.option("--threads", type=COUNT, metavar="N", help="[default: the allocated CPUs]")
+device_option = click.option(
+    "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True
+)
+
+_TRAINING_PACKAGES = ("galsim", "onnx", "onnxscript", "torch")
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        click.echo(prefix + " ".join(record.getMessage().splitlines()), err=True)
+
+
+@contextmanager
+def reporting(failures: list[Exception], subject: object = None) -> Iterator[None]:
+    """Turn an error in the block into one line and an entry in ``failures``, unless debugging."""
+    try:
+        yield
+    except (click.ClickException, click.exceptions.Exit):
+        raise
+    except Exception as error:
+        if click.get_current_context().params["debug"]:
+            raise
+        where = f"{subject}: " if subject else ""
+        if isinstance(error, FluxFlowError):
+            log.error("%s", error)
+        elif isinstance(error, ModuleNotFoundError) and error.name in _TRAINING_PACKAGES:
+            log.error("this command needs %s; install astro-fluxflow with its [train] extra.", error.name)
+        elif isinstance(error, MemoryError):
+            log.error("%sout of memory; use a smaller field, --tile-size or --threads.", where)
+        elif isinstance(error, OSError) and error.strerror:
+            log.error(
+                "%s: %s; check the path and its permissions.", error.filename or subject, error.strerror
+            )
+        else:
+            log.error("%sunexpected %r; run with --debug and report it.", where, error)
+        failures.append(error)
+
+
+def _terminate(number: int, _: object) -> None:
+    raise SystemExit(128 + number)
+
+
+def command(body: Callable[..., None]) -> click.Command:
+    """Make a command that has --debug, logs to standard error and exits with 1 on an error."""
+
+    @click.option("--debug", is_flag=True, help="Show the traceback of an error.")
+    @functools.wraps(body)
+    def run(debug: bool, **options: Any) -> None:
+        handler, level = _Console(), log.level
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        # Unwinding on SIGTERM removes partial files.
+        previous = signal.signal(signal.SIGTERM, _terminate)
+        failures: list[Exception] = []
+        try:
+            with reporting(failures):
+                body(**options)
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+            log.removeHandler(handler)
+            log.setLevel(level)
+        if failures:
+            raise click.exceptions.Exit(1)
+
+    return click.command()(run)

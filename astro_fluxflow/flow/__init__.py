@@ -1,0 +1,1 @@
+"""The flow sampler and its measurement-consistency (MC-FS) corrections."""

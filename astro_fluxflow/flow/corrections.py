@@ -1,0 +1,42 @@
+"""MC-FS corrections, which hold a predicted image to the data in physical units.
+
+Each takes the residual ``r = y - A x`` back to the fine grid and applies it in proportion to
+the light already there, ``x <- x + x B(r / (A x + p sigma / w))``, for a back-projection ``B``,
+relative weight ``w`` and pedestal ``p``. The residual of a star therefore returns to the star
+and not to a blur around it, and light well below the pedestal is left to the network.
+"""
+
+from collections.abc import Callable
+
+from ..optics import operator, pyramid
+from ..optics.arrays import Array, namespace
+from .observation import Observation
+
+#: How far one correction reaches, in survey pixels.
+REACH = 2 * operator.REACH
+
+
+def _rescale(image: Array, seen: Observation, pedestal: float, back: Callable[[Array], Array]) -> Array:
+    xp = namespace(image)
+    model = seen.operator.forward(image)
+    level = seen.weight * xp.abs(model) + pedestal * seen.sigma
+    change = back(seen.weight * (seen.data - model) / level)
+    return image + xp.clip(image, 0, None) * xp.clip(change, -0.9, None)
+
+
+def wiener_correction(image: Array, seen: Observation) -> Array:
+    """Correct the structure of bright sources, whose model errors exceed the amplified noise."""
+
+    def back(ratio: Array) -> Array:
+        return pyramid.expand(seen.operator.wiener(ratio, 1)[0], seen.operator.scale)
+
+    return _rescale(image, seen, 60.0, back)
+
+
+def adjoint_correction(image: Array, seen: Observation) -> Array:
+    """Restore each source's observed flux, even where the PSF is somewhat wrong."""
+    return _rescale(image, seen, 4.0, seen.operator.adjoint)
+
+
+#: The corrections applied to every predicted end point, in order.
+CORRECTIONS = (wiener_correction, adjoint_correction)

@@ -1,0 +1,1 @@
+"""FITS files in and out: layouts, units, coordinates and provenance."""

@@ -1,0 +1,95 @@
+"""Celestial coordinates: reading them, and carrying them to another grid."""
+
+import logging
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+from astropy.io import fits
+from astropy.utils.exceptions import AstropyWarning
+from astropy.wcs import WCS
+
+from ..errors import InputError
+from .files import blaming, open_fits, word
+
+log = logging.getLogger(__name__)
+
+_SIP = re.compile(r"(A|B|AP|BP)_(\d+)_(\d+)")
+_ANY_SIP = re.compile(r"(A|B|AP|BP)_(ORDER|DMAX|\d+_\d+)")
+
+
+def celestial(wcs: WCS) -> WCS:
+    """Return the sky part of a WCS, refusing one that cannot be carried to a finer grid."""
+    if not wcs.has_celestial or {wcs.wcs.lng, wcs.wcs.lat} != {0, 1}:
+        raise InputError("it has no celestial WCS; give one with --wcs FILE.")
+    if any(table is not None for table in (wcs.cpdis1, wcs.cpdis2, wcs.det2im1, wcs.det2im2)):
+        raise InputError("its WCS has lookup-table distortions; reproject the image first.")
+    return wcs if wcs.naxis == 2 else wcs.celestial
+
+
+def wcs_from_header(header: fits.Header) -> WCS:
+    """Read the celestial WCS of an image or a cube."""
+    if "A_ORDER" in header and not word(header, "CTYPE1").endswith("-sip"):
+        log.warning("ignoring SIP terms that CTYPE does not declare")
+        header = fits.Header([each for each in header.cards if not _ANY_SIP.fullmatch(each.keyword)])
+    try:
+        with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+            wcs = WCS(header, naxis=2)
+    except (ValueError, KeyError, MemoryError, AttributeError, TypeError) as error:
+        cause = str(error).strip().splitlines()[-1].rstrip(".")
+        raise InputError(f"its WCS is invalid ({cause}); give a valid one with --wcs FILE.") from error
+    return celestial(wcs)
+
+
+def read_wcs(path: Path) -> WCS:
+    """Read a WCS from a FITS file, or from a text file of header cards."""
+    with blaming(f"WCS file {path}"):
+        try:
+            with open_fits(path) as hdus:
+                header = next((hdu.header for hdu in hdus if "CTYPE1" in hdu.header), fits.Header())
+        except InputError:
+            if not path.is_file():
+                raise
+            try:
+                text = path.read_text(encoding="utf-8-sig")
+            except UnicodeError as error:
+                raise InputError("it is neither FITS nor UTF-8 text; save it as one of them.") from error
+            cards = "\n".join(line.strip() for line in text.splitlines())
+            with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+                header = fits.Header.fromstring(cards, sep="\n" if "\n" in cards else "")
+        wcs = wcs_from_header(header)
+        # wcslib would put a default in the place of a card that it cannot parse.
+        for key in ("CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2"):
+            if key not in header:
+                raise InputError(f"it has no {key}; write one FITS card a line.")
+        return wcs
+
+
+def pixel_arcsec(wcs: WCS) -> tuple[float, float]:
+    """Return the size of a pixel along y and along x."""
+    along_x, along_y = 3600 * np.hypot(*wcs.pixel_scale_matrix)
+    return float(along_y), float(along_x)
+
+
+def wcs_cards(wcs: WCS, zoom: tuple[float, float] = (1, 1)) -> fits.Header:
+    """Write the cards of a grid over the same sky with ``zoom`` (y, x) times as many pixels."""
+    cards = wcs.to_header(relax=True)
+    del cards["PC?_?"], cards["CD?_?"], cards["CDELT?"], cards["WCSAXES"]
+    factors = zoom[::-1]
+    for axis, factor in enumerate(factors, 1):
+        cards[f"CRPIX{axis}"] = factor * (wcs.wcs.crpix[axis - 1] - 0.5) + 0.5
+    for (row, column), value in np.ndenumerate(wcs.pixel_scale_matrix / factors):
+        cards[f"CD{row + 1}_{column + 1}"] = value, "[deg] linear transformation"
+    for key in list(cards):
+        if term := _SIP.fullmatch(key):
+            own = factors[term[1].startswith("B")]
+            cards[key] *= own / factors[0] ** int(term[2]) / factors[1] ** int(term[3])
+    return cards
+
+
+def zoomed(wcs: WCS, zoom: tuple[float, float], shape: tuple[int, ...]) -> WCS:
+    """Return the WCS of `wcs_cards`, for an image of ``shape``."""
+    result = wcs_from_header(wcs_cards(wcs, zoom))
+    result.array_shape = shape[-2:]
+    return result

@@ -1,0 +1,37 @@
+"""Read the PSF of one band from a file."""
+
+from pathlib import Path
+
+from ..errors import InputError
+from ..optics.arrays import Image
+from .coordinates import pixel_arcsec, wcs_from_header
+from .files import image_hdus, number, open_fits, pixels, word
+from .layout import as_cube, band_names
+
+
+def read_psf(path: Path, band: str) -> tuple[Image, float | None]:
+    """Return the PSF image for ``band``, and its pixel in arcsec if the file states it."""
+    with open_fits(path) as hdus:
+        stamps = []
+        for hdu in image_hdus(hdus):
+            cube = as_cube(pixels(hdu))
+            stamps += [
+                (name, plane, hdu.header)
+                for name, plane in zip(band_names(hdu.header, len(cube)), cube, strict=True)
+            ]
+    if not stamps:
+        raise InputError("it holds no image; give a FITS image of the PSF.")
+    names = [name for name, _, _ in stamps]
+    if band and band in names:
+        _, stamp, header = stamps[names.index(band)]
+    elif len(stamps) == 1 and not (band and names[0]):
+        _, stamp, header = stamps[0]
+    elif band and any(names):
+        raise InputError(f"it has no PSF for band {band}, only {', '.join(names)}; choose one with --band.")
+    else:
+        raise InputError(
+            f"it holds {len(stamps)} PSFs; label each with a BAND card and name the image's with --band."
+        )
+    if word(header, "CTYPE1").startswith(("ra", "dec")):
+        return stamp, pixel_arcsec(wcs_from_header(header))[0]
+    return stamp, number(header, "PIXSCALE")

@@ -1,0 +1,76 @@
+"""The plain record of a super-resolved image."""
+
+from dataclasses import dataclass, field
+from enum import IntFlag
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..optics.arrays import Image, Shape
+from ..optics.psf_field import PSFField
+from ..runtime.card import ModelCard
+from .coadd import Coadd
+from .planes import Plane, Window
+
+
+class Flag(IntFlag):
+    """The bits of an output's mask."""
+
+    #: There is no data here and the image is zero.
+    NO_DATA = 1
+    #: The input pixel is unknown and the image is inferred from its neighbours.
+    FILLED = 2
+    #: The input is saturated.
+    SATURATED = 4
+    #: The image is partly or wholly the interpolated input.
+    UNSHARPENED = 8
+    #: The data end within a seeing width.
+    EDGE = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class BandRecord:
+    """What was found and used in one band. Arrays are on the survey grid.
+
+    ``psf`` spans ``psf_window``. ``noise`` is the median noise a pixel at the seeing scale,
+    ``flux_ratio`` the output's sum over the input's, and ``fwhm`` the PSF's least, median and
+    greatest width in arcsec.
+    """
+
+    residual: Image
+    flags: NDArray[np.uint8]
+    invvar: Image
+    psf: PSFField
+    psf_window: Window
+    fwhm: tuple[float, float, float]
+    noise: float
+    grain: float
+    flux_ratio: float
+    chi_square: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """An output image with all that describes it. ``image`` holds the bands one above the other."""
+
+    image: Plane = field(repr=False)
+    coadd: Coadd = field(repr=False)
+    band_records: tuple[BandRecord, ...] = field(repr=False)
+    card: ModelCard = field(repr=False)
+    files: dict[str, tuple[str, str]]
+    steps: int
+    seed: int
+    tile_size: int
+    device: str
+
+    @property
+    def scale(self) -> int:
+        """Output pixels to a survey pixel, along each axis."""
+        return self.card.scale
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the output image or cube."""
+        count = len(self.band_records)
+        plane = self.image.shape[0] // count, self.image.shape[1]
+        return (count, *plane) if self.coadd.is_cube else plane

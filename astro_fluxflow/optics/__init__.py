@@ -1,0 +1,1 @@
+"""PSFs, noise and the forward operator. Everything here works on plain arrays."""

@@ -1,0 +1,59 @@
+"""The few array operations that differ between NumPy and other array API libraries."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.fft
+from array_api_compat import array_namespace, is_numpy_array
+from numpy.typing import NDArray
+
+#: A NumPy array or a torch tensor. Images fill the last two axes.
+Array: TypeAlias = Any
+Image: TypeAlias = NDArray[np.floating[Any]]
+Mask: TypeAlias = NDArray[np.bool_]
+Shape: TypeAlias = tuple[int, ...]
+
+
+def namespace(array: Array) -> Any:
+    """Return the array API namespace of ``array``."""
+    return np if is_numpy_array(array) else array_namespace(array)
+
+
+def _fft(array: Array) -> Any:
+    return scipy.fft if is_numpy_array(array) else array_namespace(array).fft
+
+
+def spectrum(image: Array) -> Array:
+    """Return the real-input Fourier transform over the last two axes."""
+    return _fft(image).rfftn(image, axes=(-2, -1))
+
+
+def from_spectrum(modes: Array, shape: Shape) -> Array:
+    """Invert `spectrum` for an image of ``shape``."""
+    return _fft(modes).irfftn(modes, s=tuple(shape[-2:]), axes=(-2, -1))
+
+
+def transfer(kernel: Image, shape: Shape) -> Array:
+    """Return the spectrum of a centred, odd-sized kernel on a periodic grid at least as large."""
+    size = kernel.shape[-1]
+    offsets = np.arange(size) - size // 2
+    grid = np.zeros((*kernel.shape[:-2], *shape), kernel.dtype)
+    grid[..., offsets[:, None], offsets] = kernel
+    return spectrum(grid)
+
+
+def centred_kernel(modes: Array, shape: Shape, size: int) -> Image:
+    """Invert `transfer`, keeping the central ``size`` by ``size`` pixels."""
+    offsets = np.arange(size) - size // 2
+    return from_spectrum(modes, shape)[..., offsets[:, None], offsets]
+
+
+def radii(size: int) -> Image:
+    """Return each pixel's distance from the centre of a square stamp."""
+    offsets = np.arange(size) - (size - 1) / 2
+    return np.hypot(offsets[:, None], offsets)
+
+
+def taper(distance: Array, start: float, end: float) -> Image:
+    """Return a window that falls smoothly from 1 at ``start`` to 0 at ``end``."""
+    return 0.5 + 0.5 * np.cos(np.pi * np.clip((distance - start) / (end - start), 0, 1))

@@ -1,0 +1,97 @@
+"""The sky level, and the level and correlation of the noise, measured on an image."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from ..errors import InputError
+from .arrays import Image, Mask, Shape
+from .mesh import Mesh, cell_quantiles
+from .pyramid import bin_pixels
+
+#: Applied along both axes, this passes the scale of the seeing. It rejects smooth light and
+#: stripes, and lies below the frequencies that resampling damps.
+SEEING_BAND = np.array([1, 2, -1, -4, -1, 2, 1]) / np.sqrt(28)
+#: Applied along both axes, this passes the scale of one pixel.
+PIXEL_BAND = np.array([1, -2, 1]) / np.sqrt(6)
+
+_CELL = 64
+_MEDIAN_TO_SIGMA = 1.4826
+_FEWEST_SAMPLES = 25
+# An image smoother than its inverse variance says has been filtered; it is not deeper.
+_LEAST_RATIO = 0.7
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A field's noise, in the terms of `astro_fluxflow.flow.observation.Observation`.
+
+    ``ratio`` is the typical measured noise over that claimed by the inverse variance, if any.
+    """
+
+    sigma: Mesh
+    grain: Mesh
+    weight: Image
+    ratio: float | None
+
+
+def _cells(shape: Shape) -> Shape:
+    return tuple(max(round(length / _CELL), 1) for length in shape)
+
+
+def _band_level(whitened: Image, usable: Mask, band: Image) -> Image:
+    """Measure the scatter in one band, cell by cell, from every other pixel."""
+    rows = ndimage.correlate1d(whitened, band, axis=1)[:, ::2]
+    passed = ndimage.correlate1d(rows, band, axis=0)[::2]
+    samples = np.where(usable, abs(passed), np.nan)
+    level = _MEDIAN_TO_SIGMA * cell_quantiles(samples, _cells(whitened.shape), 0.5)
+    # The neighbours steady a cell's estimate, unless it is clearly noisier than they are.
+    steady = ndimage.median_filter(level, 3, mode="mirror")
+    return np.where(level > 1.25 * steady, level, steady)
+
+
+def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
+    """Measure the noise of the ``known`` pixels.
+
+    An inverse variance gives the pattern of the noise, but its level is always measured:
+    resampling correlates pixels, and overlapping bricks add their weights without adding depth.
+    """
+    cells = _cells(data.shape)
+    weight = known.astype(np.float32) if invvar is None else np.where(known, invvar, np.float32(0))
+    typical = cell_quantiles(np.where(known, weight, np.nan), cells, 0.5)
+    relative = weight / Mesh(typical, data.shape).full()
+    rough_sky = Mesh(cell_quantiles(np.where(known, data, np.nan), cells, 0.5), data.shape)
+    whitened = np.where(known, data - rough_sky.full(), 0) * np.sqrt(relative)
+
+    coverage = ndimage.uniform_filter1d(known.astype(np.float32), len(SEEING_BAND), axis=1, mode="constant")
+    usable = ndimage.uniform_filter1d(coverage[:, ::2], len(SEEING_BAND), axis=0, mode="constant")[::2] > 0.88
+    sigma = fine = np.zeros(cells)
+    if np.count_nonzero(usable) >= _FEWEST_SAMPLES:
+        sigma, fine = (_band_level(whitened, usable, band) for band in (SEEING_BAND, PIXEL_BAND))
+    ratio = None
+    if invvar is not None:
+        ratio = float(np.median(sigma * np.sqrt(typical)))
+        floor = _LEAST_RATIO / np.sqrt(typical)
+        sigma, fine = np.maximum(sigma, floor), np.where(sigma < floor / 10, floor, fine)
+    elif not sigma.any():
+        raise InputError("the image is too small or too smooth to measure its noise; give --invvar.")
+    else:
+        sigma = np.where(sigma > 0, sigma, np.median(sigma[sigma > 0]))
+    return Noise(Mesh(sigma, data.shape), Mesh(np.clip(fine / sigma, 0, 1.1), data.shape), relative, ratio)
+
+
+def measure_sky(data: Image, known: Mask, noise: Noise) -> Mesh:
+    """Map a floor under the image, which follows the sky but not the galaxies on it.
+
+    The floor is taken off before sharpening and put back after, so its errors lose no flux.
+    """
+    block = min(4, *data.shape)
+    whole = tuple(slice(length - length % block) for length in data.shape)
+    total, count = (
+        bin_pixels(each[whole], block) for each in (np.where(known, data, 0), known.astype(np.uint8))
+    )
+    means = np.where(count >= max(count.max() / 2, 1), total / np.maximum(count, 1), np.nan)
+    # In blank sky, the lowest tenth of the means lie 1.28 of their errors below the level.
+    level = np.nan_to_num(cell_quantiles(means, _cells(data.shape), 0.1)) + 1.28 * noise.sigma.values / block
+    return Mesh(ndimage.uniform_filter(ndimage.minimum_filter(level, 3), 3), data.shape)

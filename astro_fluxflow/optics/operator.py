@@ -1,0 +1,72 @@
+"""The forward operator, from fine-grid light to the observed image."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from . import pyramid
+from .arrays import Array, from_spectrum, spectrum
+from .psf import STAMP_SIZE
+
+#: How far `Operator.forward` and `Operator.adjoint` reach, in survey pixels.
+REACH = STAMP_SIZE // 2 + pyramid.REACH
+
+
+@dataclass(frozen=True)
+class Component:
+    """One of the PSFs whose blend is the local PSF.
+
+    Attributes
+    ----------
+    transfers
+        The spectra of `Kernels.stack`, along the first axis.
+    descriptors
+        `Kernels.descriptors` along the first axis, each broadcastable to an image.
+    share
+        The PSF's weight at each pixel. The shares of all components sum to one.
+    """
+
+    transfers: Array
+    descriptors: Array
+    share: Array = 1.0
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The periodic operator ``A x = sum_k C_k * (w_k D x)``.
+
+    ``D`` is `pyramid.reduce`, ``C_k`` a component's blur and ``w_k`` its share. A source is
+    blurred by the PSF at its own position, so ``A`` conserves flux however the PSF varies.
+    """
+
+    components: Sequence[Component]
+    scale: int
+
+    def blur(self, light: Array) -> Array:
+        """Observe light that is already reduced to the survey grid."""
+        modes = sum(part.transfers[0] * spectrum(part.share * light) for part in self.components)
+        return from_spectrum(modes, light.shape)
+
+    def forward(self, image: Array) -> Array:
+        """Observe a fine-grid image."""
+        return self.blur(pyramid.reduce(image, self.scale))
+
+    def adjoint(self, observed: Array) -> Array:
+        """Apply the transpose of `forward`."""
+        transfers = [part.transfers[0].conj() for part in self.components]
+        return pyramid.expand(self._filter(spectrum(observed), transfers, observed), self.scale)
+
+    def wiener(self, observed: Array, count: int) -> list[Array]:
+        """Deconvolve on the survey grid with each of the ``count`` mildest Wiener filters."""
+        modes = spectrum(observed)
+        return [
+            self._filter(modes, [part.transfers[1 + index] for part in self.components], observed)
+            for index in range(count)
+        ]
+
+    def descriptors(self) -> Array:
+        """Return the descriptors of the local PSF."""
+        return sum(part.share * part.descriptors for part in self.components)
+
+    def _filter(self, modes: Array, transfers: Sequence[Array], like: Array) -> Array:
+        pairs = zip(self.components, transfers, strict=True)
+        return sum(part.share * from_spectrum(modes * gain, like.shape) for part, gain in pairs)

@@ -1,0 +1,93 @@
+"""PSF stamps on the survey grid, and the target PSF on the fine grid."""
+
+import numpy as np
+from scipy import ndimage, special
+
+from .arrays import Image, radii, taper
+
+#: The survey's pixel, in arcsec.
+SURVEY_PIXEL = 0.262
+#: The side of every observed-PSF stamp, in survey pixels.
+STAMP_SIZE = 63
+#: The Moffat index that stands in for DECam's wings when only a width is known.
+TYPICAL_BETA = 2.8
+
+#: ``(flux fraction, sigma in arcsec)`` of each round Gaussian in a target PSF.
+GaussianMixture = tuple[tuple[float, float], ...]
+#: Follows the azimuthally averaged transfer function of HST ACS F814W to 0.005.
+ACS_F814W: GaussianMixture = ((0.288, 0.0376), (0.573, 0.0723), (0.085, 0.2105), (0.054, 0.3785))
+
+
+def target_stamp(
+    mixture: GaussianMixture, size: int, pixel: float, offset: tuple[float, float] = (0.0, 0.0)
+) -> Image:
+    """Integrate a target PSF over pixels of ``pixel`` arcsec, ``offset`` (y, x) pixels off centre."""
+    edges = (np.arange(size + 1) - size / 2 - np.array(offset)[:, None]) * pixel
+    stamp = np.zeros((size, size))
+    for fraction, sigma in mixture:
+        stamp += fraction * np.outer(*np.diff(special.ndtr(edges / sigma)))
+    return stamp / stamp.sum()
+
+
+def moffat_profile(radius: Image, width: float, beta: float) -> Image:
+    """Evaluate a Moffat profile of peak 1 and FWHM ``width``."""
+    return (1 + (2 ** (1 / beta) - 1) * (2 * radius / width) ** 2) ** -beta
+
+
+def moffat_stamp(width: float, beta: float = TYPICAL_BETA) -> Image:
+    """Return a round Moffat stamp whose FWHM, pixel included, is ``width`` survey pixels."""
+    return standardise(moffat_profile(radii(STAMP_SIZE), width, beta))
+
+
+def fwhm(stamp: Image) -> float:
+    """Measure, in pixels, the diameter of the circle as large as a centred stamp's half-peak area."""
+    zoom, half = 8, min(stamp.shape[0] // 2, 12)
+    axis = stamp.shape[0] // 2 + np.arange(-half * zoom, half * zoom + 1) / zoom
+    fine = ndimage.map_coordinates(stamp, np.meshgrid(axis, axis), order=3)
+    return float(2 * np.sqrt(np.count_nonzero(fine > fine.max() / 2) / np.pi) / zoom)
+
+
+def centroid(stamp: Image, start: tuple[float, float], sigma: float) -> tuple[float, float]:
+    """Find the (y, x) centroid under a Gaussian window of ``sigma`` pixels that follows it."""
+    rows, columns = (np.arange(length) for length in stamp.shape)
+    y, x = start
+    for _ in range(30):
+        along_y, along_x = (np.exp(-0.5 * (d / sigma) ** 2) for d in (rows - y, columns - x))
+        total = along_y @ stamp @ along_x
+        if total <= 0:
+            break
+        step_y = (along_y * (rows - y)) @ stamp @ along_x / total
+        step_x = along_y @ stamp @ (along_x * (columns - x)) / total
+        y, x = y + 1.5 * step_y, x + 1.5 * step_x
+        if np.hypot(step_y, step_x) < 1e-4:
+            break
+    return float(y), float(x)
+
+
+def recentre(image: Image, centre: tuple[float, float], step: float = 1.0) -> Image:
+    """Sample a stamp around ``centre`` (y, x), every ``step`` pixels of ``image``."""
+    corner = np.array(centre) - step * (STAMP_SIZE // 2)
+    shape = (STAMP_SIZE, STAMP_SIZE)
+    return ndimage.affine_transform(image, [step, step], corner, shape, order=5, mode="grid-constant")
+
+
+def standardise(stamp: Image, step: float = 1.0) -> Image:
+    """Centre any PSF image on a `STAMP_SIZE` stamp of unit sum.
+
+    ``step`` is the number of the image's pixels in one survey pixel.
+    """
+    stamp = np.asarray(stamp, float)
+    y, x = np.unravel_index(stamp.argmax(), stamp.shape)
+    width = 2 * np.sqrt(np.count_nonzero(stamp > stamp.max() / 2) / np.pi)
+    centred = recentre(stamp, centroid(stamp, (float(y), float(x)), width / 2), step)
+    # A round edge leaves no square imprint around very bright stars.
+    centred *= taper(radii(STAMP_SIZE), STAMP_SIZE // 2 - 4, STAMP_SIZE // 2 + 1)
+    return centred / centred.sum()
+
+
+def ellipticity(stamp: Image, width: float) -> complex:
+    """Measure ``e1 + i e2`` of a centred stamp under a round window of FWHM ``width`` pixels."""
+    offsets = np.arange(len(stamp)) - len(stamp) // 2
+    position = offsets + 1j * offsets[:, None]
+    light = stamp * np.exp(-0.5 * (2.355 * abs(position) / width) ** 2)
+    return complex((light * position**2).sum() / (light * abs(position) ** 2).sum())

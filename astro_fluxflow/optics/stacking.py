@@ -1,0 +1,88 @@
+"""Turn images of stars into a PSF stamp."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, optimize
+
+from . import psf
+from .arrays import Array, Image, Mask, radii
+from .stars import Peaks, cutouts
+
+# Beyond this signal-to-noise ratio stars differ by more than their noise, so they count equally.
+_AMPLE_SNR = 200
+
+
+@dataclass(frozen=True)
+class StarStamps:
+    """Centred images of stars at about unit flux, each pixel's weight, and their typical FWHM."""
+
+    images: Image
+    weights: Image
+    width: float
+
+    def stack(self, chosen: Array = slice(None)) -> tuple[Image, Image]:
+        """Return the weighted mean of the ``chosen`` stars, and its error."""
+        total = self.weights[chosen].sum(axis=0) + 1e-6
+        return (self.images[chosen] * self.weights[chosen]).sum(axis=0) / total, total**-0.5
+
+
+def _ring_medians(image: Image, valid: Mask, ring: Array) -> Image:
+    """Replace each pixel by the median of the valid pixels at its radius."""
+    rings, values = ring[valid], image[valid]
+    present, first, counts = np.unique(np.sort(rings), return_index=True, return_counts=True)
+    return np.interp(ring, present, values[np.lexsort((values, rings))][first + counts // 2])
+
+
+def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStamps:
+    """Cut out and centre ``stars``, where the noise is ``sigma``, with their neighbours masked."""
+    half, distance = psf.STAMP_SIZE // 2, radii(psf.STAMP_SIZE)
+    ring = np.rint(distance).astype(int)
+    images, weights = [], []
+    pieces = zip(cutouts(data, stars.position, half), cutouts(usable, stars.position, half), strict=True)
+    for index, (piece, valid) in enumerate(pieces):
+        star, noise = stars[index], sigma[index]
+        image = psf.recentre(piece * valid, tuple(half + star.position - np.rint(star.position)))
+        valid = ndimage.minimum_filter(valid, 3)
+        profile = _ring_medians(image, valid, ring)
+        excess = ndimage.uniform_filter(image - profile, 3)
+        outer = valid & (distance > 2 * star.width)
+        scatter = max(noise, 1.48 * np.median(abs(image - profile)[outer])) if outer.any() else noise
+        intruder = excess > 1.3 * scatter + 0.6 * abs(profile)
+        valid &= ~(ndimage.maximum_filter(intruder, 5) & (distance > star.width))
+        pedestal = np.median(profile[distance > min(4 * star.width, half - 4)])
+        flux = 1.7 * star.height * noise * star.width**2
+        images.append((image - pedestal) / flux)
+        weights.append(valid * (flux / scatter) ** 2 / (1 + (star.snr * noise / scatter / _AMPLE_SNR) ** 2))
+    return StarStamps(np.array(images), np.array(weights), float(np.median(stars.width)))
+
+
+def denoise(stack: Image, error: Image, width: float) -> Image:
+    """Return a standard stamp that follows ``stack`` where it is well measured, and a fit elsewhere.
+
+    The fit is an elliptical Moffat with a wider halo, drawn towards the survey's typical wings.
+    """
+    y, x = np.indices(stack.shape) - psf.STAMP_SIZE // 2
+    peak = stack[psf.STAMP_SIZE // 2, psf.STAMP_SIZE // 2]
+    stack, error = stack / peak, error / peak
+    tolerance = np.hypot(error, 0.01 * stack)
+
+    def model(values: Image) -> Image:
+        height, size, beta, halo, e1, e2, _ = values
+        radius = np.sqrt((1 - e1) * x**2 + (1 + e1) * y**2 - 2 * e2 * x * y)
+        return height * psf.moffat_profile(radius, size, beta) + halo * psf.moffat_profile(
+            radius, 3 * size, 1.8
+        )
+
+    def misfit(values: Image) -> Image:
+        priors = [np.log(values[2] / 3.2) / 0.2, (values[3] - 0.002) / 0.002]
+        return np.append((model(values) + values[6] - stack) / tolerance, priors)
+
+    low, high = [0.2, 1.2, 1.8, 0, -0.5, -0.5, -0.1], [3, 15, 12, 0.03, 0.5, 0.5, 0.1]
+    start = [1, width, 3.2, 0.002, 0, 0, 0]
+    best = optimize.least_squares(
+        misfit, start, bounds=(low, high), loss="soft_l1", f_scale=2, x_scale="jac", ftol=1e-5
+    ).x
+    smooth = model(best)
+    trust = smooth**2 / (smooth**2 + (15 * error) ** 2)
+    return psf.standardise(smooth + trust * (stack - best[6] - smooth))

@@ -1,0 +1,167 @@
+"""Find a field's stars: round, isolated peaks on the narrow edge of the size distribution."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, spatial
+
+from .arrays import Array, Image, Mask, radii
+from .psf import SURVEY_PIXEL
+
+_LEAST_SNR = 15
+_MOST_PEAKS = 1200
+# Narrower peaks are cosmic rays and hot pixels; wider ones are galaxies.
+_WIDTH_RANGE = (0.5 / SURVEY_PIXEL, 2.6 / SURVEY_PIXEL)
+_FIT_HALF = 9
+_PROFILE_HALF = 31
+_BETA = 3.0
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """Moffat fits to peaks. Positions are (y, x) and widths are FWHM, both in pixels."""
+
+    position: Image
+    height: Image
+    width: Image
+    snr: Image
+
+    def __getitem__(self, chosen: Array) -> "Peaks":
+        """Select some of the peaks."""
+        return Peaks(self.position[chosen], self.height[chosen], self.width[chosen], self.snr[chosen])
+
+    def __len__(self) -> int:
+        return len(self.snr)
+
+    @property
+    def width_error(self) -> Image:
+        """The fractional error of each width."""
+        return 1.6 / self.snr
+
+
+def cutouts(image: Array, centres: Array, half: int) -> Array:
+    """Cut squares around the pixels nearest ``centres``, with zeros outside the image."""
+    rows, columns = np.rint(centres).astype(int).T[:, :, None] + np.arange(-half, half + 1)
+    inside_rows, inside_columns = rows.clip(0, image.shape[0] - 1), columns.clip(0, image.shape[1] - 1)
+    inside = (rows == inside_rows)[:, :, None] & (columns == inside_columns)[:, None, :]
+    return image[inside_rows[:, :, None], inside_columns[:, None, :]] * inside
+
+
+def _local_maxima(significance: Image, usable: Mask) -> Image:
+    smooth = ndimage.gaussian_filter(significance, 1.2, truncate=2.5)
+    y, x = np.nonzero(smooth > 2.0)
+    for dy, dx in np.ndindex(5, 5):
+        rival = smooth[(y + dy - 2).clip(0, len(smooth) - 1), (x + dx - 2).clip(0, smooth.shape[1] - 1)]
+        highest = smooth[y, x] >= rival
+        y, x = y[highest], x[highest]
+    centres = np.stack([y, x], axis=1)
+    around = cutouts(smooth, centres, 4)[:, ::4, ::4]
+    contrast = smooth[y, x] - np.median(around, axis=(1, 2))
+    whole = cutouts(usable, centres, 4).all(axis=(1, 2))
+    order = np.argsort(-contrast)
+    return centres[order[whole[order] & (contrast[order] > 1)][:_MOST_PEAKS]].astype(float)
+
+
+def _fit_moffats(stamps: Image, weights: Image) -> tuple[Image, Image]:
+    """Fit an elliptical Moffat on a pedestal to every stamp at once, by damped Gauss-Newton.
+
+    Returns rows of (height, pedestal, y, x, log radius, e1, e2), and the residual stamps.
+    """
+    y, x = (axis.ravel() for axis in np.indices(stamps.shape[1:], np.float32) - _FIT_HALF)
+    peak = stamps[:, _FIT_HALF, _FIT_HALF, None].clip(1e-30)
+    values, weights = stamps.reshape(len(stamps), -1) / peak, weights.reshape(len(stamps), -1)
+    fits = np.tile(np.array([1, 0, 0, 0, np.log(4.5), 0, 0], np.float32), (len(stamps), 1))
+    for _ in range(12):
+        height, pedestal, y0, x0, log_radius, e1, e2 = fits.T[:, :, None]
+        dy, dx, inverse = y - y0, x - x0, np.exp(-2 * log_radius)
+        distance = inverse * ((1 - e1) * dx**2 + (1 + e1) * dy**2 - 2 * e2 * dx * dy)
+        shape = (1 + distance) ** -_BETA
+        slope = _BETA * height * shape / (1 + distance)
+        along = slope * inverse
+        columns = [
+            shape,
+            np.ones_like(shape),
+            2 * along * ((1 + e1) * dy - e2 * dx),
+            2 * along * ((1 - e1) * dx - e2 * dy),
+            2 * slope * distance,
+            along * (dx**2 - dy**2),
+            2 * along * dx * dy,
+        ]
+        jacobian = np.stack(columns, axis=1) * weights[:, None]
+        residual = (values - pedestal - height * shape) * weights
+        normal = jacobian @ jacobian.transpose(0, 2, 1) + 0.01 * np.eye(7)
+        fits += np.linalg.solve(normal, jacobian @ residual[..., None])[..., 0].clip(-0.4, 0.4)
+        fits[:, 5:] = fits[:, 5:].clip(-0.65, 0.65)
+    fits[:, :2] *= peak
+    return fits, (residual * peak).reshape(stamps.shape)
+
+
+def _without_halo(significance: Image, usable: Mask, peaks: Peaks) -> Mask:
+    """Say which peaks fall off as fast as a star. A nucleus has its galaxy centred on it."""
+    distance = radii(2 * _PROFILE_HALF + 1)
+    stamps, valid = (cutouts(each, peaks.position, _PROFILE_HALF) for each in (significance, usable))
+    passed = np.zeros(len(peaks), bool)
+    for index, (height, width) in enumerate(zip(peaks.height, peaks.width, strict=True)):
+        radius = np.minimum(np.array([1.5, 2.5, 4.5]) * width, _PROFILE_HALF - 1)
+        rings = [stamps[index][valid[index] & (abs(distance - each) < 0.2 * width)] for each in radius]
+        if min(map(len, rings)) >= 10:
+            near, middle, far = map(np.median, rings)
+            passed[index] = near - far < 0.055 * height + 0.3 and middle - far < 0.011 * height + 0.3
+    return passed
+
+
+def _candidates(significance: Image, usable: Mask) -> Peaks:
+    centres = _local_maxima(significance, usable)
+    if not len(centres):
+        return Peaks(centres, *np.empty((3, 0)))
+    inner = radii(2 * _FIT_HALF + 1) <= _FIT_HALF
+    weights = (cutouts(usable, centres, _FIT_HALF) & inner).astype(np.float32)
+    fits, residuals = _fit_moffats(cutouts(significance, centres, _FIT_HALF), weights)
+    height, stretch = fits[:, 0], np.hypot(fits[:, 5], fits[:, 6])
+    width = 2 * np.exp(fits[:, 4]) * np.sqrt(2 ** (1 / _BETA) - 1) / (1 - stretch**2) ** 0.25
+    snr = np.maximum(0.75 * height * width, 1e-3)
+    # Blends and saturated cores leave more than noise and a Moffat's usual misfit.
+    misfit = (residuals**2).sum(axis=(1, 2)) < 1.6 * weights.sum(axis=(1, 2)) + (0.07 * snr) ** 2
+    good = misfit & (snr > _LEAST_SNR) & (stretch < 0.25 + 3 / snr) & (abs(fits[:, 2:4]) < 1.5).all(axis=1)
+    good &= (width > _WIDTH_RANGE[0]) & (width < _WIDTH_RANGE[1])
+    peaks = Peaks(centres + fits[:, 2:4], height, width, snr)[good]
+    return peaks[_without_halo(significance, usable, peaks)]
+
+
+def nearest(positions: Image, places: Image, count: int) -> Array:
+    """Index the ``count`` positions nearest each place, nearest first."""
+    return spatial.KDTree(positions).query(places, list(range(1, min(count, len(positions)) + 1)))[1]
+
+
+def _local_size(stars: Peaks, places: Image) -> Image:
+    """Predict the stars' log width at each place from a plane through those nearest it."""
+    neighbours = stars[nearest(stars.position, places, 12)]
+    offsets = neighbours.position - places[:, None]
+    offsets /= abs(offsets).max(axis=(1, 2), keepdims=True) + 1
+    design = np.concatenate([np.ones_like(offsets[..., :1]), offsets], axis=-1)
+    size, error = np.log(neighbours.width), np.hypot(neighbours.width_error, 0.01)
+    # A few stars cannot tell a gradient from a galaxy among them.
+    ridge = np.diag([0, 1, 1]) * (30 if len(stars) >= 12 else 1e9)
+    weight = error**-2.0
+    for _ in range(4):
+        weighted = design.transpose(0, 2, 1) * weight[:, None]
+        plane = np.linalg.solve(weighted @ design + ridge, weighted @ size[..., None])
+        weight = 1 / (error**2 + (size - (design @ plane)[..., 0]) ** 2)
+    return plane[:, 0, 0]
+
+
+def find_stars(significance: Image, usable: Mask) -> Peaks:
+    """Find the stars in a sky-subtracted image in units of its noise."""
+    peaks = _candidates(significance, usable)
+    if not len(peaks):
+        return peaks
+    size, error = np.log(peaks.width), peaks.width_error
+    # Nothing is narrower than a star, so the locus is the least upper bound on a width nearby.
+    # Where there are plenty of peaks, the very narrowest may be an artefact.
+    bounds = np.sort((size + 2 * error)[nearest(peaks.position, peaks.position, 30)], axis=1)
+    is_star = size < bounds[:, int(len(peaks) >= 60)] + 0.04
+    for _ in range(4):
+        excess = size - _local_size(peaks[is_star], peaks.position)
+        matching = (excess < 0.03 + error) & (excess > -0.06 - 3 * error)
+        is_star = matching if matching.any() else is_star
+    return peaks[is_star]

@@ -1,0 +1,60 @@
+"""A trained network, ready to run."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as status
+
+from ..errors import InputError
+from ..optics.arrays import Image
+from .card import ModelCard
+from .devices import open_session
+
+PACKAGED = Path(__file__).parent / "models"
+_BAD_GRAPH = (status.InvalidProtobuf, status.InvalidGraph, status.InvalidArgument, status.Fail)
+
+
+@dataclass(frozen=True)
+class Model:
+    """An ONNX Runtime session with its card, its file's SHA-256 and the device it runs on."""
+
+    name: str
+    sha256: str
+    card: ModelCard
+    device: str
+    session: onnxruntime.InferenceSession
+
+    def __call__(self, features: Image) -> Image:
+        """Run the network. Both image sides must be multiples of the card's stride."""
+        return self.session.run(None, {"features": features})[0]
+
+
+@lru_cache(maxsize=4)
+def _open(name: str, graph: bytes, device: str, threads: int) -> Model:
+    try:
+        session, used = open_session(graph, device, threads)
+    except _BAD_GRAPH as error:
+        raise InputError("it is not an ONNX model; make one with `astro-fluxflow export`.") from error
+    card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map)
+    return Model(name, hashlib.sha256(graph).hexdigest(), card, used, session)
+
+
+def load_model(model: str | os.PathLike[str], scale: int | None, device: str, threads: int) -> Model:
+    """Open the packaged ``default`` model or an ONNX file, reusing an open session if there is one.
+
+    Without a ``scale``, a file gives its own and ``default`` gives 2.
+    """
+    path = PACKAGED / f"default_x{scale or 2}.onnx" if model == "default" else Path(model)
+    try:
+        loaded = _open(path.name, path.read_bytes(), device, threads)
+    except OSError as error:
+        raise InputError(f"model {model}: {error.strerror}; give `default` or an ONNX file.") from error
+    except InputError as error:
+        raise InputError(f"model {model}: {error}") from error
+    if scale not in (None, loaded.card.scale):
+        raise InputError(f"model {model} is for scale {loaded.card.scale}, not {scale}; leave out --scale.")
+    return loaded

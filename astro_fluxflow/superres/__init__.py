@@ -1,0 +1,1 @@
+"""Super-resolution of whole fields: preparation, tiling and the result."""

@@ -1,0 +1,97 @@
+"""Choose each band's PSF: the user's, the stars', or the one that the files state."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy import units
+
+from ..errors import InputError
+from ..io import legacy
+from ..io.coadd import Band, Coadd
+from ..io.coordinates import pixel_arcsec
+from ..io.files import blaming
+from ..io.psf_file import read_psf
+from ..optics import psf as stamps
+from ..optics.arrays import Image
+from ..optics.psf import SURVEY_PIXEL
+from ..optics.psf_field import PSFField
+
+#: Fits the PSF to a band's stars, if it has any.
+StarFit = Callable[[], PSFField | None]
+
+# Outside this range of FWHM, in arcsec, the grid or the stamp cannot hold the PSF.
+_POSSIBLE = (0.4, 4.0)
+
+
+def _check_width(arcsec: float, remedy: str) -> None:
+    if not _POSSIBLE[0] <= arcsec <= _POSSIBLE[1]:
+        raise InputError(
+            f'a seeing of {arcsec:.2f}" is outside {_POSSIBLE[0]}" to {_POSSIBLE[1]}"; {remedy}.'
+        )
+
+
+def _from_width(arcsec: float, source: str) -> PSFField:
+    _check_width(arcsec, "give the FWHM in arcsec")
+    return PSFField.uniform(stamps.moffat_stamp(arcsec / SURVEY_PIXEL), source)
+
+
+def _from_image(image: Image, pixel: float | None, coadd: Coadd, band: Band, fit: StarFit) -> PSFField:
+    if image.ndim != 2 or min(image.shape) < 5 or not np.isfinite(image).all() or not image.sum() > 0:
+        raise InputError("it is not a finite, positive 2-D image; give an image of a star.")
+    unstated = SURVEY_PIXEL if legacy.is_legacy(coadd.header) else coadd.input_pixel
+    step = float(np.mean(pixel_arcsec(coadd.wcs))) / (pixel or unstated)
+    stamp = stamps.standardise(image, step)
+    if pixel is None and legacy.may_be_bass(coadd.header, band.name, coadd.wcs):
+        # The viewer's stamps keep the camera's pixels without saying so.
+        if (stars := fit()) is None:
+            raise InputError(
+                f"its pixel may be {SURVEY_PIXEL} or BASS's {legacy.BASS_PIXEL}; add a PIXSCALE card."
+            )
+        coarse = stamps.standardise(image, step * SURVEY_PIXEL / legacy.BASS_PIXEL)
+        stamp = min(
+            stamp, coarse, key=lambda each: abs(np.log(stamps.fwhm(each) / stamps.fwhm(stars.stamps[0])))
+        )
+    _check_width(
+        stamps.fwhm(stamp) * SURVEY_PIXEL, "give an image of a star, with its pixel in a PIXSCALE card"
+    )
+    return PSFField.uniform(stamp, "file")
+
+
+def _for_band(value: Any, band: Band, option: str) -> Any:
+    if not isinstance(value, Mapping):
+        return value
+    values = {str(name).lower(): each for name, each in value.items()}
+    if band.name not in values:
+        raise InputError(f"{option} has no value for band {band.name or '?'}; give one for each band.")
+    return values[band.name]
+
+
+def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
+    """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` arguments of `superresolve`."""
+    if isinstance(psf, str | os.PathLike):
+        with blaming(f"PSF file {psf}"):
+            return _from_image(*read_psf(Path(psf), band.name), coadd, band, fit)
+    if psf is not None:
+        with blaming("psf"):
+            return _from_image(np.asarray(_for_band(psf, band, "psf"), float), None, coadd, band, fit)
+    if fwhm is not None:
+        return _from_width(float(units.Quantity(_for_band(fwhm, band, "--fwhm"), units.arcsec).value), "fwhm")
+    if (fitted := fit()) is not None:
+        return fitted
+    if band.seeing is not None:
+        return _from_width(*band.seeing)
+    where = f" in band {band.name}" if band.name else ""
+    raise InputError(
+        f"no star to fit the PSF to{where}; give --fwhm ARCSEC or --psf FILE, or use a larger field."
+    )
+
+
+def describe(field: PSFField) -> str:
+    """Say in words where a PSF came from."""
+    if field.source == "stars":
+        return "fitted to one star" if field.star_count == 1 else f"fitted to {field.star_count} stars"
+    origin = {"file": "--psf", "fwhm": "--fwhm", "header": "the SEEING card", "psfsize": "the psfsize map"}
+    return f"from {origin[field.source]}"

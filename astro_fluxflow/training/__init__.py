@@ -1,0 +1,1 @@
+"""Simulation, training and export. Needs the ``train`` extra."""

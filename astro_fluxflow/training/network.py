@@ -1,0 +1,96 @@
+"""The default velocity network: a small residual U-Net on the survey grid.
+
+It has no normalisation layers, so a pixel's output depends only on its neighbourhood and tiles
+agree. In training mode it wraps around the edges, as the simulated scenes do.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+#: Image sides must be multiples of this.
+STRIDE = 4
+#: How far the network sees, in survey pixels.
+REACH = 36
+
+
+class _Wrap(torch.autograd.Function):
+    """Circular padding that stays channels-last, which torch's own does not."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, pad: int) -> Tensor:
+        ctx.pad = pad
+        x = torch.cat([x[:, :, -pad:], x, x[:, :, :pad]], 2)
+        return torch.cat([x[..., -pad:], x, x[..., :pad]], 3)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        pad, (outer,) = ctx.pad, gradients
+        for axis in (3, 2):
+            inner = outer.narrow(axis, pad, outer.shape[axis] - 2 * pad).clone()
+            inner.narrow(axis, 0, pad).add_(outer.narrow(axis, -pad, pad))
+            inner.narrow(axis, -pad, pad).add_(outer.narrow(axis, 0, pad))
+            outer = inner
+        return outer, None
+
+
+class _Conv(nn.Module):
+    """A convolution whose weight is stored as a matrix, as the Muon optimiser needs."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, *, stride: int = 1, gain: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.stride = size, stride
+        fan_in = inputs * size**2
+        self.weight = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
+        self.bias = nn.Parameter(torch.zeros(outputs))
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel = self.weight.view(len(self.bias), self.size, self.size, -1).permute(0, 3, 1, 2)
+        padding = 1 if self.size == 3 and not self.training else 0
+        return functional.conv2d(x, kernel, self.bias, self.stride, padding)
+
+
+def _wrap(module: nn.Module, x: Tensor, pad: int) -> Tensor:
+    return _Wrap.apply(x, pad) if module.training else x
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first, self.second = _Conv(width, width, 3, gain=1.4), _Conv(width, width, 3, gain=0.3)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.second(self.first(_wrap(self, x, 2)).relu_())
+
+
+class UNet(nn.Module):
+    """Map ``inputs`` feature channels to ``outputs`` through three levels of ``widths``."""
+
+    def __init__(self, inputs: int, outputs: int, widths: tuple[int, int, int]) -> None:
+        super().__init__()
+        top, middle, bottom = widths
+        self.stem = _Conv(inputs, top, 3)
+        self.encode_top = _Block(top)
+        self.encode_middle = nn.Sequential(_Conv(top, middle, 2, stride=2), _Block(middle))
+        self.bottom = nn.Sequential(
+            _Conv(middle, bottom, 2, stride=2),
+            _Block(bottom),
+            _Block(bottom),
+            _Conv(bottom, middle, 1, gain=0.5),
+        )
+        self.decode_middle = nn.Sequential(_Block(middle), _Conv(middle, top, 1, gain=0.5))
+        self.decode_top = nn.Sequential(_Block(top), _Block(top))
+        self.head = _Conv(top, outputs, 1, gain=0.1)
+        nn.init.constant_(self.head.bias, -1.0)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Run the network."""
+        top = self.encode_top(self.stem(_wrap(self, features, 1)))
+        middle = self.encode_middle(top)
+        middle = self.decode_middle(middle + functional.interpolate(self.bottom(middle), scale_factor=2.0))
+        top = self.decode_top(top + functional.interpolate(middle, scale_factor=2.0))
+        # The output is a logarithm of flux, too coarse in bfloat16.
+        with torch.autocast(features.device.type, enabled=False):
+            return self.head(top.float())

@@ -1,0 +1,72 @@
+"""Periodic scenes of simulated sky, in nanomaggies."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.random import Generator
+
+from ..optics.arrays import Image
+from ..optics.psf import SURVEY_PIXEL
+from . import sources
+from .sources import PIXEL, SKY_SCALE
+
+#: A source's magnitude, unit-flux stamp and position in fine pixels.
+Placed = tuple[float, Image, Image]
+
+
+def _counts(rng: Generator, area: float, brightest: float, faintest: float) -> Image:
+    """Draw magnitudes from COSMOS counts: 46 per square arcminute to 25, rising 0.31 dex."""
+    low, high = (46 * 10 ** (0.31 * (limit - 25)) for limit in (brightest, faintest))
+    return 25 + np.log10(rng.uniform(low, high, rng.poisson(area * (high - low))) / 46) / 0.31
+
+
+def _natural(rng: Generator, area: float, size: int) -> Iterator[Placed]:
+    for magnitude in _counts(rng, area, 17, 26.5):
+        yield magnitude, sources.galaxy(rng, magnitude), rng.uniform(0, size, 2)
+    for magnitude in rng.triangular(16, 25, 25, rng.poisson(2.5 * area)):
+        yield magnitude, sources.star(rng), rng.uniform(0, size, 2)
+
+
+def _rare(rng: Generator, area: float, size: int) -> Iterator[Placed]:
+    """Yield what a fair sample of sky holds too seldom to learn from."""
+
+    def places(per_arcmin2: float) -> Image:
+        return rng.uniform(0, size, (rng.poisson(per_arcmin2 * area), 2))
+
+    def near(place: Image, closest: float, farthest: float) -> Image:
+        angle = rng.uniform(0, 2 * np.pi)
+        return place + rng.uniform(closest, farthest) / PIXEL * np.array([np.cos(angle), np.sin(angle)])
+
+    for place in places(18):
+        magnitude = rng.triangular(17.5, 22, 23.5)
+        yield magnitude, sources.galaxy(rng, magnitude), place
+        if rng.random() < 0.08:
+            companion = magnitude + rng.uniform(0, 2.5)
+            yield companion, sources.galaxy(rng, companion), near(place, 0.4, 2.0)
+        elif magnitude < 21 and rng.random() < 0.08:
+            yield magnitude + rng.uniform(0.5, 3), sources.arc(rng), place
+    for place in places(9):
+        magnitude = rng.triangular(12.5, 20.5, 24)
+        yield magnitude, sources.star(rng), place
+        if rng.random() < 0.08:
+            yield magnitude + rng.uniform(0, 3), sources.star(rng), near(place, 0.3, 1.8)
+    for place in places(1.0):
+        yield rng.uniform(14, 18.5), sources.galaxy(rng, 17, rng.uniform(2, 7)), place
+    if rng.random() < 0.04:
+        for place in places(10 ** rng.uniform(2, 3.2)):
+            yield 25 - min(rng.exponential(2.0), 9), sources.star(rng), place
+
+
+def render_scene(rng: Generator, size: int, *, enriched: bool) -> Image:
+    """Render a periodic scene ``size`` survey pixels wide, on the finest output grid.
+
+    An ``enriched`` scene has extra bright sources, pairs, arcs, large galaxies and crowds.
+    """
+    area, fine = (size * SURVEY_PIXEL / 60) ** 2, size * SKY_SCALE
+    scene = np.zeros((fine, fine), np.float32)
+    for population in (_natural, _rare) if enriched else (_natural,):
+        for magnitude, stamp, place in population(rng, area, fine):
+            rows, columns = ((int(at) + np.arange(len(stamp)) - len(stamp) // 2) % fine for at in place)
+            light = (stamp * 10 ** (0.4 * (22.5 - magnitude))).astype(np.float32)
+            np.add.at(scene.reshape(-1), (rows[:, None] * fine + columns).ravel(), light.ravel())
+    return scene
