@@ -27,8 +27,11 @@ from .common import COUNT, PATH, log
     help="Seeing of --field.  [default: 1.1]",
 )
 @common.seed_option
+@common.threads_option
 @common.overwrite_option
-def simulate(output: Path, scenes: int, field: int | None, fwhm: float, seed: int, overwrite: bool) -> None:
+def simulate(
+    output: Path, scenes: int, field: int | None, fwhm: float, seed: int, threads: int | None, overwrite: bool
+) -> None:
     """Simulate sky to train on, or a mock coadd to test on.
 
     \b
@@ -36,9 +39,11 @@ def simulate(output: Path, scenes: int, field: int | None, fwhm: float, seed: in
       astro-fluxflow simulate -o sky.fits --scenes 6000
     """
     if field is None:
+        from ..runtime.threads import allocated_cpus
         from ..training.scene_file import write_scenes
 
-        write_scenes(output, count=scenes, seed=seed, overwrite=overwrite, progress=True)
+        workers = threads or allocated_cpus()
+        write_scenes(output, count=scenes, seed=seed, workers=workers, overwrite=overwrite, progress=True)
     else:
         from ..io.atomic import atomic_path
         from ..training.mock import mock_coadd

@@ -2,10 +2,15 @@
 
 from ..optics import pyramid, smoothing
 from ..optics.arrays import Array, namespace
+from ..optics.operator import REACH as OPERATOR_REACH
 from .observation import Observation
 
 # In survey pixels: wide enough to add almost no noise, narrow enough to keep flux local.
-_RESIDUAL_SIGMA = 8.0
+_RESIDUAL_SIGMA = 6.0
+# In units of the noise: the smoothed brightness at which sources take half of the residual.
+_SHARING_LEVEL = 10.0
+#: How far `conserve_flux` reaches, in survey pixels.
+REACH = OPERATOR_REACH + 2 * int(3 * _RESIDUAL_SIGMA) + pyramid.REACH
 
 
 def conserve_flux(image: Array, seen: Observation, covered: Array, sharpness: Array) -> Array:
@@ -30,7 +35,13 @@ def conserve_flux(image: Array, seen: Observation, covered: Array, sharpness: Ar
     residual = seen.data - operator.blur(light)
     known = xp.astype(seen.weight > 0, light.dtype)
     total, count = (smoothing.smooth(each, _RESIDUAL_SIGMA) for each in (known * sharpness * residual, known))
-    diffuse = total / xp.clip(count, 0.05, None)
+    missing = total / xp.clip(count, 0.05, None)
+    # Around a bright source the residual comes from errors in the PSF, and would dig a moat.
+    share = missing / (
+        smoothing.smooth(sharpness * xp.abs(light), _RESIDUAL_SIGMA) + _SHARING_LEVEL * seen.sigma
+    )
+    diffuse = share * _SHARING_LEVEL * seen.sigma
+    gain = smoothing.smooth(share, _RESIDUAL_SIGMA)
 
     if not xp.all(covered & (sharpness == 1)):
         continued = smoothing.fill(light, covered) / xp.maximum(light, 1e-3 * seen.sigma)
@@ -38,4 +49,5 @@ def conserve_flux(image: Array, seen: Observation, covered: Array, sharpness: Ar
         image = image * pyramid.repeat(kept, operator.scale)
         removed = light - pyramid.reduce(image, operator.scale)
         diffuse = diffuse + operator.blur(removed) + (seen.data != 0) * (1 - sharpness) * residual
+    image = image + xp.abs(image) * pyramid.expand(gain, operator.scale)
     return image + pyramid.expand(diffuse / operator.scale**2, operator.scale)

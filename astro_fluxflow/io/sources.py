@@ -91,7 +91,7 @@ def gather(source: Any, wcs: Any, invvar: Any) -> tuple[Layers, WCS]:
         if isinstance(source, fits.PrimaryHDU | fits.ImageHDU | fits.CompImageHDU):
             source = fits.HDUList([source])
         layers = find_layers(source) if isinstance(source, fits.HDUList) else _from_array(source)
-        layers.files["image"] = "array", hashlib.sha256(np.ascontiguousarray(layers.data)).hexdigest()
+        layers.files["image"] = "array", hashlib.sha256(np.ascontiguousarray(layers.data).data).hexdigest()
 
     if isinstance(invvar, str | os.PathLike):
         _attach(layers, "invvar", Path(invvar))

@@ -5,8 +5,10 @@ from scipy import ndimage
 
 from .arrays import Image, Mask, taper
 
-# In units of the noise: unknown pixels beside light this bright hide a core.
-_BRIGHT = 100.0
+#: In units of the noise: unknown pixels beside light this bright hide a core.
+CORE_LEVEL = 100.0
+#: In units of the noise: a wide hole in light this bright may hide its source.
+HALO_LEVEL = 6.0
 # In units of the noise: no fainter peak can be saturated.
 _LOWEST_CEILING = 300.0
 
@@ -44,26 +46,24 @@ def flat_tops(significance: Image) -> Mask:
     return found
 
 
-def hidden_cores(significance: Image, known: Mask, blank: Mask) -> tuple[Mask, Image]:
-    """Find the unknown pixels that lie under bright light, and the nearest known value at each.
+def light_under_holes(significance: Image, known: Mask, blank: Mask) -> Image:
+    """Continue the light that surrounds holes across them; the result is zero elsewhere.
 
-    ``blank`` pixels that reach the border are beyond the data's edge, not under a source.
+    ``blank`` pixels connected to the image's first corner are beyond the data, not a hole in it.
     """
-    cores, nearest = np.zeros(known.shape, bool), np.zeros(known.shape, np.float32)
-    seeds = grow(known & (significance > _BRIGHT), 1) & ~known
-    if not seeds.any():
-        return cores, nearest
+    under = np.zeros(known.shape, np.float32)
     labels, _ = ndimage.label(blank)
-    labels, _ = ndimage.label(~known & (labels != labels[0, 0]))
-    boxes = ndimage.find_objects(labels)
-    for label in np.unique(labels[seeds & (labels > 0)]):
-        box = _widened(boxes[label - 1], 1)
-        source = ndimage.distance_transform_edt(~known[box], return_distances=False, return_indices=True)
-        beside = significance[box][tuple(source)]
-        hidden = (labels[box] == label) & (beside > _BRIGHT)
-        cores[box] |= hidden
-        nearest[box][hidden] = beside[hidden]
-    return cores, nearest
+    holes = ~known & (labels != labels[0, 0])
+    rims = holes & grow(known & (significance > HALO_LEVEL), 1)
+    if rims.any():
+        labels, _ = ndimage.label(holes)
+        boxes = ndimage.find_objects(labels)
+        for label in np.unique(labels[rims]):
+            box = _widened(boxes[label - 1], 1)
+            source = ndimage.distance_transform_edt(~known[box], return_distances=False, return_indices=True)
+            hole = labels[box] == label
+            under[box][hole] = ndimage.uniform_filter(significance[box][tuple(source)], 3)[hole]
+    return under
 
 
 def sharpness(cores: Mask, width: float) -> Image:
@@ -75,7 +75,7 @@ def sharpness(cores: Mask, width: float) -> Image:
     if cores.any():
         labels, _ = ndimage.label(cores)
         for label, box in enumerate(ndimage.find_objects(labels), 1):
-            inner = 1.5 * width + 1.5 * np.sqrt(np.count_nonzero(labels[box] == label) / np.pi)
+            inner = 1.5 * width + 2.5 * np.sqrt(np.count_nonzero(labels[box] == label) / np.pi)
             box = _widened(box, int(inner + 2 * width) + 1)
             distance = ndimage.distance_transform_edt(labels[box] != label)
             result[box] = np.minimum(result[box], 1 - taper(distance, inner, inner + 2 * width))

@@ -66,7 +66,8 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
 
     coverage = ndimage.uniform_filter1d(known.astype(np.float32), len(SEEING_BAND), axis=1, mode="constant")
     usable = ndimage.uniform_filter1d(coverage[:, ::2], len(SEEING_BAND), axis=0, mode="constant")[::2] > 0.88
-    sigma = fine = np.zeros(cells)
+    sigma: Image = np.zeros(cells)
+    fine = sigma
     if np.count_nonzero(usable) >= _FEWEST_SAMPLES:
         sigma, fine = (_band_level(whitened, usable, band) for band in (SEEING_BAND, PIXEL_BAND))
     ratio = None

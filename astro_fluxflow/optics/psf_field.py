@@ -60,7 +60,8 @@ def _varying(stars: StarStamps, positions: Image, shape: Shape) -> PSFField:
     # A node's noise counts twice: in its own stack, and in the stamp that it is compared with.
     allowed = _TOLERANCE**2 * (cores**2).sum(axis=1) + 2 * np.array([(e[core] ** 2).sum() for _, e in stacks])
 
-    stamps, kept = [denoise(*stars.stack(), stars.width)], []
+    stamps = [denoise(*stars.stack(), stars.width)]
+    kept: list[int] = []
     while True:
         amounts, errors = _blend(cores, np.array(stamps)[:, core])
         errors[kept] = 0
@@ -80,7 +81,7 @@ def fit_psf(data: Image, usable: Mask, sigma: Mesh) -> PSFField | None:
     """Fit the PSF to the stars of a sky-subtracted image, if it has any."""
     noise = sigma.full()
     stars = find_stars(np.where(usable, data / noise, 0), usable)
-    if not len(stars):
+    if stars is None:
         return None
     stars = stars[np.argsort(-stars.snr)[:_MOST_STARS]]
     stamps = cut_stars(data, usable, stars, noise[tuple(np.rint(stars.position).astype(int).T)])

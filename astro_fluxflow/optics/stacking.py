@@ -50,7 +50,7 @@ def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStam
         scatter = max(noise, 1.48 * np.median(abs(image - profile)[outer])) if outer.any() else noise
         intruder = excess > 1.3 * scatter + 0.6 * abs(profile)
         valid &= ~(ndimage.maximum_filter(intruder, 5) & (distance > star.width))
-        pedestal = np.median(profile[distance > min(4 * star.width, half - 4)])
+        pedestal = np.median(profile[distance > min(4 * float(star.width), half - 4)])
         flux = 1.7 * star.height * noise * star.width**2
         images.append((image - pedestal) / flux)
         weights.append(valid * (flux / scatter) ** 2 / (1 + (star.snr * noise / scatter / _AMPLE_SNR) ** 2))

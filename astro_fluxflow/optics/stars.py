@@ -9,6 +9,8 @@ from .arrays import Array, Image, Mask, radii
 from .psf import SURVEY_PIXEL
 
 _LEAST_SNR = 15
+# The signal-to-noise ratio that all the stars must reach together.
+_LEAST_TOTAL_SNR = 35
 _MOST_PEAKS = 1200
 # Narrower peaks are cosmic rays and hot pixels; wider ones are galaxies.
 _WIDTH_RANGE = (0.5 / SURVEY_PIXEL, 2.6 / SURVEY_PIXEL)
@@ -24,11 +26,12 @@ class Peaks:
     position: Image
     height: Image
     width: Image
+    minor_width: Image
     snr: Image
 
     def __getitem__(self, chosen: Array) -> "Peaks":
         """Select some of the peaks."""
-        return Peaks(self.position[chosen], self.height[chosen], self.width[chosen], self.snr[chosen])
+        return Peaks(*(values[chosen] for values in vars(self).values()))
 
     def __len__(self) -> int:
         return len(self.snr)
@@ -106,26 +109,30 @@ def _without_halo(significance: Image, usable: Mask, peaks: Peaks) -> Mask:
         rings = [stamps[index][valid[index] & (abs(distance - each) < 0.2 * width)] for each in radius]
         if min(map(len, rings)) >= 10:
             near, middle, far = map(np.median, rings)
-            passed[index] = near - far < 0.055 * height + 0.3 and middle - far < 0.011 * height + 0.3
+            # Light that is not centred on the peak makes the rings uneven, and says nothing.
+            slack = 0.3 + 0.4 * np.subtract(*np.quantile(rings[1], [0.75, 0.25]))
+            passed[index] = near - far < 0.055 * height + slack and middle - far < 0.011 * height + slack
     return passed
 
 
-def _candidates(significance: Image, usable: Mask) -> Peaks:
-    centres = _local_maxima(significance, usable)
-    if not len(centres):
-        return Peaks(centres, *np.empty((3, 0)))
+def _measure(significance: Image, usable: Mask, centres: Image) -> tuple[Peaks, Mask]:
+    """Fit the peaks at ``centres``, and say which of those that fit could be stars."""
     inner = radii(2 * _FIT_HALF + 1) <= _FIT_HALF
     weights = (cutouts(usable, centres, _FIT_HALF) & inner).astype(np.float32)
     fits, residuals = _fit_moffats(cutouts(significance, centres, _FIT_HALF), weights)
     height, stretch = fits[:, 0], np.hypot(fits[:, 5], fits[:, 6])
-    width = 2 * np.exp(fits[:, 4]) * np.sqrt(2 ** (1 / _BETA) - 1) / (1 - stretch**2) ** 0.25
+    diameter = 2 * np.exp(fits[:, 4]) * np.sqrt(2 ** (1 / _BETA) - 1)
+    width, minor_width = diameter / (1 - stretch**2) ** 0.25, diameter / np.sqrt(1 + stretch)
     snr = np.maximum(0.75 * height * width, 1e-3)
     # Blends and saturated cores leave more than noise and a Moffat's usual misfit.
-    misfit = (residuals**2).sum(axis=(1, 2)) < 1.6 * weights.sum(axis=(1, 2)) + (0.07 * snr) ** 2
-    good = misfit & (snr > _LEAST_SNR) & (stretch < 0.25 + 3 / snr) & (abs(fits[:, 2:4]) < 1.5).all(axis=1)
-    good &= (width > _WIDTH_RANGE[0]) & (width < _WIDTH_RANGE[1])
-    peaks = Peaks(centres + fits[:, 2:4], height, width, snr)[good]
-    return peaks[_without_halo(significance, usable, peaks)]
+    fitting = (residuals**2).sum(axis=(1, 2)) < 1.6 * weights.sum(axis=(1, 2)) + (0.07 * snr) ** 2
+    fitting &= (
+        (snr > _LEAST_SNR / 2) & (abs(fits[:, 2:4]) < 1.5).all(axis=1) & (minor_width > _WIDTH_RANGE[0])
+    )
+    peaks = Peaks(centres + fits[:, 2:4], height, width, minor_width, snr)[fitting]
+    starlike = ((snr > _LEAST_SNR) & (stretch < 0.25 + 3 / snr) & (width < _WIDTH_RANGE[1]))[fitting]
+    starlike[starlike] = _without_halo(significance, usable, peaks[starlike])
+    return peaks, starlike
 
 
 def nearest(positions: Image, places: Image, count: int) -> Array:
@@ -150,11 +157,7 @@ def _local_size(stars: Peaks, places: Image) -> Image:
     return plane[:, 0, 0]
 
 
-def find_stars(significance: Image, usable: Mask) -> Peaks:
-    """Find the stars in a sky-subtracted image in units of its noise."""
-    peaks = _candidates(significance, usable)
-    if not len(peaks):
-        return peaks
+def _stellar_locus(peaks: Peaks) -> Peaks:
     size, error = np.log(peaks.width), peaks.width_error
     # Nothing is narrower than a star, so the locus is the least upper bound on a width nearby.
     # Where there are plenty of peaks, the very narrowest may be an artefact.
@@ -165,3 +168,19 @@ def find_stars(significance: Image, usable: Mask) -> Peaks:
         matching = (excess < 0.03 + error) & (excess > -0.06 - 3 * error)
         is_star = matching if matching.any() else is_star
     return peaks[is_star]
+
+
+def find_stars(significance: Image, usable: Mask) -> Peaks | None:
+    """Find the stars, if any, in a sky-subtracted image in units of its noise."""
+    if not len(centres := _local_maxima(significance, usable)):
+        return None
+    peaks, starlike = _measure(significance, usable, centres)
+    if not starlike.any():
+        return None
+    stars = _stellar_locus(peaks[starlike])
+    if len(stars) < 5:
+        # In a field without stars the narrowest round peak is a galaxy, which any narrower peak betrays.
+        narrower = np.log(peaks.minor_width / np.median(stars.minor_width)) < -0.07 - 3 * peaks.width_error
+        if np.count_nonzero(narrower) > len(peaks) // 20:
+            return None
+    return stars if np.linalg.norm(stars.snr) >= _LEAST_TOTAL_SNR else None

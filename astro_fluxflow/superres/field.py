@@ -66,16 +66,19 @@ def prepare_field(band: Band, choose_psf: Callable[[StarFit], PSFField]) -> Fiel
     sky, sigma = measure_sky(data, known, noise).full(), noise.sigma.full()
     data -= sky
     significance = data / sigma
-    known &= ~coverage.flat_tops(significance * known)
-    cores, beside = coverage.hidden_cores(significance, known, blank)
-    data[cores] = np.maximum(data[cores], beside[cores] * sigma[cores])
+    clipped = coverage.flat_tops(significance * known)
+    saturated, known = saturated | clipped, known & ~clipped
+    under = coverage.light_under_holes(significance, known, blank)
+    cores = under > coverage.CORE_LEVEL
+    # A saturated value is a lower limit on the light. Any other unknown value means nothing.
+    data[cores] = np.maximum(data[cores] * saturated[cores], under[cores] * sigma[cores])
     saturated |= cores
 
     psf = choose_psf(partial(fit_psf, data, known & ~coverage.grow(saturated, 2), noise.sigma))
     fwhm = psf.fwhm_arcsec()
     width = float(np.median(fwhm)) / SURVEY_PIXEL
     covered = ~coverage.grow(~coverage.grow(known | cores, _HOLE_REACH), _HOLE_REACH)
-    sharpness = coverage.sharpness(cores, width)
+    sharpness = coverage.sharpness(cores | (~covered & (under > coverage.HALO_LEVEL)), width)
     flags = np.zeros(data.shape, np.uint8)
     for flag, where in (
         (Flag.NO_DATA, ~covered),

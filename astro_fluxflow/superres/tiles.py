@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy.fft import next_fast_len
 
-from ..flow import corrections, faithful
+from ..flow import conservation, corrections, faithful
 from ..flow.observation import Observation
 from ..io.planes import Plane, Window, cut, new_plane
 from ..optics import pyramid
@@ -67,7 +67,7 @@ class Tiler:
         self._workers, self._scratch, self._advance = workers, scratch, advance
         stride, shape = model.card.stride, field.data.shape
         self._halo = halo = _round_up(
-            max(faithful.FEATURE_REACH + model.card.reach, corrections.REACH), stride
+            max(faithful.FEATURE_REACH + model.card.reach, corrections.REACH, conservation.REACH), stride
         )
         self._core = height, width = core_shape(shape, tile_size, stride)
         tall, wide = (stride * next_fast_len((side + 2 * halo) // stride, real=True) for side in self._core)
@@ -90,10 +90,10 @@ class Tiler:
         """Run the model on only as much of a tile as its core depends on."""
         card = self.model.card
         reach = _round_up(card.reach, card.stride)
-        needed = (..., *(slice(self._halo - reach, self._halo + side + reach) for side in self._core))
-        part = self.model(np.ascontiguousarray(features[needed]))
+        rows, columns = (slice(self._halo - reach, self._halo + side + reach) for side in self._core)
+        part = self.model(np.ascontiguousarray(features[..., rows, columns]))
         answer = np.zeros((*part.shape[:2], *features.shape[2:]), np.float32)
-        answer[needed] = part
+        answer[..., rows, columns] = part
         return answer
 
     def observe(self, tile: Tile) -> Observation:

@@ -48,7 +48,7 @@ class BatchMaker:
         return transfer(true.stack[:1], shape), transfer(assumed.stack, shape), assumed.descriptors
 
     def _random_scene(self, rng: Generator) -> Image:
-        scene = np.rot90(self.scenes[rng.integers(len(self.scenes))], rng.integers(4))
+        scene = np.rot90(self.scenes[rng.integers(len(self.scenes))], int(rng.integers(4)))
         shift = tuple(rng.integers(len(scene), size=2))
         return np.roll(scene.T if rng.random() < 0.5 else scene, shift, (0, 1))
 

@@ -26,7 +26,7 @@ class Settings:
     batch_size: int = 4
     psf_count: int = 2000
     widths: tuple[int, int, int] = (32, 48, 96)
-    learning_rate: float = 2.5e-3
+    learning_rate: float = 8e-4
 
     def build_network(self) -> UNet:
         """Return an untrained network of the right shape."""

@@ -5,7 +5,7 @@ from numpy.random import Generator
 from scipy import fft, ndimage
 
 from ..optics import noise
-from ..optics.arrays import Image
+from ..optics.arrays import Array, Image, Mask
 
 
 def correlated_noise(rng: Generator, size: int, cutoff: float, order: float = 8.0) -> tuple[Image, float]:
@@ -34,7 +34,7 @@ def sky_error(rng: Generator, size: int) -> Image:
     return level * (rng.normal() + 0.5 * rng.normal() * y[:, None] + 0.5 * rng.normal() * x)
 
 
-def _band(rng: Generator, size: int, width: int) -> Image:
+def _band(rng: Generator, size: int, width: Array) -> Mask:
     y, x = np.ogrid[:size, :size]
     along = [x + 0 * y, y + 0 * x, x + y, x - y][rng.choice(4, p=[0.4, 0.4, 0.1, 0.1])]
     return (along + rng.integers(size)) % size < width

@@ -66,7 +66,7 @@ def _to_graph(module: torch.nn.Module, channels: int) -> onnx.ModelProto:
 
 
 def export(checkpoint: Path, output: Path, *, overwrite: bool = False) -> float:
-    """Write a checkpoint's averaged weights as a model, and return its largest relative difference from torch."""
+    """Write a checkpoint's averaged weights as a model; return its relative difference from torch."""
     check_destination(output, overwrite=overwrite)
     state = load_checkpoint(checkpoint)
     settings = Settings(**state["settings"])

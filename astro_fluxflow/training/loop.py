@@ -36,7 +36,8 @@ class _Run:
         self.settings, self.device = settings, device
         self.network = settings.build_network().to(device)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
-        hidden, others = [], []
+        hidden: list[Tensor] = []
+        others: list[Tensor] = []
         for name, parameter in self.network.named_parameters():
             (hidden if parameter.ndim == 2 and not name.startswith("head") else others).append(parameter)
         self.optimisers = (

@@ -1,10 +1,13 @@
 """The FITS cube of simulated scenes that ``simulate`` writes and ``train`` reads."""
 
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 from astropy.io import fits
-from tqdm import trange
+from tqdm import tqdm
 
 from ..errors import InputError
 from ..io.atomic import atomic_path
@@ -17,10 +20,14 @@ FORMAT_VERSION = 1
 SCENE_SIZE = 80
 
 
+def _scene(seed: int, index: int) -> Image:
+    return render_scene(np.random.default_rng([seed, index]), SCENE_SIZE, enriched=True)
+
+
 def write_scenes(
-    path: Path, *, count: int, seed: int, overwrite: bool = False, progress: bool = False
+    path: Path, *, count: int, seed: int, workers: int = 1, overwrite: bool = False, progress: bool = False
 ) -> None:
-    """Simulate ``count`` training scenes into a new file."""
+    """Simulate ``count`` training scenes into a new file, which does not depend on ``workers``."""
     side = SCENE_SIZE * SKY_SCALE
     header = fits.PrimaryHDU(np.zeros((1, side, side), np.float32)).header
     header["NAXIS3"] = count
@@ -30,8 +37,13 @@ def write_scenes(
     header["PIXSCALE"] = PIXEL, "[arcsec]"
     header["COMMENT"] = "Simulated, noise-free, periodic scenes at the target PSF."
     with atomic_path(path, overwrite=overwrite) as partial, fits.StreamingHDU(str(partial), header) as stream:
-        for index in trange(count, unit="scene", disable=None if progress else True):
-            stream.write(render_scene(np.random.default_rng([seed, index]), SCENE_SIZE, enriched=True))
+        pool = ProcessPoolExecutor(min(workers, count), get_context("spawn"))
+        try:
+            scenes = (pool.map if workers > 1 else map)(_scene, repeat(seed), range(count))
+            for scene in tqdm(scenes, total=count, unit="scene", disable=None if progress else True):
+                stream.write(scene)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def read_scenes(path: Path) -> tuple[Image, str]:

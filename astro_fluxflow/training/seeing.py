@@ -22,6 +22,7 @@ def random_profile(rng: Generator, width: float) -> galsim.GSObject:
     """Draw the PSF of a few stacked exposures whose FWHM is near ``width`` arcsec."""
     exposures = []
     stretch = rng.choice([0.02, 0.06], p=[0.8, 0.2])
+    skew = rng.choice([0.03, 0.12], p=[0.75, 0.25])
     for _ in range(rng.integers(1, 4)):
         own = width * rng.lognormal(0, 0.1)
         if rng.random() < 0.25:
@@ -29,8 +30,9 @@ def random_profile(rng: Generator, width: float) -> galsim.GSObject:
         else:
             core = galsim.Moffat(beta=rng.uniform(2.3, 5.5), fwhm=own)
         g1, g2 = rng.normal(0, stretch, 2)
-        exposures.append(core.shear(g1=g1, g2=g2).shift(*rng.normal(0, 0.04 * width, 2)))
+        exposures.append(core.shear(g1=g1, g2=g2).shift(*rng.normal(0, skew * width, 2)))
     halo = galsim.Moffat(beta=rng.uniform(1.6, 2.5), fwhm=width * rng.uniform(1.5, 3))
+    halo = halo.shift(*rng.normal(0, 2 * skew * width, 2))
     return galsim.Add(exposures).withFlux(1) + rng.uniform(0, 0.1) * halo
 
 

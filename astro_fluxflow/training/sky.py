@@ -48,8 +48,8 @@ def _rare(rng: Generator, area: float, size: int) -> Iterator[Placed]:
     for place in places(9):
         magnitude = rng.triangular(12.5, 20.5, 24)
         yield magnitude, sources.star(rng), place
-        if rng.random() < 0.08:
-            yield magnitude + rng.uniform(0, 3), sources.star(rng), near(place, 0.3, 1.8)
+        if rng.random() < 0.25:
+            yield magnitude + rng.triangular(-0.5, 0, 3), sources.star(rng), near(place, 0.3, 1.6)
     for place in places(1.0):
         yield rng.uniform(14, 18.5), sources.galaxy(rng, 17, rng.uniform(2, 7)), place
     if rng.random() < 0.04:
