@@ -11,11 +11,12 @@ from astropy.utils.exceptions import AstropyWarning
 from astropy.wcs import WCS
 
 from ..errors import InputError
-from .files import blaming, open_fits, word
+from .files import blaming, number, open_fits, word
 
 log = logging.getLogger(__name__)
 
 _SIP = re.compile(r"(A|B|AP|BP)_(\d+)_(\d+)")
+_NUMERIC = re.compile(r"(CRVAL|CRPIX|CDELT|CROTA)[12]|(CD|PC)[12]_[12]|(PV[12]|[AB]_\d+)_\d+")
 _ANY_SIP = re.compile(r"(A|B|AP|BP)_(ORDER|DMAX|\d+_\d+)")
 
 
@@ -30,6 +31,10 @@ def celestial(wcs: WCS) -> WCS:
 
 def wcs_from_header(header: fits.Header) -> WCS:
     """Read the celestial WCS of an image or a cube."""
+    # wcslib would put a default in the place of a card that it cannot parse.
+    for key in filter(_NUMERIC.fullmatch, header):
+        if number(header, key) is None:
+            raise InputError(f"its {key} card is not a number; correct it or give --wcs FILE.")
     if "A_ORDER" in header and not word(header, "CTYPE1").endswith("-sip"):
         log.warning("ignoring SIP terms that CTYPE does not declare")
         header = fits.Header([each for each in header.cards if not _ANY_SIP.fullmatch(each.keyword)])
@@ -59,7 +64,6 @@ def read_wcs(path: Path) -> WCS:
             with warnings.catch_warnings(action="ignore", category=AstropyWarning):
                 header = fits.Header.fromstring(cards, sep="\n" if "\n" in cards else "")
         wcs = wcs_from_header(header)
-        # wcslib would put a default in the place of a card that it cannot parse.
         for key in ("CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2"):
             if key not in header:
                 raise InputError(f"it has no {key}; write one FITS card a line.")

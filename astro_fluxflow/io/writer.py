@@ -44,7 +44,9 @@ def _append(
     header = fits.Header([("XTENSION", "IMAGE") if name else ("SIMPLE", True), ("BITPIX", _BITPIX[dtype])])
     header["NAXIS"] = len(shape)
     header.extend((f"NAXIS{axis}", length) for axis, length in enumerate(shape[::-1], 1))
-    header.extend([("PCOUNT", 0), ("GCOUNT", 1), ("EXTNAME", name)] if name else [("EXTEND", True)])
+    header.extend(
+        [("PCOUNT", 0), ("GCOUNT", 1), ("EXTNAME", name)] if name else [("EXTEND", True)], strip=False
+    )
     header.extend(cards)
     with fits.StreamingHDU(str(path), header) as stream:
         for piece in pieces:

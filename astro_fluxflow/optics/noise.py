@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from ..errors import InputError
 from .arrays import Image, Mask, Shape
+from .coverage import grow
 from .mesh import Mesh, cell_quantiles
 from .pyramid import bin_pixels
 
@@ -19,6 +20,8 @@ PIXEL_BAND = np.array([1, -2, 1]) / np.sqrt(6)
 _CELL = 64
 _MEDIAN_TO_SIGMA = 1.4826
 _FEWEST_SAMPLES = 25
+# How much faint sources raise the scatter of a binned image.
+_SOURCE_ALLOWANCE = 1.1
 # An image smoother than its inverse variance says has been filtered; it is not deeper.
 _LEAST_RATIO = 0.7
 
@@ -51,6 +54,32 @@ def _band_level(whitened: Image, usable: Mask, band: Image) -> Image:
     return np.where(level > 1.25 * steady, level, steady)
 
 
+def _fully_known(known: Mask) -> Mask:
+    """Say which of `_band_level`'s samples rest on known pixels."""
+    rows = ndimage.uniform_filter1d(known.astype(np.float32), len(SEEING_BAND), axis=1, mode="constant")
+    return ndimage.uniform_filter1d(rows[:, ::2], len(SEEING_BAND), axis=0, mode="constant")[::2] > 0.88
+
+
+def _smoothing_loss(whitened: Image, known: Mask, sigma: Image, fine: Image) -> float:
+    """Return the factor by which a smoothing, such as bilinear resampling, has damped `SEEING_BAND`.
+
+    It shows as stronger noise in an image binned by two. Faint sources do too, so the factor
+    goes no higher than a Gaussian smoothing would that damps `PIXEL_BAND` as much.
+    """
+    most = (np.median(fine) / np.median(sigma)) ** -0.5 if np.median(fine) > 0 else 1.0
+    if most < _SOURCE_ALLOWANCE:
+        return 1.0
+    even = tuple(slice(length - length % 2) for length in known.shape)
+    binned = bin_pixels(whitened[even], 2) / 2
+    lit = ndimage.uniform_filter(binned, 3) > 0.9 * most * np.median(sigma)
+    blank = _fully_known((bin_pixels(known[even].astype(np.uint8), 2) == 4) & ~grow(lit, 2))
+    if np.count_nonzero(blank) < 8 * _FEWEST_SAMPLES:
+        return 1.0
+    coarse = np.median(_band_level(binned, blank, SEEING_BAND))
+    # The power continues the trend to the scale of whole sources.
+    return float(np.clip((coarse / np.median(sigma)) ** 1.45 / _SOURCE_ALLOWANCE, 1, min(most, 4)))
+
+
 def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     """Measure the noise of the ``known`` pixels.
 
@@ -64,12 +93,12 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     rough_sky = Mesh(cell_quantiles(np.where(known, data, np.nan), cells, 0.5), data.shape)
     whitened = np.where(known, data - rough_sky.full(), 0) * np.sqrt(relative)
 
-    coverage = ndimage.uniform_filter1d(known.astype(np.float32), len(SEEING_BAND), axis=1, mode="constant")
-    usable = ndimage.uniform_filter1d(coverage[:, ::2], len(SEEING_BAND), axis=0, mode="constant")[::2] > 0.88
+    usable = _fully_known(known)
     sigma: Image = np.zeros(cells)
     fine = sigma
     if np.count_nonzero(usable) >= _FEWEST_SAMPLES:
         sigma, fine = (_band_level(whitened, usable, band) for band in (SEEING_BAND, PIXEL_BAND))
+        sigma = sigma * _smoothing_loss(whitened, known, sigma, fine)
     ratio = None
     if invvar is not None:
         ratio = float(np.median(sigma * np.sqrt(typical)))

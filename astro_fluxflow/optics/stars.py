@@ -58,8 +58,8 @@ def _local_maxima(significance: Image, usable: Mask) -> Image:
         highest = smooth[y, x] >= rival
         y, x = y[highest], x[highest]
     centres = np.stack([y, x], axis=1)
-    around = cutouts(smooth, centres, 4)[:, ::4, ::4]
-    contrast = smooth[y, x] - np.median(around, axis=(1, 2))
+    around = cutouts(smooth, centres, 4)[:, ::4, ::4].reshape(-1, 9)
+    contrast = smooth[y, x] - np.median(around, axis=1)
     whole = cutouts(usable, centres, 4).all(axis=(1, 2))
     order = np.argsort(-contrast)
     return centres[order[whole[order] & (contrast[order] > 1)][:_MOST_PEAKS]].astype(float)
@@ -163,6 +163,12 @@ def _stellar_locus(peaks: Peaks) -> Peaks:
     # Where there are plenty of peaks, the very narrowest may be an artefact.
     bounds = np.sort((size + 2 * error)[nearest(peaks.position, peaks.position, 30)], axis=1)
     is_star = size < bounds[:, int(len(peaks) >= 60)] + 0.04
+    if len(peaks) >= 12:
+        # Where nearly every peak is a star, they show a gradient too steep for that bound.
+        excess = size - _local_size(peaks, peaks.position)
+        tight = (abs(excess) < 0.02) & (error < 0.02)
+        if tight.mean() > 0.6 and np.mean(excess < -0.06 - 3 * error) < 0.03:
+            is_star |= tight
     for _ in range(4):
         excess = size - _local_size(peaks[is_star], peaks.position)
         matching = (excess < 0.03 + error) & (excess > -0.06 - 3 * error)

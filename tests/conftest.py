@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from astro_fluxflow.cli import main
+
+from . import fields
+
+
+@pytest.fixture(params=[2, 4], ids=["x2", "x4"])
+def scale(request):
+    return request.param
+
+
+@pytest.fixture
+def field_file(tmp_path):
+    path = tmp_path / "field.fits"
+    fields.hdus(fields.star_field()[0], invvar=fields.NOISE**-2).writeto(path)
+    return path
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run the command in the temporary folder, and check its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, status=0):
+        outcome = CliRunner().invoke(main, [str(each) for each in arguments], catch_exceptions=False)
+        assert outcome.exit_code == status, outcome.output
+        return outcome
+
+    return invoke
+
+
+@pytest.fixture
+def real_sky():
+    folder = Path(__file__).parents[2] / "shared" / "sky"
+    if not folder.is_dir():
+        pytest.skip("the real survey files are not beside the checkout")
+    return folder

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from astro_fluxflow import InputError, superresolve
+
+from .. import fields
+
+
+def test_a_galaxy_has_one_flux_at_two_pixel_scales(real_sky):
+    results = [superresolve(real_sky / f"legacy/galaxy_{name}.fits", fwhm=1.2) for name in ("0p262", "0p100")]
+    centre = results[0].wcs.pixel_to_world(*(np.array(results[0].data.shape[:0:-1]) - 1) / 2)
+    fluxes = []
+    for result in results:
+        x, y = result.coadd.wcs.world_to_pixel(centre)
+        fluxes.append([fields.aperture(plane, y, x, 10, 2)[0] for plane in result.data])
+    np.testing.assert_allclose(*fluxes, rtol=0.01)
+
+
+def test_two_stars_give_the_seeing_of_the_survey_psf(real_sky):
+    cutout, psf = (real_sky / f"legacy/{kind}_192.6009_-28.2675.fits" for kind in ("cutout", "copsf"))
+    fitted, given = (superresolve(cutout, band="i", psf=each).header["FWHM0"] for each in (None, psf))
+    assert fitted == pytest.approx(given, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("legacysurvey-0959p805-image-z.fits.fz", "no usable data"),
+        ("legacysurvey-0959p805-invvar-g.fits.fz", "a weight map"),
+        ("galaxy_1p000.fits", "too coarse"),
+        ("truncated.fits", "truncated"),
+        ("cat-ls-dr10.fits", "a table"),
+        ("copsf_192.6009_-28.2675.fits", "a PSF"),
+    ],
+)
+def test_files_that_are_no_usable_sky_are_refused(real_sky, name, message):
+    with pytest.raises(InputError, match=message):
+        superresolve(real_sky / "legacy" / name)

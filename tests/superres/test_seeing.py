@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from astropy import units
+from astropy.io import fits
+
+from astro_fluxflow import InputError, superresolve
+
+from .. import fields
+
+SHAPE = (64, 64)
+BLANK = fields.noise(SHAPE)
+CUBE = fields.hdus(np.stack([BLANK, BLANK]), fields.viewer_header(SHAPE, "gr"))
+
+
+def seeing(source, **options):
+    header = superresolve(source, **options).header
+    return header["PSFSRC0"], [round(value, 1) for value in header["FWHM?"].values()]
+
+
+def test_each_source_of_the_psf_is_recorded(field_file):
+    assert seeing(field_file) == ("stars", [1.1])
+    assert seeing(field_file, fwhm=1300 * units.mas) == ("fwhm", [1.3])
+    assert seeing(fields.hdus(BLANK, fields.header(SHAPE, SEEING=0.9))) == ("header", [0.9])
+    assert seeing(CUBE, fwhm={"g": 1.4, "R": 1.2}) == ("fwhm", [1.4, 1.2])
+
+
+def test_a_psf_file_is_matched_by_band(tmp_path):
+    stamps = [fits.ImageHDU(fields.psf(w), fits.Header({"BAND": b})) for b, w in (("r", 1.0), ("g", 1.5))]
+    fits.HDUList([fits.PrimaryHDU(), *stamps]).writeto(tmp_path / "psf.fits")
+    assert seeing(CUBE, psf=tmp_path / "psf.fits") == ("file", [1.5, 1.0])
+
+
+def test_seeing_outside_the_training_range_is_said(caplog):
+    assert superresolve(fields.hdus(BLANK), fwhm=2.6).header["FWHMOK0"] is False
+    assert "trained only for seeing" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "no star.*--fwhm"),
+        ({"fwhm": 12}, "give the FWHM in arcsec"),
+        ({"fwhm": {"g": 1.0}}, "no value for band r"),
+        ({"psf": np.zeros((9, 9))}, "image of a star"),
+        ({"psf": fields.psf(), "fwhm": 1}, "leave one out"),
+    ],
+)
+def test_an_unusable_psf_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
+        superresolve(CUBE, **options)

@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from astropy.io import fits
+
+from astro_fluxflow import InputError, superresolve
+from astro_fluxflow.training import losses, network
+from astro_fluxflow.training.checkpoint import Settings, load_checkpoint
+from astro_fluxflow.training.loop import train
+from astro_fluxflow.training.scene_file import write_scenes
+
+TINY = Settings(scale=2, steps=8, batch_size=1, psf_count=2, widths=(8, 8, 8))
+
+
+@pytest.fixture(scope="module")
+def sky(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sky") / "sky.fits"
+    write_scenes(path, count=2, seed=0)
+    return path
+
+
+def test_scenes_do_not_depend_on_the_workers(sky, run):
+    run("simulate", "-o", "again.fits", "--scenes", 2, "--threads", 2)
+    np.testing.assert_array_equal(fits.getdata("again.fits"), fits.getdata(sky))
+
+
+def test_a_mock_coadd_has_the_flux_of_its_truth(run):
+    run("simulate", "-o", "mock.fits", "--field", 96)
+    assert fits.getdata("mock.fits").sum() == pytest.approx(fits.getdata("mock.fits", "TRUTH").sum(), abs=2)
+
+
+def test_train_and_export_make_a_model_that_superres_runs(sky, run, field_file):
+    run("train", "--data", sky, "-o", "run.pt", "--scale", 4, "--minutes", 0.005, "--psf-count", 2)
+    run("export", "run.pt", "-o", "model.onnx")
+    result = superresolve(field_file, model="model.onnx")
+    assert result.scale == 4
+    assert result.data.sum() == pytest.approx(result.coadd.data.sum(), rel=0.05)
+
+
+def test_a_resumed_run_equals_an_unbroken_one(sky, tmp_path, monkeypatch):
+    from astro_fluxflow.training import loop
+
+    train(sky, tmp_path / "whole.pt", TINY)
+    save = loop.save_checkpoint
+
+    def save_and_die(path, state):
+        save(path, state)
+        if state["step"] == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(loop, "save_checkpoint", save_and_die)
+    with pytest.raises(KeyboardInterrupt):
+        train(sky, tmp_path / "broken.pt", TINY)
+    with pytest.raises(InputError, match="seed = 0"):
+        train(sky, tmp_path / "broken.pt", replace(TINY, seed=1), resume=True)
+    train(sky, tmp_path / "broken.pt", TINY, resume=True)
+    whole, resumed = (load_checkpoint(tmp_path / name)["average"] for name in ("whole.pt", "broken.pt"))
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_the_network_sees_no_further_than_it_declares():
+    module = network.UNet(1, 1, (8, 8, 8)).eval()
+    features = torch.randn(1, 1, 128, 128, requires_grad=True)
+    module(features)[..., 64:68, 64:68].sum().backward()
+    seen = features.grad.nonzero()[:, 2:]
+    assert network.REACH / 2 < max(64 - seen.min(), seen.max() - 67) <= network.REACH
+
+
+def test_wrapped_padding_has_the_right_gradient():
+    features = torch.randn(1, 2, 5, 6, dtype=torch.float64, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: network._Wrap.apply(x, 2), features)
+
+
+def test_flow_matching_weighs_by_depth_and_doubles_sources():
+    velocity, weight, sources = torch.tensor([[[1.0, 2, 9]], [[4, 1, 0]], [[0, 1, 1]]])
+    loss = losses.weighted_flow_matching(velocity, torch.zeros(1, 3), weight, sources)
+    assert loss.item() == pytest.approx((2 * 1 + 2 * 4) / 4)
+
+
+def test_the_flux_divergence_is_least_at_the_mean():
+    truths, guesses = torch.tensor([0.0, 0, 0, 40]), torch.arange(1.0, 30)
+    assert guesses[losses.flux_divergence(guesses[:, None], truths).sum(1).argmin()] == 10
