@@ -1,4 +1,4 @@
-"""Flux-conserving super-resolution of DESI Legacy Surveys coadds."""
+"""Flux-conserving super-resolution and photometry of DESI Legacy Surveys coadds."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,11 @@ if TYPE_CHECKING:
     from .io.coadd import Coadd
     from .io.reader import read_coadd
     from .io.record import Flag
+    from .io.tables import write_table
+    from .photometry.catalog import measure
+    from .photometry.flags import SourceFlag
+    from .photometry.metrics import evaluate
+    from .photometry.residuals import compare
     from .superres.pipeline import superresolve
     from .superres.result import Result
 
@@ -21,8 +26,13 @@ __all__ = [
     "OutputError",
     "OutputExistsError",
     "Result",
+    "SourceFlag",
+    "compare",
+    "evaluate",
+    "measure",
     "read_coadd",
     "superresolve",
+    "write_table",
 ]
 
 # These load on first use, so that the command's --help need not wait for Astropy.
@@ -30,8 +40,13 @@ _HOMES = {
     "Coadd": ".io.coadd",
     "Flag": ".io.record",
     "Result": ".superres.result",
+    "SourceFlag": ".photometry.flags",
+    "compare": ".photometry.residuals",
+    "evaluate": ".photometry.metrics",
+    "measure": ".photometry.catalog",
     "read_coadd": ".io.reader",
     "superresolve": ".superres.pipeline",
+    "write_table": ".io.tables",
 }
 
 

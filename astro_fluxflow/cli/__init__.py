@@ -3,17 +3,19 @@
 import click
 
 from .demo import demo
+from .evaluate import evaluate
 from .export import export
 from .info import info
+from .photometry import photometry
 from .simulate import simulate
 from .superres import superres
 from .train import train
 
 
 @click.group(
-    commands=[superres, demo, info, simulate, train, export],
+    commands=[superres, photometry, evaluate, demo, info, simulate, train, export],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="astro-fluxflow")
 def main() -> None:
-    """Turn DESI Legacy Surveys coadds into HST-like images."""
+    """Turn DESI Legacy Surveys coadds into HST-like images, and measure them."""

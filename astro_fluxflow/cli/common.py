@@ -25,8 +25,38 @@ threads_option = click.option("--threads", type=COUNT, metavar="N", help="[defau
 device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True
 )
+output_dir_option = click.option("--output-dir", type=PATH, help="Folder for outputs with default names.")
+zero_point_option = click.option(
+    "--zero-point", type=float, metavar="MAG", help="AB magnitude of a pixel value of 1."
+)
 
 _TRAINING_PACKAGES = ("galsim", "onnx", "onnxscript", "torch")
+
+
+def _parse_fwhm(_: click.Context, __: click.Parameter, text: str | None) -> float | dict[str, float] | None:
+    try:
+        if text is None or "=" not in text:
+            return None if text is None else float(text)
+        return {band.strip(): float(value) for band, value in (part.split("=") for part in text.split(","))}
+    except ValueError:
+        raise click.BadParameter("give arcsec as 1.1, or by band as g=1.3,r=1.2,z=1.1") from None
+
+
+def coadd_options(body: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that describe an ordinary coadd."""
+    for option in reversed(
+        [
+            click.option("--wcs", type=PATH, help="FITS file or text header that gives the WCS."),
+            click.option("--invvar", type=PATH, help="Inverse-variance map."),
+            click.option("--psf", type=PATH, help="Image of the PSF.  [default: fit the stars]"),
+            click.option(
+                "--fwhm", metavar="ARCSEC", callback=_parse_fwhm, help="Seeing: 1.1, or g=1.3,r=1.2,z=1.1."
+            ),
+            zero_point_option,
+        ]
+    ):
+        body = option(body)
+    return body
 
 
 class _Console(logging.Handler):

@@ -1,10 +1,12 @@
 """Decide what an image's pixel values mean."""
 
 import logging
+import re
 
 import numpy as np
 from astropy.io import fits
 
+from ..errors import InputError
 from ..optics.arrays import Image
 from ..optics.psf import SURVEY_PIXEL
 from . import legacy
@@ -27,6 +29,23 @@ def _rough_noise(plane: Image, pixel: float) -> float:
     return float(np.quantile(steps[steps > 0], 0.25) / 0.45) if (steps > 0).any() else np.nan
 
 
+def _stated_zero_point(header: fits.Header) -> float | None:
+    """Return the AB magnitude of a pixel value of one, from the survey's, Rubin's or HST's cards."""
+    if stated := number(header, "MAGZERO"):
+        return stated
+    if (flux := number(header, "FLUXMAG0") or 0) > 0:
+        return float(2.5 * np.log10(flux))
+    sensitivity, pivot = (number(header, key) or 0 for key in ("PHOTFLAM", "PHOTPLAM"))
+    unit = word(header, "BUNIT")
+    # Drizzled images are rates, and often do not say so.
+    seconds = number(header, "EXPTIME") if unit in ("electrons", "counts") else 1
+    if min(sensitivity, pivot, seconds or 0) > 0 and re.fullmatch(
+        r"((electron|count)s(/s(ec)?)?|e-/s)?", unit
+    ):
+        return float(-2.5 * np.log10(sensitivity / (seconds or 1)) - 5 * np.log10(pivot) - 2.408)
+    return None
+
+
 def calibrate(
     cube: Image, header: fits.Header, pixel: float, zero_point: float | None
 ) -> tuple[float, str | None]:
@@ -34,9 +53,11 @@ def calibrate(
 
     The unit is `NANOMAGGY` only where the calibration is certain.
     """
+    if zero_point is not None and not 0 <= zero_point <= 50:
+        raise InputError(f"a zero point of {zero_point} is not a magnitude; give one from 0 to 50.")
     area = (pixel / SURVEY_PIXEL) ** 2 if legacy.is_viewer(header) else 1.0
     if zero_point is None:
-        zero_point = number(header, "MAGZERO") or None
+        zero_point = _stated_zero_point(header)
         claimed = word(header, "BUNIT") in (NANOMAGGY, "nanomaggies", "nmgy")
         if zero_point is None and (claimed or legacy.is_viewer(header)):
             zero_point = ZERO_POINT

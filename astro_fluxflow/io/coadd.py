@@ -7,7 +7,7 @@ from astropy.io import fits
 from astropy.wcs import WCS
 from numpy.typing import NDArray
 
-from ..optics.arrays import Image, Mask
+from ..optics.arrays import Image, Mask, Shape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +54,8 @@ class Coadd:
         ``nanomaggy``, or where the calibration is unknown the input's own unit, if it has one.
     header
         The input's header.
-    input_pixel
-        The input's pixel size in arcsec, before any resampling.
+    input_pixel, input_shape
+        The input's pixel size in arcsec and its (y, x) shape, before any resampling.
     factor
         What the input's values were multiplied by to make them flux a pixel in ``unit``.
     maskbits
@@ -70,6 +70,7 @@ class Coadd:
     unit: str | None
     header: fits.Header = field(repr=False)
     input_pixel: float
+    input_shape: Shape
     factor: float
     maskbits: NDArray[np.int32] | None
     files: dict[str, tuple[str, str]]

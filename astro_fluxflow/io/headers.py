@@ -29,7 +29,7 @@ _FILE_KEYS = {
 }
 
 
-def _text(value: str) -> str:
+def ascii_text(value: str) -> str:
     """Spell any text in the printable ASCII that a card can hold."""
     return value.encode("unicode_escape").decode("ascii")
 
@@ -38,14 +38,14 @@ def unit_cards(record: Record) -> fits.Header:
     """Return the cards that give the unit of flux."""
     header = fits.Header()
     if record.coadd.unit is not None:
-        header["BUNIT"] = _text(record.coadd.unit)
+        header["BUNIT"] = ascii_text(record.coadd.unit)
     if record.coadd.unit == NANOMAGGY:
         header["MAGZERO"] = ZERO_POINT, "AB magnitude of a flux of 1"
     return header
 
 
 def _band_cards(record: Record) -> fits.Header:
-    header, names = fits.Header(), [_text(name) for name in record.coadd.bands]
+    header, names = fits.Header(), [ascii_text(name) for name in record.coadd.bands]
     if all(names):
         header["BANDS" if record.coadd.is_cube else "FILTER"] = ",".join(names)
     for index, (name, band) in enumerate(zip(names, record.band_records, strict=True)):
@@ -88,7 +88,7 @@ def primary_cards(record: Record) -> fits.Header:
             ("V_NUMPY", np.__version__, "NumPy version"),
             ("V_SCIPY", scipy.__version__, "SciPy version"),
             ("RECIPE", record.card.recipe, "recipe of the model"),
-            ("TRAINED", _text(record.card.training_data)),
+            ("TRAINED", ascii_text(record.card.training_data)),
             ("SRSCALE", record.scale, "output pixels to a survey pixel"),
             ("STEPS", record.steps, "Euler steps; 1 is the posterior mean"),
             ("SEED", record.seed, "seed of the sampling noise"),
@@ -100,7 +100,7 @@ def primary_cards(record: Record) -> fits.Header:
         ]
     )
     for role, (name, digest) in record.files.items():
-        header[f"{_FILE_KEYS[role]}FILE"] = _text(name)
+        header[f"{_FILE_KEYS[role]}FILE"] = ascii_text(name)
         header[f"{_FILE_KEYS[role]}HASH"] = digest
     header.extend(_band_cards(record))
     header["COMMENT"] = "Model-generated: detail finer than the seeing is inferred, not measured."

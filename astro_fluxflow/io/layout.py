@@ -45,7 +45,7 @@ class Layers:
 
 
 def _kind(header: fits.Header) -> str:
-    labels = (word(header, key) for key in ("IMTYPE", "IMAGETYP", "UTYPE", "EXTNAME"))
+    labels = (word(header, key) for key in ("IMTYPE", "IMAGETYP", "UTYPE", "EXTTYPE", "EXTNAME"))
     return next((label for label in labels if label in _NOT_SKY), "image")
 
 
@@ -72,6 +72,16 @@ def band_names(header: fits.Header, count: int) -> tuple[str, ...]:
     return ("",) * count
 
 
+def choose_bands(names: tuple[str, ...], band: str | None) -> list[int]:
+    """Index the named band, or all of them. A single unnamed plane answers to any name."""
+    if band is None or names == ("",):
+        return list(range(len(names)))
+    if band.lower() not in names:
+        offer = f"choose one of {', '.join(names)}" if any(names) else "leave out --band"
+        raise InputError(f"it has no band {band!r}; {offer}.")
+    return [names.index(band.lower())]
+
+
 def inverse_variance(hdu: Any) -> Any:
     """Read an uncertainty map as a cube of inverse variance, which is what an unlabelled one is."""
     with np.errstate(divide="ignore", over="ignore"):
@@ -88,8 +98,6 @@ def _sky_hdus(hdus: fits.HDUList) -> list[Any]:
     if not (images := image_hdus(hdus)):
         raise InputError(f"it is {'a table' if len(hdus) > 1 else 'only a header'}, not an image; {remedy}")
     header = images[0].header
-    if "AFFFMT" in header:
-        raise InputError("it is already an output of astro-fluxflow; give the original coadd instead.")
     if not (sky := [hdu for hdu in images if _kind(hdu.header) == "image"]):
         raise InputError(f"it is {_NOT_SKY[_kind(header)]}, not a sky image; {remedy}")
     if "BAND" in header and "CTYPE1" not in header and np.isclose(pixels(images[0]).sum(), 1, atol=0.05):

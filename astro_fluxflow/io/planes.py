@@ -3,6 +3,7 @@
 import tempfile
 import threading
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,13 @@ from ..optics.arrays import Array, Image, Shape
 Window = tuple[slice, slice]
 
 _MOST_BYTES_IN_MEMORY = 64 << 20
+_STRIP_PIXELS = 1 << 20
+
+
+def strips(shape: Shape) -> Iterator[slice]:
+    """Divide an image's rows into strips that are cheap to hold."""
+    step = max(_STRIP_PIXELS // shape[1], 1)
+    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 
 def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:

@@ -17,7 +17,7 @@ from .calibration import calibrate
 from .coadd import Band, Coadd
 from .coordinates import pixel_arcsec, zoomed
 from .files import blaming, number
-from .layout import Layers
+from .layout import Layers, choose_bands
 from .sources import gather
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def _blank(data: Image) -> Mask:
     return areas if quantised else zero
 
 
-def _band(layers: Layers, index: int) -> Band:
+def take_band(layers: Layers, index: int) -> Band:
     """Take one plane, in the file's own units and grid."""
     name, header = layers.bands[index], layers.header
     with np.errstate(over="ignore", invalid="ignore"):
@@ -104,17 +104,6 @@ def _survey_shape(shape: Shape, pixel: tuple[float, float]) -> Shape:
     )
 
 
-def _chosen(layers: Layers, band: str | None) -> list[int]:
-    if band is None:
-        return list(range(len(layers.bands)))
-    if layers.bands == ("",):
-        layers.bands = (band.lower(),)
-    if band.lower() not in layers.bands:
-        offer = f"choose one of {', '.join(layers.bands)}" if any(layers.bands) else "leave out --band"
-        raise InputError(f"it has no band {band!r}; {offer}.")
-    return [layers.bands.index(band.lower())]
-
-
 def read_coadd(
     source: Any,
     *,
@@ -144,15 +133,16 @@ def read_coadd(
         If the input cannot be used. The message names the cause and the remedy.
     """
     with blaming(source if isinstance(source, str | os.PathLike) else "input"):
-        if zero_point is not None and not 0 <= zero_point <= 50:
-            raise InputError(f"a zero point of {zero_point} is not a magnitude; give one from 0 to 50.")
         layers, sky = gather(source, wcs, invvar)
+        if band is not None and layers.bands == ("",):
+            layers.bands = (band.lower(),)
         stored, sides = layers.data.shape[1:], pixel_arcsec(sky)
         shape, pixel = _survey_shape(stored, sides), float(np.sqrt(np.prod(sides)))
         factor, unit = calibrate(layers.data, layers.header, pixel, zero_point)
         viewer = legacy.is_viewer(layers.header)
         bands = [
-            _on_grid(_band(layers, i), shape, factor, per_native_pixel=viewer) for i in _chosen(layers, band)
+            _on_grid(take_band(layers, i), shape, factor, per_native_pixel=viewer)
+            for i in choose_bands(layers.bands, band)
         ]
         counts = [np.count_nonzero(each.known) for each in bands]
         if max(counts) < _FEWEST_PIXELS:
@@ -164,12 +154,7 @@ def read_coadd(
         if count < _FEWEST_PIXELS:
             log.warning("band %s has no data and is left out", each.name or "?")
 
-    maskbits = layers.maskbits
-    if maskbits is not None:
-        nearest = [
-            ((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(stored, shape, strict=True)
-        ]
-        maskbits = maskbits[nearest[0]][:, nearest[1]].astype(np.int32)
+    maskbits = None if layers.maskbits is None else regrid.nearest(layers.maskbits, shape).astype(np.int32)
     return Coadd(
         planes=tuple(each for each, count in zip(bands, counts, strict=True) if count >= _FEWEST_PIXELS),
         is_cube=layers.is_cube and band is None,
@@ -177,6 +162,7 @@ def read_coadd(
         unit=unit,
         header=layers.header,
         input_pixel=pixel,
+        input_shape=stored,
         factor=factor,
         maskbits=maskbits,
         files=layers.files,

@@ -50,7 +50,7 @@ def _from_file(path: Path, *, find_invvar: bool) -> Layers:
     return layers
 
 
-def _from_array(source: Any) -> Layers:
+def from_array(source: Any) -> Layers:
     """Take a CCDData, a Cutout2D, a Quantity, or a plain or masked array."""
     values = source.data if hasattr(source, "wcs") else source
     data = as_cube(np.asarray(values))
@@ -90,8 +90,11 @@ def gather(source: Any, wcs: Any, invvar: Any) -> tuple[Layers, WCS]:
     else:
         if isinstance(source, fits.PrimaryHDU | fits.ImageHDU | fits.CompImageHDU):
             source = fits.HDUList([source])
-        layers = find_layers(source) if isinstance(source, fits.HDUList) else _from_array(source)
+        layers = find_layers(source) if isinstance(source, fits.HDUList) else from_array(source)
         layers.files["image"] = "array", hashlib.sha256(np.ascontiguousarray(layers.data).data).hexdigest()
+
+    if "AFFFMT" in layers.header:
+        raise InputError("it is already an output of astro-fluxflow; give the original coadd instead.")
 
     if isinstance(invvar, str | os.PathLike):
         _attach(layers, "invvar", Path(invvar))

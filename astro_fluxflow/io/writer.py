@@ -1,6 +1,6 @@
 """Write a `Record` as FITS, a strip at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,9 @@ from ..optics.arrays import Array, Image, Shape
 from .atomic import atomic_path
 from .coordinates import wcs_cards
 from .headers import primary_cards, unit_cards
+from .planes import strips
 from .record import Flag, Record
 
-_STRIP_PIXELS = 1 << 21
 _BITPIX = {"float32": -32, "int32": 32, "uint8": 8}
 
 
@@ -30,11 +30,6 @@ def target_psf(record: Record) -> Image:
     """Return the output's target PSF on the output grid."""
     size = 16 * record.scale + 1
     return psf.target_stamp(record.card.target_psf, size, psf.SURVEY_PIXEL / record.scale).astype(np.float32)
-
-
-def _strips(shape: Shape) -> Iterator[slice]:
-    step = max(_STRIP_PIXELS // shape[1], 1)
-    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 
 def _append(
@@ -82,8 +77,8 @@ def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
     scale, bands, coadd = record.scale, record.band_records, record.coadd
     with atomic_path(path, overwrite=overwrite) as partial:
         columns = slice(0, record.image.shape[1])
-        strips = (record.image.read((rows, columns)) for rows in _strips(record.image.shape))
-        _append(partial, "", record.shape, "float32", primary_cards(record), strips)
+        pieces = (record.image.read((rows, columns)) for rows in strips(record.image.shape))
+        _append(partial, "", record.shape, "float32", primary_cards(record), pieces)
 
         note = _note("Input minus the re-observed output, in sigma.")
         _append_survey_grid(partial, record, "RESID", [band.residual for band in bands], note)
@@ -91,12 +86,15 @@ def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
         cards = wcs_cards(coadd.wcs, (scale, scale))
         cards.extend((f"BIT{bit}", flag.name) for bit, flag in enumerate(Flag))
         fine = (
-            pyramid.repeat(band.flags[rows], scale) for band in bands for rows in _strips(band.flags.shape)
+            pyramid.repeat(band.flags[rows], scale) for band in bands for rows in strips(band.flags.shape)
         )
         _append(partial, "MASK", record.shape, "uint8", cards, fine)
 
         stamp, cards = target_psf(record), _note("Target PSF. Faint sources come out wider than this.")
         cards["PIXSCALE"] = psf.SURVEY_PIXEL / scale, "[arcsec]"
+        for index, (fraction, sigma) in enumerate(record.card.target_psf):
+            cards[f"FRAC{index}"] = fraction, "flux fraction of a round Gaussian"
+            cards[f"SIGMA{index}"] = sigma, "[arcsec] its sigma"
         _append(partial, "PSF", stamp.shape, "float32", cards, [stamp])
 
         cards = unit_cards(record) + _note("The input on the survey grid.")

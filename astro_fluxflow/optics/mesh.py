@@ -27,9 +27,19 @@ class Mesh:
             result = result.take(index, axis) + along * steps.take(index, axis)
         return result
 
+    def sample(self, positions: Image) -> Image:
+        """Interpolate bilinearly at (y, x) pixel positions."""
+        cells = (positions + 0.5) * np.divide(self.values.shape, self.shape) - 0.5
+        return ndimage.map_coordinates(self.values, cells.T, order=1, mode="nearest")
+
     def full(self) -> Image:
         """Interpolate over the whole image."""
         return self.at(slice(0, self.shape[0]), slice(0, self.shape[1]))
+
+
+def cell_counts(shape: Shape, side: int = 64) -> Shape:
+    """Count the rows and columns of cells about ``side`` pixels wide that cover ``shape``."""
+    return tuple(max(round(length / side), 1) for length in shape)
 
 
 def cell_quantiles(samples: Image, cells: Shape, quantile: float) -> Image:

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from ..errors import InputError
-from .arrays import Image, Mask, Shape
+from .arrays import Image, Mask
 from .coverage import grow
-from .mesh import Mesh, cell_quantiles
+from .mesh import Mesh, cell_counts, cell_quantiles
 from .pyramid import bin_pixels
 
 #: Applied along both axes, this passes the scale of the seeing. It rejects smooth light and
@@ -17,7 +17,6 @@ SEEING_BAND = np.array([1, 2, -1, -4, -1, 2, 1]) / np.sqrt(28)
 #: Applied along both axes, this passes the scale of one pixel.
 PIXEL_BAND = np.array([1, -2, 1]) / np.sqrt(6)
 
-_CELL = 64
 _MEDIAN_TO_SIGMA = 1.4826
 _FEWEST_SAMPLES = 25
 # How much faint sources raise the scatter of a binned image.
@@ -39,16 +38,12 @@ class Noise:
     ratio: float | None
 
 
-def _cells(shape: Shape) -> Shape:
-    return tuple(max(round(length / _CELL), 1) for length in shape)
-
-
 def _band_level(whitened: Image, usable: Mask, band: Image) -> Image:
     """Measure the scatter in one band, cell by cell, from every other pixel."""
     rows = ndimage.correlate1d(whitened, band, axis=1)[:, ::2]
     passed = ndimage.correlate1d(rows, band, axis=0)[::2]
     samples = np.where(usable, abs(passed), np.nan)
-    level = _MEDIAN_TO_SIGMA * cell_quantiles(samples, _cells(whitened.shape), 0.5)
+    level = _MEDIAN_TO_SIGMA * cell_quantiles(samples, cell_counts(whitened.shape), 0.5)
     # The neighbours steady a cell's estimate, unless it is clearly noisier than they are.
     steady = ndimage.median_filter(level, 3, mode="mirror")
     return np.where(level > 1.25 * steady, level, steady)
@@ -86,7 +81,7 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     An inverse variance gives the pattern of the noise, but its level is always measured:
     resampling correlates pixels, and overlapping bricks add their weights without adding depth.
     """
-    cells = _cells(data.shape)
+    cells = cell_counts(data.shape)
     weight = known.astype(np.float32) if invvar is None else np.where(known, invvar, np.float32(0))
     typical = cell_quantiles(np.where(known, weight, np.nan), cells, 0.5)
     relative = weight / Mesh(typical, data.shape).full()
@@ -123,5 +118,7 @@ def measure_sky(data: Image, known: Mask, noise: Noise) -> Mesh:
     )
     means = np.where(count >= max(count.max() / 2, 1), total / np.maximum(count, 1), np.nan)
     # In blank sky, the lowest tenth of the means lie 1.28 of their errors below the level.
-    level = np.nan_to_num(cell_quantiles(means, _cells(data.shape), 0.1)) + 1.28 * noise.sigma.values / block
+    level = (
+        np.nan_to_num(cell_quantiles(means, cell_counts(data.shape), 0.1)) + 1.28 * noise.sigma.values / block
+    )
     return Mesh(ndimage.uniform_filter(ndimage.minimum_filter(level, 3), 3), data.shape)

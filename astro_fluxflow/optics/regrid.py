@@ -27,6 +27,14 @@ def average(image: Array, shape: Shape, *, sharp: bool = False) -> Image:
     return np.ascontiguousarray((across @ (down @ image.astype(np.float32)).T).T)
 
 
+def nearest(labels: Array, shape: Shape) -> Array:
+    """Resample labels or flags onto ``shape`` pixels over the same area."""
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(labels.shape, shape, strict=True)
+    )
+    return labels[rows][:, columns]
+
+
 def average_known(image: Image, known: Mask, shape: Shape) -> tuple[Image, Mask]:
     """Resample the ``known`` pixel values, and say which new pixels they determine."""
     total, coverage = (average(each, shape, sharp=True) for each in (np.where(known, image, 0), known))

@@ -8,7 +8,7 @@ from ..io.coadd import Band
 from ..io.planes import Plane, Window, cut, overlap, paste
 from ..io.record import BandRecord, Flag
 from ..optics import pyramid
-from ..optics.arrays import Array, Image
+from ..optics.arrays import Image
 from .tiles import Tile, Tiler, scaled
 
 
@@ -66,18 +66,13 @@ def sharpen_band(
 
     tiler.each(finish)
 
-    def on_coadd(values: Array, outside: int) -> Array:
-        array = np.full(shape, outside, values.dtype)
-        paste(array, field.window, values)
-        return array
-
-    flags = on_coadd(field.flags, Flag.NO_DATA)
+    flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
     clean = residual[flags == 0]
     observed = float(band.data.sum(where=flags & Flag.NO_DATA == 0, dtype=float))
     return BandRecord(
         residual=residual,
         flags=flags,
-        invvar=on_coadd(field.weight / field.noise.sigma.full() ** 2, 0),
+        invvar=field.on_coadd(shape, field.invvar),
         psf=field.psf,
         psf_window=field.window,
         fwhm=(float(field.fwhm.min()), float(np.median(field.fwhm)), float(field.fwhm.max())),

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..io.coadd import Band
-from ..io.planes import Window, cut
+from ..io.planes import Window, cut, paste
 from ..io.record import Flag
 from ..optics import coverage
-from ..optics.arrays import Image, Mask
+from ..optics.arrays import Array, Image, Mask, Shape
 from ..optics.noise import Noise, measure_noise, measure_sky
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField, fit_psf
@@ -49,6 +49,17 @@ class Field:
     modelled: Mask
     sharpness: Image
     flags: NDArray[np.uint8]
+
+    @property
+    def invvar(self) -> Image:
+        """The measured inverse variance, at the seeing scale."""
+        return self.weight / self.noise.sigma.full() ** 2
+
+    def on_coadd(self, shape: Shape, values: Array, outside: int = 0) -> Array:
+        """Place one of the field's maps on the whole coadd."""
+        array = np.full(shape, outside, values.dtype)
+        paste(array, self.window, values)
+        return array
 
 
 def _extent(known: Mask) -> Window:

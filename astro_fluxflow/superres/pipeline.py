@@ -114,8 +114,6 @@ def superresolve(
     _check_settings(
         scale, device, steps=(steps, 1), seed=(seed, 0), threads=(threads, 1), tile_size=(tile_size, 16)
     )
-    if psf is not None and fwhm is not None:
-        raise InputError("psf and fwhm both give the PSF; leave one out.")
     reading: dict[str, Any] = {"band": band, "wcs": wcs, "invvar": invvar, "zero_point": zero_point}
     if isinstance(source, Coadd) and any(value is not None for value in reading.values()):
         raise InputError("band, wcs, invvar and zero_point cannot change a Coadd; give them to read_coadd.")

@@ -26,6 +26,10 @@ StarFit = Callable[[], PSFField | None]
 _POSSIBLE = (0.4, 4.0)
 
 
+class NoSeeingError(InputError):
+    """Neither the user, the stars nor the files give a band's PSF."""
+
+
 def _check_width(arcsec: float, remedy: str) -> None:
     if not _POSSIBLE[0] <= arcsec <= _POSSIBLE[1]:
         raise InputError(
@@ -71,6 +75,8 @@ def _for_band(value: Any, band: Band, option: str) -> Any:
 
 def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
     """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` arguments of `superresolve`."""
+    if psf is not None and fwhm is not None:
+        raise InputError("psf and fwhm both give the PSF; leave one out.")
     if isinstance(psf, str | os.PathLike):
         with blaming(f"PSF file {psf}"):
             return _from_image(*read_psf(Path(psf), band.name), coadd, band, fit)
@@ -84,7 +90,7 @@ def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> P
     if band.seeing is not None:
         return _from_width(*band.seeing)
     where = f" in band {band.name}" if band.name else ""
-    raise InputError(
+    raise NoSeeingError(
         f"no star to fit the PSF to{where}; give --fwhm ARCSEC or --psf FILE, or use a larger field."
     )
 

@@ -1,0 +1,142 @@
+"""Read the user's own sky positions from a table."""
+
+import os
+import re
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy import units
+from astropy.coordinates import Angle, SkyCoord
+from astropy.io import ascii, registry
+from astropy.table import Table
+from astropy.wcs import WCS
+
+from ..errors import InputError
+from ..optics.arrays import Array, Image
+from .files import blaming
+
+# Column names, in lower case and without punctuation.
+_AFTER = r"(j?2000|icrs|mean)?(?P<unit>deg(ree)?s?|h(ou)?rs?|hms|h|dms)?"
+_RA = re.compile(r"(target|obj|s)?(ra|alpha(win)?|rightascension)" + _AFTER)
+_DEC = re.compile(r"(target|obj|s)?(dec?|decl|delta(win)?|declination)" + _AFTER)
+_LABELS = ("name", "id", "object", "target", "objid", "sourceid", "lsid", "targetid", "mainid")
+
+
+@dataclass(frozen=True)
+class Targets:
+    """ICRS positions, with the label of each if the table has labels."""
+
+    sky: SkyCoord
+    names: Array = None
+
+    def pixels(self, wcs: WCS) -> Image:
+        """Return (y, x) on the grid of ``wcs``, which is NaN far away from it."""
+        pixels = np.full((len(self.sky), 2), np.nan)
+        # Distortion polynomials cannot be inverted far from their image.
+        extent = wcs.pixel_to_world(0, 0).separation(wcs.pixel_to_world(*wcs.pixel_shape))
+        near = self.sky.separation(wcs.pixel_to_world(*np.divide(wcs.pixel_shape, 2))) < extent
+        if near.any():
+            pixels[near] = np.transpose(wcs.world_to_pixel(self.sky[near])[::-1])
+        return pixels
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def _parse_text(text: str) -> Table:
+    lines = [line for line in text.splitlines() if line.strip(" \t,;")]
+    # Every column stays text, so that a label such as 007 survives.
+    options = {"converters": {"*": str}, "fast_reader": False}
+    heading = next((line for line in lines if not line.startswith("#")), "")
+    if delimiter := next((each for each in "\t;" if each in heading), None):
+        options["delimiter"] = delimiter
+    return ascii.read(lines, **options)
+
+
+def _open(path: Path) -> Table:
+    try:
+        with path.open("rb") as file:
+            formats = registry.identify_format("read", Table, str(path), file, [], {})
+        with warnings.catch_warnings(action="ignore"):
+            if formats and formats != ["ascii.csv"]:
+                return Table.read(path, format=formats[0])
+            return _parse_text(path.read_text(encoding="utf-8-sig"))
+    except UnicodeError as error:
+        raise InputError("it is not UTF-8 text; save it as UTF-8 CSV.") from error
+    except OSError as error:
+        raise InputError(f"{error.strerror or 'it is damaged'}; check the file.") from error
+    except Exception as error:  # Each of Astropy's readers raises its own kinds.
+        raise InputError(
+            "it is not a table; give one row a position under a line of column names."
+        ) from error
+
+
+def _angle(value: Any, unit: Any, sexagesimal: Any) -> float:
+    text = str(value).strip().replace("\N{MINUS SIGN}", "-")
+    try:
+        return float(text) * unit.to(units.deg)
+    except ValueError:
+        with warnings.catch_warnings(action="ignore"):
+            return float(Angle(text, sexagesimal).deg)
+
+
+def _degrees(table: Table, name: str, *, is_ra: bool) -> Image:
+    column, suffix = table[name], (_RA if is_ra else _DEC).fullmatch(_plain(name))
+    stated = (suffix and suffix["unit"]) or ""
+    unit = units.hourangle if is_ra and (stated.startswith("h") or column.unit == units.hour) else units.deg
+    if column.unit is not None and column.unit.is_equivalent(units.deg):
+        unit = column.unit
+    sexagesimal = units.hourangle if is_ra and not stated.startswith("deg") else units.deg
+    low, high = (-180, 360) if is_ra else (-90, 90)
+    values = []
+    for row, value in enumerate(column, 1):
+        try:
+            values.append(_angle(value, unit, sexagesimal))
+        except (ValueError, units.UnitsError):
+            values.append(np.nan)
+        if not low <= values[-1] <= high:
+            raise InputError(
+                f"row {row} has {name} = {str(value)!r}; write degrees such as 150.125, or sexagesimal."
+            )
+    return np.array(values)
+
+
+def _from_table(table: Table) -> Targets:
+    plain = {_plain(name): name for name in reversed(table.colnames)}
+    label = next((plain[name] for name in _LABELS if name in plain), None)
+    names = None if label is None else np.ma.filled(table[label].astype(str), "").view(np.ndarray)
+    for column in table.itercols():
+        if isinstance(column, SkyCoord):
+            return Targets(column.icrs, names)
+    found = []
+    for exact, pattern in (("ra", _RA), ("dec", _DEC)):
+        matching = [name for name in table.colnames if pattern.fullmatch(_plain(name))]
+        found += [plain[exact]] if exact in plain else matching[:1]
+    if table.colnames == ["col1", "col2"]:
+        found = table.colnames
+    if len(found) < 2:
+        raise InputError(f"its columns are {', '.join(table.colnames[:8])}; name the positions ra and dec.")
+    ra, dec = _degrees(table, found[0], is_ra=True), _degrees(table, found[1], is_ra=False)
+    return Targets(SkyCoord(ra, dec, unit="deg"), names)
+
+
+def read_positions(source: Any) -> Targets:
+    """Take a `~astropy.coordinates.SkyCoord`, a table, or a file that Astropy reads as one.
+
+    Plain numbers are degrees unless the column says otherwise; sexagesimal right ascension is hours.
+    """
+    if isinstance(source, SkyCoord):
+        return Targets(source.icrs.reshape(-1))
+    if isinstance(source, str | os.PathLike):
+        with blaming(f"positions file {source}"):
+            return _from_table(_open(Path(source)))
+    with blaming("positions"):
+        try:
+            table = Table(source)
+        except (TypeError, ValueError) as error:
+            raise InputError("give a SkyCoord, or a table with ra and dec columns.") from error
+        return _from_table(table)

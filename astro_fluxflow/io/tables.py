@@ -1,0 +1,82 @@
+"""Write catalogues and segmentation maps."""
+
+import os
+import warnings
+from pathlib import Path
+
+from astropy.io import fits, votable
+from astropy.table import Table
+from astropy.utils.exceptions import AstropyWarning
+
+from ..errors import OutputError
+from ..optics.arrays import Array
+from .atomic import atomic_path
+from .headers import ascii_text
+from .writer import check_name
+
+FORMAT_VERSION = 1
+
+
+def _write_fits(table: Table, path: Path) -> None:
+    table = table.copy()
+    table.meta = {key: ascii_text(v) if isinstance(v, str) else v for key, v in table.meta.items() if v == v}
+    table.meta["LONGSTRN"] = "OGIP 1.0"
+    for column in table.itercols():
+        if column.dtype.kind == "U":
+            text = [ascii_text(value) for value in column]
+            table[column.name] = table.ColumnClass(text, dtype="U", description=column.description)
+    hdu = fits.table_to_hdu(table, name=table.meta["AFFTABLE"].upper())
+    # Astropy leaves out units that the FITS standard lacks, though it and the survey read nanomaggies.
+    for index, column in enumerate(table.itercols(), 1):
+        if column.unit is not None and f"TUNIT{index}" not in hdu.header:
+            hdu.columns[column.name].unit = column.unit.to_string()
+        hdu.header[f"TCOMM{index}"] = column.description
+    hdu.writeto(path)
+
+
+def _write_votable(table: Table, path: Path) -> None:
+    document = votable.from_table(table)
+    document.resources[0].infos.extend(
+        votable.tree.Info(name=key, value=str(value)) for key, value in table.meta.items()
+    )
+    document.to_xml(str(path))
+
+
+_WRITERS = {
+    **dict.fromkeys((".fits", ".fit"), _write_fits),
+    **dict.fromkeys((".vot", ".xml"), _write_votable),
+    ".ecsv": lambda table, path: table.write(path, format="ascii.ecsv"),
+    ".csv": lambda table, path: table.write(path, format="ascii.csv"),
+}
+
+
+def check_table_name(path: Path) -> None:
+    """Refuse a name whose extension is no table format."""
+    if path.suffix.lower() not in _WRITERS:
+        raise OutputError(f"{path}: unknown table format; end the name in .fits, .ecsv, .csv or .vot.")
+
+
+def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write a table from `measure` or `compare` as FITS, ECSV, CSV or VOTable, by its extension.
+
+    The file appears completely or not at all. CSV keeps no units, descriptions or metadata.
+
+    Raises
+    ------
+    OutputError
+        If the file exists and ``overwrite`` is not set, or it cannot be written.
+    """
+    check_table_name(path := Path(path))
+    with atomic_path(path, overwrite=overwrite) as partial, warnings.catch_warnings():
+        warnings.simplefilter("ignore", AstropyWarning)  # The nanomaggy is in no standard.
+        _WRITERS[path.suffix.lower()](Table(table), partial)
+
+
+def write_labels(labels: Array, cards: fits.Header, path: Path, *, overwrite: bool) -> None:
+    """Write a segmentation map under the WCS in ``cards``."""
+    check_name(path)
+    hdu = fits.PrimaryHDU(labels, cards)
+    hdu.header["IMTYPE"] = "mask", "each source's pixels hold its catalogue id"
+    hdu.header["TABLEFMT"] = FORMAT_VERSION, "astro-fluxflow catalogue format version"
+    with atomic_path(path, overwrite=overwrite) as partial:
+        hdu.writeto(partial)

@@ -1,0 +1,1 @@
+"""Catalogues, residuals against a reference image, and the paper's metrics."""

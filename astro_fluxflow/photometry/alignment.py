@@ -1,0 +1,113 @@
+"""Bring a reference image onto another image's grid, with its flux conserved."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from astropy.wcs import WCS, Sip
+
+from ..errors import InputError
+from ..io.coordinates import pixel_arcsec, zoomed
+from ..io.pictures import Picture
+from ..optics.arrays import Image
+from ..optics.pyramid import bin_pixels
+
+# In arcsec. Surveys disagree by a few tenths at most.
+_LARGEST_OFFSET = 1.5
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """Two images over the window they share, NaN wherever either is unknown.
+
+    ``corner`` is the window's first (y, x) pixel in the image. ``offset`` is where the reference
+    had its sources less where the image has them, in (y, x) pixels; it has been taken out.
+    """
+
+    image: Image
+    reference: Image
+    corner: Image
+    offset: Image
+
+
+def _shared_window(image: Picture, ours: WCS, theirs: WCS, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    y, x = np.meshgrid(*(np.linspace(-0.5, length - 0.5, 9) for length in shape))
+    plain = ours.deepcopy()
+    plain.sip = None  # Its inverse diverges far from the image, and the window need only be rough.
+    where = np.reshape(plain.world_to_pixel(theirs.pixel_to_world(x, y))[::-1], (2, -1))
+    margin = 0 if ours.sip is None else 50
+    low, high = (
+        np.nan_to_num(each).clip(0, image.data.shape).astype(int)
+        for each in (where.min(1) + 0.6 - margin, where.max(1) + 1.4 + margin)
+    )
+    if (high - low < 4).any():
+        raise InputError("the two images do not overlap on the sky; give matching ones.")
+    return slice(low[0], high[0]), slice(low[1], high[1])
+
+
+def _project(reference: Picture, theirs: WCS, ours: WCS, window: tuple[slice, slice], offset: Image) -> Image:
+    """Interpolate onto pixels no larger than the reference's own, and add these up."""
+    from reproject import reproject_interp
+
+    ratio = np.sqrt(np.prod(pixel_arcsec(ours)) / np.prod(pixel_arcsec(theirs)))
+    zoom, (rows, columns) = int(np.ceil(ratio - 1e-3)), window
+    fine, parts = zoomed(ours, (zoom, zoom), (1, 1)), []
+    step = max(2**21 // ((columns.stop - columns.start) * zoom**2), 1)
+    for start in range(rows.start, rows.stop, step):
+        strip = fine.deepcopy()
+        strip.wcs.crpix -= zoom * (np.array([start, columns.start]) + offset)[::-1]
+        if strip.sip is not None:
+            strip.sip = Sip(strip.sip.a, strip.sip.b, strip.sip.ap, strip.sip.bp, strip.wcs.crpix)
+        shape = (min(step, rows.stop - start) * zoom, (columns.stop - columns.start) * zoom)
+        values = reproject_interp(
+            (reference.data, theirs), strip, shape, return_footprint=False, roundtrip_coords=False
+        )
+        parts.append(bin_pixels(values, zoom) * (ratio / zoom) ** 2)
+    return np.concatenate(parts).astype(np.float32)
+
+
+def _offset(image: Image, reference: Image, largest: float) -> Image:
+    """Cross-correlate the two images, with their brightest sources tamed."""
+    from skimage.registration import phase_cross_correlation
+
+    known = np.isfinite(image + reference)
+    softening = 10 * np.median(abs(reference[known] - np.median(reference[known]))) + 1e-3 * np.std(
+        reference[known]
+    )
+    ours, theirs = (
+        np.where(known, np.arcsinh((each - np.median(each[known])) / softening), 0)
+        for each in (image, reference)
+    )
+    if not (ours.any() and theirs.any()):
+        return np.zeros(2)
+    offset = phase_cross_correlation(theirs, ours, upsample_factor=50, normalization=None)[0]
+    if np.hypot(*offset) > largest:
+        raise InputError(f'their sources do not line up within {_LARGEST_OFFSET}"; check both WCSs.')
+    return offset.astype(float)
+
+
+def _by_shape(image: Picture, reference: Picture) -> Image:
+    """Bin a reference that has no WCS and covers the same sky."""
+    factor = max(len(reference.data) // len(image.data), 1)
+    if reference.data.shape != tuple(factor * length for length in image.data.shape):
+        raise InputError("their shapes differ and one has no WCS; give both a WCS, or the same shape.")
+    return bin_pixels(reference.data, factor)
+
+
+def align(image: Picture, reference: Picture, *, fit_offset: bool) -> Aligned:
+    """Put ``reference`` on the grid of ``image``, and if asked take out their astrometric offset."""
+    ours, theirs, offset = image.wcs, reference.wcs, np.zeros(2)
+    if ours is None or theirs is None:
+        window, projected = (slice(0, None), slice(0, None)), _by_shape(image, reference)
+    else:
+        window = _shared_window(image, ours, theirs, reference.data.shape)
+        projected = _project(reference, theirs, ours, window, offset)
+    data = image.data[window]
+    if np.count_nonzero(np.isfinite(data + projected)) < 100:
+        raise InputError("the two images have no data in common; give matching ones.")
+    if fit_offset and ours is not None and theirs is not None:
+        offset = _offset(data, projected, _LARGEST_OFFSET / min(pixel_arcsec(ours)))
+        if offset.any():
+            projected = _project(reference, theirs, ours, window, offset)
+    unknown = ~np.isfinite(data + projected)
+    corner = np.array([span.start for span in window], float)
+    return Aligned(np.where(unknown, np.nan, data), np.where(unknown, np.nan, projected), corner, offset)

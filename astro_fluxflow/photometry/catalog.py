@@ -1,0 +1,176 @@
+"""From an image to a catalogue."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy import units
+from astropy.table import QTable
+
+from ..errors import InputError
+from ..io.calibration import NANOMAGGY, ZERO_POINT
+from ..io.coordinates import wcs_cards
+from ..io.positions import read_positions
+from ..io.product import Product
+from ..io.tables import write_labels
+from ..optics import regrid
+from ..optics.arrays import Image
+from . import columns
+from .columns import MASS_TO_LIGHT, add
+from .finding import LEAST_SNR, Found, at_positions, find_sources, seeing_pixels
+from .loading import load
+from .rows import FLOORS, Rows, measure_rows
+from .shapes import ellipse, on_sky
+from .sky import measure_sky
+
+#: The default radii of the fixed apertures, in arcsec.
+APERTURES = (0.5, 1.0, 2.0)
+_WIDEST_APERTURE = 300
+# Far enough off the image to hold no data, and near enough to index.
+_OFF_IMAGE = -1e4
+
+
+def _radii(apertures: Any) -> list[float]:
+    try:
+        radii = list(dict.fromkeys(units.Quantity(apertures, units.arcsec).value.ravel().tolist()))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"apertures must be radii in arcsec, not {apertures!r}.") from error
+    if not all(0.05 <= radius <= _WIDEST_APERTURE for radius in radii):
+        raise InputError(f"apertures must be radii of 0.05 to {_WIDEST_APERTURE} arcsec, not {radii}.")
+    return radii
+
+
+def _add_totals(table: QTable, totals: Image, unit: str | None, suffix: str = "") -> None:
+    flux, error = totals
+    magnitude = columns.magnitudes(flux, unit)
+    spread = 2.5 / np.log(10) * error / np.where(np.isnan(magnitude), np.nan, flux)
+    add(table, f"flux{suffix}", flux, columns.flux_unit(unit), "Total flux, without neighbours")
+    add(table, f"flux_err{suffix}", error, columns.flux_unit(unit), "Error from noise, sky, profile and PSF")
+    add(table, f"mag{suffix}", magnitude, units.mag, "AB magnitude of the flux")
+    add(table, f"mag_err{suffix}", spread, units.mag, "Error of the magnitude")
+
+
+def _add_circles(
+    table: QTable, circles: Image, radii: Sequence[float], unit: str | None, suffix: str = ""
+) -> None:
+    for radius, flux, error in zip(radii, *circles, strict=True):
+        label, own = f"{radius:g}".replace(".", "p") + suffix, columns.flux_unit(unit)
+        add(table, f"flux_aper_{label}", flux, own, f"All light within {radius:g} arcsec")
+        add(table, f"flux_aper_err_{label}", error, own, "Its error from noise and sky")
+
+
+def _table(
+    product: Product, found: Found, centres: Image, rows: Rows, radii: list[float], ratio: float
+) -> QTable:
+    names = [band.name or str(index) for index, band in enumerate(product.bands)]
+    main = next((names.index(name) for name in "irzg" if name in names), 0)
+    table = columns.new_table(
+        "catalog",
+        IMGFILE=product.origin[0],
+        IMGHASH=product.origin[1],
+        MODELGEN=product.target is not None,
+        BAND=product.bands[main].name,
+        PSFSRC=product.bands[main].psf.source,
+        ERRFLOOR=FLOORS[product.bands[main].psf.source],
+        MINSNR=LEAST_SNR,
+        MASS2L=ratio,
+        **({"MAGZERO": ZERO_POINT} if product.unit == NANOMAGGY else {}),
+    )
+    columns.add_positions(table, product.wcs, centres, np.divide(product.shape, product.bands[0].flags.shape))
+    _add_totals(table, rows.totals[:, main], product.unit)
+    mass = ratio * rows.totals[0, main]
+    add(table, "mass_proxy", mass, columns.flux_unit(product.unit), f"{ratio:g} times the flux; not a mass")
+    e1, e2, size = ellipse(on_sky(product.wcs, found.sources.position, found.moments))
+    add(table, "e1", e1, None, "Distortion, positive along east-west")
+    add(table, "e2", e2, None, "Distortion, positive along northwest-southeast")
+    add(table, "size", size, units.arcsec, "Sigma of the best Gaussian, PSF included")
+    add(table, "snr_observed", rows.snr, None, "Significance in the observed pixels, without neighbours")
+    add(table, "flags", rows.flags.astype(np.int16), None, "Bits of astro_fluxflow.SourceFlag")
+    _add_circles(table, rows.circles[:, main], radii, product.unit)
+    for index, name in enumerate(names if product.is_cube else ()):
+        _add_totals(table, rows.totals[:, index], product.unit, f"_{name}")
+        _add_circles(table, rows.circles[:, index], radii, product.unit, f"_{name}")
+    return table
+
+
+def _write_segmentation(path: Path, product: Product, found: Found, *, overwrite: bool) -> None:
+    labels, pixels = np.zeros(product.bands[0].image.shape, np.int32), found.footprints
+    labels[pixels.rows, pixels.columns] = pixels.owner + 1
+    y, x = np.divide(product.shape, product.bands[0].flags.shape)
+    write_labels(
+        regrid.nearest(labels, product.shape), wcs_cards(product.wcs, (y, x)), path, overwrite=overwrite
+    )
+
+
+def measure(
+    source: Any,
+    *,
+    band: str | None = None,
+    positions: Any = None,
+    apertures: Any = APERTURES,
+    mass_to_light: float = MASS_TO_LIGHT,
+    include_unsupported: bool = False,
+    segmentation: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    wcs: Any = None,
+    invvar: Any = None,
+    zero_point: float | None = None,
+    psf: Any = None,
+    fwhm: Any = None,
+) -> QTable:
+    """Make the catalogue of a sharpened image or of an ordinary coadd.
+
+    Parameters
+    ----------
+    source : `Result`, its file, or anything that `superresolve` takes
+        The image or cube. A cube gives one row a source, with columns for each band.
+    band : str, optional
+        The one band to measure.
+    positions : `~astropy.coordinates.SkyCoord`, `~astropy.table.Table` or path, optional
+        Where to measure. Each position gets a row, in order, whether or not a source is there.
+    apertures : sequence of float or `~astropy.units.Quantity`
+        Radii of the fixed circles, in arcsec.
+    mass_to_light : float
+        What the flux is multiplied by to give ``mass_proxy``.
+    include_unsupported : bool
+        Also list, flagged, the peaks that the observed pixels do not support.
+    segmentation : path, optional
+        A FITS file to write, in which each source's pixels hold its ``id``.
+    overwrite : bool
+        Let ``segmentation`` replace a file.
+    wcs, invvar, zero_point, psf, fwhm : optional
+        As for `superresolve`, and only for an ordinary coadd.
+
+    Raises
+    ------
+    InputError
+        If the input or a setting cannot be used.
+    """
+    radii, ratio = _radii(apertures), columns.checked_ratio(mass_to_light)
+    if positions is not None and segmentation is not None:
+        raise InputError("a segmentation map holds detected sources; leave it or the positions out.")
+    targets = None if positions is None else read_positions(positions)
+    product = load(source, band=band, psf=psf, fwhm=fwhm, wcs=wcs, invvar=invvar, zero_point=zero_point)
+    skies = [measure_sky(each) for each in product.bands]
+    found = find_sources(product, skies)
+    scene = found.sources[found.supported]
+    if targets is None:
+        found = found.select(np.flatnonzero(found.supported | include_unsupported))
+        centres = found.sources.position
+    else:
+        pixels = targets.pixels(product.wcs)
+        centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(product.shape) - _OFF_IMAGE)
+        found = at_positions(found, centres, seeing_pixels(product))
+    rows = measure_rows(product, skies, scene, found, centres, radii)
+    table = _table(product, found, centres, rows, radii, ratio)
+    if targets is not None:
+        table["ra"][:], table["dec"][:] = targets.sky.ra, targets.sky.dec
+        off_projection = (centres != pixels).any(axis=1)
+        table["x"][off_projection] = table["y"][off_projection] = np.nan
+        if targets.names is not None:
+            add(table, "name", targets.names, None, "The position's label in the user's table")
+    if segmentation is not None:
+        _write_segmentation(Path(segmentation), product, found, overwrite=overwrite)
+    return table

@@ -1,0 +1,108 @@
+"""Find the sources that the observed pixels support."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import spatial
+
+from ..io.product import Product
+from ..optics import psf
+from ..optics.arrays import Array, Image, Mask
+from .detection import detect, stack_bands
+from .scene import WIDTHS, Scene, Sums
+from .segments import Footprints
+from .shapes import adaptive_moments
+from .sky import Sky
+from .sources import Sources, inside
+from .totals import significance
+
+#: The signal-to-noise ratio in the observed pixels that supports a source.
+LEAST_SNR = 4.8
+
+
+@dataclass(frozen=True)
+class Found:
+    """Rows to measure. ``moments`` are their adaptive covariances, and ``footprints`` their pixels."""
+
+    sources: Sources
+    supported: Mask
+    moments: Image
+    footprints: Footprints
+
+    def select(self, chosen: Array) -> "Found":
+        """Keep the rows with the ``chosen`` indices, in that order."""
+        new = np.full(len(self.sources), -1)
+        new[chosen] = np.arange(len(chosen))
+        return Found(
+            self.sources[chosen],
+            self.supported[chosen],
+            self.moments[chosen],
+            self.footprints.reassigned(new),
+        )
+
+
+def seeing_pixels(product: Product) -> float:
+    """Return the typical FWHM of the input, in survey pixels."""
+    return float(np.median([psf.fwhm(band.psf.stamps[0]) for band in product.bands]))
+
+
+def combined_snr(bands: Sequence[Sums], sources: Sources, seeing: float, *, cautious: bool) -> Image:
+    """Return the best signal-to-noise ratio under the weights that suit each source and the ``seeing``.
+
+    In a cube it is that of all bands together, or of the best band less an allowance for the choice.
+    """
+    each = np.array([significance(sums, cautious=cautious) for sums in bands])
+    ratio = np.maximum(each.sum(axis=0) / np.sqrt(len(each)), each.max(axis=0) - 0.2 * np.log(len(each)))
+    widths = bands[0].size[:, None] * WIDTHS
+    expected = np.maximum(np.hypot(sources.axes.prod(axis=1) ** 0.5, seeing / 2.355), widths[:, 0])
+    suited = abs(np.log(widths / np.minimum(expected, widths[:, -1])[:, None])) < 0.6
+    return np.where(suited, ratio, -np.inf).max(axis=1)
+
+
+def _candidates(product: Product, skies: Sequence[Sky], stack: Image, found: Footprints) -> Sources:
+    zoom = product.zoom
+    centre, covariance = found.moments(stack)
+    position, area = (centre + 0.5) / zoom - 0.5, found.total() / zoom**2
+    flux = [
+        np.maximum(
+            found.total(found.values(band.image)) - area * sky.level.sample(position),
+            sky.sigma.sample(position),
+        )
+        for band, sky in zip(product.bands, skies, strict=True)
+    ]
+    return Sources(
+        position, covariance / zoom**2 + np.eye(2) * (0.5 if zoom > 1 else 1.0), np.transpose(flux)
+    )
+
+
+def find_sources(product: Product, skies: Sequence[Sky]) -> Found:
+    """Detect, test and centre the sources. Those that fail the test claim no light."""
+    stack, zoom, seeing = stack_bands(product, skies), product.zoom, seeing_pixels(product)
+    footprints = detect(stack, zoom, seeing)
+    sources = _candidates(product, skies, stack, footprints)
+    sums = [Scene(product, index, sky, sources).sums(sources) for index, sky in enumerate(skies)]
+    supported = combined_snr(sums, sources, seeing, cautious=True) > LEAST_SNR
+
+    flux = footprints.total(footprints.values(stack)).clip(0) / zoom**2 * supported
+    position, moments = adaptive_moments(stack, zoom, sources, flux)
+    # A fit that wanders has found a neighbour.
+    settled = np.hypot(*(position - sources.position).T) < 1.5 * sources.axes[:, 1]
+    settled &= inside(position, product.bands[0].observed.shape)
+    moments[~settled] = np.nan
+    position = np.where(settled[:, None], position, sources.position)
+    sources = Sources(position, sources.covariance, sources.flux * supported[:, None])
+    return Found(sources, supported, moments, footprints).select(np.lexsort(position.T[::-1]))
+
+
+def at_positions(found: Found, positions: Image, seeing: float) -> Found:
+    """Give each (y, x) position the supported source within half the ``seeing`` FWHM, or else a point."""
+    known = found.select(np.flatnonzero(found.supported))
+    places = Sources.places(positions.copy(), known.sources.flux.shape[1])
+    distance, nearest = spatial.KDTree(known.sources.position).query(positions)
+    matched = distance < seeing / 2
+    moments = np.full_like(places.covariance, np.nan)
+    moments[matched] = known.moments[nearest[matched]]
+    for name, values in vars(known.sources[nearest[matched]]).items():
+        getattr(places, name)[matched] = values
+    return replace(known, sources=places, supported=matched, moments=moments)

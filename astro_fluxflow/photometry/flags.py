@@ -1,0 +1,54 @@
+"""What can be wrong with a catalogue row."""
+
+from enum import IntFlag
+
+import numpy as np
+
+from ..io.product import ProductBand
+from ..io.record import Flag
+from ..optics.arrays import Array
+from .sources import Sources, batches, squared_distance
+
+
+class SourceFlag(IntFlag):
+    """The bits of a catalogue's ``flags``. In a cube, a fault in any band sets one."""
+
+    #: The source is saturated, or lies in the unsharpened halo of one that is.
+    SATURATED = 1
+    #: The data end on or near the source.
+    EDGE = 2
+    #: Some of the source's pixels are unknown, and were inferred.
+    MISSING_DATA = 4
+    #: Neighbours give over a twentieth of the light at the source.
+    BLENDED = 8
+    #: The sharpened image, or every profile, fails to fit the observed pixels.
+    POOR_FIT = 16
+    #: The observed pixels do not show a source here.
+    UNSUPPORTED = 32
+    #: The shape could not be measured.
+    NO_SHAPE = 64
+    #: There is no data at this position.
+    NO_DATA = 128
+
+
+_FROM_PIXELS = {
+    SourceFlag.SATURATED: Flag.SATURATED | Flag.UNSHARPENED,
+    SourceFlag.EDGE: Flag.EDGE,
+    SourceFlag.MISSING_DATA: Flag.FILLED,
+}
+_SIZES = (15, 31, 63, 125, 243)
+
+
+def pixel_faults(band: ProductBand, sources: Sources, seeing: float) -> Array:
+    """Flag what lies within two sigma of each source, at a FWHM of ``seeing`` pixels."""
+    flags = np.zeros(len(sources), int)
+    for stamps in batches(sources, _SIZES, 4 * np.hypot(sources.axes[:, 1], seeing / 2) + 1):
+        near = squared_distance(*stamps.offsets(), stamps.sources.covariance + np.eye(2) * seeing**2 / 4) < 4
+        bits = np.bitwise_or.reduce(stamps.cut(band.flags) * near, axis=(1, 2))
+        found = sum(int(flag) * (bits & int(mask) != 0) for flag, mask in _FROM_PIXELS.items())
+        if band.residual is not None:
+            signal = stamps.cut(band.observed) ** 2 * stamps.cut(band.invvar)
+            excess = ((stamps.cut(band.residual) ** 2 - 3 - 0.05**2 * signal) * near).sum(axis=(1, 2))
+            found += int(SourceFlag.POOR_FIT) * (excess > 0)
+        flags[stamps.index] = found
+    return flags

@@ -1,0 +1,111 @@
+"""Image and detection metrics against a truth (FluxFlow's Appendix D)."""
+
+from typing import Any
+
+import numpy as np
+import sep
+from scipy import spatial
+
+from ..errors import InputError
+from ..io.calibration import NANOMAGGY
+from ..io.files import blaming
+from ..io.pictures import read_picture
+from ..optics.arrays import Image
+from .alignment import align
+from .labelling import FEWEST_PIXELS, label, without_background
+
+# In pixels.
+_MATCH_RADIUS = 10
+
+
+def _similarity(image: Image, truth: Image) -> tuple[float, float]:
+    """Return PSNR and SSIM after clipping both at the truth's 0.01% tails and scaling them to one."""
+    from skimage.metrics import structural_similarity
+
+    known = np.isfinite(truth)
+    low, high = np.percentile(truth[known], [0.01, 99.99])
+    ours, true = (np.nan_to_num((each.clip(low, high) - low) / (high - low)) for each in (image, truth))
+    with np.errstate(divide="ignore"):
+        psnr = -10 * np.log10(np.mean((ours - true)[known] ** 2, dtype=float))
+    local = structural_similarity(ours, true, data_range=1, full=True)[1]
+    return float(psnr), float(local[known].mean(dtype=float))
+
+
+def count_matches(first: Image, second: Image, radius: float) -> int:
+    """Pair positions one to one, nearest first, and count the pairs."""
+    near = spatial.KDTree(first).sparse_distance_matrix(spatial.KDTree(second), radius, output_type="ndarray")
+    used: tuple[set[int], set[int]] = (set(), set())
+    for one, other, _ in np.sort(near, order="v").tolist():
+        if one not in used[0] and other not in used[1]:
+            used[0].add(one)
+            used[1].add(other)
+    return len(used[0])
+
+
+def evaluate(
+    image: Any,
+    truth: Any,
+    *,
+    band: str | None = None,
+    zero_point: float | None = None,
+    truth_zero_point: float | None = None,
+    fit_offset: bool = False,
+) -> dict[str, float]:
+    """Score an image against its truth with the paper's metrics.
+
+    The paper detects each image at twice its own RMS. A sharpened image has almost no noise, so
+    here both are detected at twice the truth's.
+
+    Parameters
+    ----------
+    image, truth : `Result`, path, `~astropy.io.fits.HDUList`, `~astropy.nddata.CCDData` or array
+        The truth is brought onto the image's grid. Without a WCS, it must cover the same sky.
+    band : str, optional
+        The band to take from a cube.
+    zero_point, truth_zero_point : float, optional
+        The AB magnitude of a pixel value of one. They are needed if only one header gives it.
+    fit_offset : bool
+        Fit and take out an astrometric offset between the two.
+
+    Returns
+    -------
+    dict
+        ``psnr`` in dB, ``ssim``, ``flux_l1``, ``precision``, ``recall`` and ``f1``, with the counts
+        ``true_sources``, ``detected_sources`` and ``matched_sources``, and the median ``threshold``.
+        A ratio of no sources is NaN.
+
+    Raises
+    ------
+    InputError
+        If an image cannot be read, or the two do not match in sky or units.
+    """
+    ours = read_picture(image, band=band, zero_point=zero_point, role="image")
+    theirs = read_picture(truth, band=band, zero_point=truth_zero_point, role="truth")
+    with blaming(f"{ours.origin[0]} and {theirs.origin[0]}"):
+        if ours.unit != theirs.unit:
+            option = "--truth-zero-point" if ours.unit == NANOMAGGY else "--zero-point"
+            raise InputError(f"their units differ or one is unknown; give {option} MAG.")
+        pair = align(ours, theirs, fit_offset=fit_offset)
+        flat, rms = without_background(pair.reference, 32)
+        objects, found = label(flat, rms, deblend_cont=0.02)
+    detected = label(without_background(pair.image, 64)[0], rms, deblend_cont=0.02)[0]
+
+    error = np.nan_to_num(pair.image - pair.reference)
+    angle = objects["theta"].astype(float).clip(-1.57, 1.57)  # SEP refuses a rounded right angle.
+    flux_error = sep.sum_ellipse(error, objects["x"], objects["y"], objects["a"], objects["b"], angle, 2.5)[0]
+    area = found.total()
+    centres = np.transpose([found.total(found.columns), found.total(found.rows)]) / area.clip(1)[:, None]
+    true = centres[area >= FEWEST_PIXELS]
+    matched = count_matches(np.transpose([detected["x"], detected["y"]]), true, _MATCH_RADIUS)
+    psnr, ssim = _similarity(pair.image, pair.reference)
+    counts = {"precision": len(detected), "recall": len(true), "f1": (len(detected) + len(true)) / 2}
+    return {
+        "psnr": psnr,
+        "ssim": ssim,
+        "flux_l1": float(abs(flux_error).sum()),
+        **{name: matched / count if count else np.nan for name, count in counts.items()},
+        "true_sources": len(true),
+        "detected_sources": len(detected),
+        "matched_sources": matched,
+        "threshold": float(2 * np.median(rms)),
+    }

@@ -1,0 +1,75 @@
+"""Measure found sources in every band."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..io.coordinates import pixel_arcsec
+from ..io.product import Product
+from ..io.record import Flag
+from ..optics.arrays import Array, Image
+from .apertures import aperture_fluxes
+from .finding import LEAST_SNR, Found, combined_snr, seeing_pixels
+from .flags import SourceFlag, pixel_faults
+from .scene import Scene
+from .sky import Sky
+from .sources import Sources, inside
+from .totals import Measured, total_fluxes
+
+#: The least fractional error of a flux, by the origin of the PSF: how well its wings are known.
+FLOORS = {"file": 0.002, "stars": 0.01, "fwhm": 0.02, "header": 0.02, "psfsize": 0.02, "assumed": 0.02}
+_BLENDED = 0.05
+# For seven sums.
+_POOR_CHI_SQUARE = 30
+
+
+@dataclass(frozen=True)
+class Rows:
+    """``totals`` is (flux or error, band, source) and ``circles`` (flux or error, band, radius, source)."""
+
+    totals: Image
+    circles: Image
+    snr: Image
+    flags: Array
+
+
+def measure_rows(
+    product: Product,
+    skies: Sequence[Sky],
+    scene: Sources,
+    found: Found,
+    centres: Image,
+    radii: Sequence[float],
+) -> Rows:
+    """Measure ``found`` among the sources of ``scene``, with circles of ``radii`` arcsec at ``centres``."""
+    sources, seeing = found.sources, seeing_pixels(product)
+    pixels = [radius / np.sqrt(np.prod(pixel_arcsec(product.wcs))) for radius in radii]
+    measured, circles, empty, flags = [], [], [], np.zeros(len(sources), int)
+    for index, (band, sky) in enumerate(zip(product.bands, skies, strict=True)):
+        divided = Scene(product, index, sky, scene)
+        sums = divided.sums(sources)
+        measured.append(Measured(sums, band.psf.stamps, divided.shares(sources.position)))
+        circles.append(aperture_fluxes(divided, product.zoom, centres, pixels))
+        flags |= pixel_faults(band, sources, seeing)
+        flags[
+            sums.neighbours[:, 2]
+            > _BLENDED * np.maximum(sums.own[:, 2], LEAST_SNR * sums.covariance[:, 2, 2] ** 0.5)
+        ] |= SourceFlag.BLENDED
+        nearest = np.rint(sources.position).clip(0, np.subtract(band.flags.shape, 1)).astype(int)
+        empty.append(
+            ~inside(sources.position, band.flags.shape) | (band.flags[*nearest.T] & Flag.NO_DATA != 0)
+        )
+
+    snr = combined_snr([each.sums for each in measured], sources, seeing, cautious=False)
+    flux, error, chi_square = total_fluxes(measured, snr, found.supported)
+    floors = np.array([[FLOORS[band.psf.source]] for band in product.bands])
+    totals = np.where(empty, np.nan, [flux, np.hypot(error, floors * flux)])
+    for flag, where in (
+        (SourceFlag.POOR_FIT, (chi_square > _POOR_CHI_SQUARE).any(axis=0)),
+        (SourceFlag.UNSUPPORTED, ~found.supported),
+        (SourceFlag.NO_SHAPE, np.isnan(found.moments[:, 0, 0])),
+        (SourceFlag.NO_DATA, np.any(empty, axis=0)),
+    ):
+        flags[where] |= flag
+    return Rows(totals, np.stack(circles, axis=1), np.where(np.all(empty, axis=0), np.nan, snr), flags)
