@@ -8,25 +8,15 @@ from functools import partial
 
 import galsim
 import numpy as np
-from astropy.wcs import WCS
+from drawing import CUTOFFS, PIXEL, SEED, SEEING, SIGMA, grid_of, observe, star_error
 from scipy import ndimage
 
 import astro_fluxflow as aff
 from astro_fluxflow.optics import psf
 from astro_fluxflow.optics.pyramid import bin_pixels
-from astro_fluxflow.training.defects import correlated_noise
 from astro_fluxflow.training.mock import mock_coadd
 
-PIXEL, SIGMA, SEED = psf.SURVEY_PIXEL, 0.005, 4242
-SEEING = galsim.Kolmogorov(fwhm=1.0).shear(g1=0.02) * 0.9 + galsim.Moffat(2.5, fwhm=1.8) * 0.1
 TARGET = galsim.Add([galsim.Gaussian(sigma=sigma, flux=part) for part, sigma in psf.ACS_F814W])
-CUTOFFS = {"white": 5.0, "DECam": 0.45, "BASS": 0.28}
-
-
-def observe(run, clean, seeing=SEEING, cutoff=0.45):
-    wcs = WCS({"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CDELT1": -PIXEL / 3600, "CDELT2": PIXEL / 3600})
-    noise = SIGMA * correlated_noise(np.random.default_rng(SEED), len(clean), cutoff)[0]
-    return run(clean + noise, wcs=wcs, psf=seeing.drawImage(nx=63, ny=63, scale=PIXEL).array)
 
 
 def fields(run, scale):
@@ -41,21 +31,10 @@ def fields(run, scale):
         print(f'  {camera} {true_width:.3f}" (fitted {band.fwhm[1]:.3f}"): {ratio:.3f}')
 
 
-def grid_of(profiles):
-    """Draw 36 profiles apart from each other; return the image and their (y, x) positions."""
-    image = galsim.ImageF(384, 384, scale=PIXEL, xmin=0, ymin=0)
-    places = 32 + 64 * np.indices((6, 6)).reshape(2, -1).T + np.random.default_rng(SEED).random((36, 2))
-    for profile, (y, x) in zip(profiles, places, strict=True):
-        stamp = profile.drawImage(nx=63, ny=63, scale=PIXEL, center=(x, y))
-        image[stamp.bounds & image.bounds] += stamp[stamp.bounds & image.bounds]
-    return image.array, places
-
-
 def stars(run, scale):
     print('Stars: median flux within 1" and peak, over the truth, and RMS position error')
-    stamp = SEEING.drawImage(nx=63, ny=63, scale=PIXEL).array
     for snr in (10, 30, 100, 1e3, 1e4, 1e6):
-        flux = snr * SIGMA / np.sqrt((stamp**2).sum())
+        flux = snr * star_error()
         clean, places = grid_of([SEEING * flux] * 36)
         image, rows = observe(run, clean).data, []
         for y, x in scale * places + (scale - 1) / 2:
@@ -89,7 +68,7 @@ def blank_sky(run, scale):
     print('Pure noise, 20 square arcminutes: peaks with the flux of a 5 (and 3) sigma star within 0.5"')
     for camera, cutoff in CUTOFFS.items():
         seeing = SEEING.dilate(1.5 if camera == "BASS" else 1)
-        limit = SIGMA / np.sqrt((seeing.drawImage(nx=63, ny=63, scale=PIXEL).array ** 2).sum())
+        limit = star_error(seeing)
         image = observe(run, np.zeros((1024, 1024)), seeing, cutoff).data
         offsets = np.arange(-2 * scale, 2 * scale + 1) * PIXEL / scale
         flux = ndimage.convolve(image, 1.0 * (np.hypot(offsets, offsets[:, None]) < 0.5))

@@ -21,7 +21,7 @@ from . import columns
 from .columns import MASS_TO_LIGHT, add
 from .finding import LEAST_SNR, Found, at_positions, find_sources, seeing_pixels
 from .loading import load
-from .rows import FLOORS, Rows, measure_rows
+from .rows import Rows, error_floor, measure_rows
 from .shapes import ellipse, on_sky
 from .sky import measure_sky
 
@@ -73,7 +73,7 @@ def _table(
         MODELGEN=product.target is not None,
         BAND=product.bands[main].name,
         PSFSRC=product.bands[main].psf.source,
-        ERRFLOOR=FLOORS[product.bands[main].psf.source],
+        ERRFLOOR=round(error_floor(product.bands[main].psf), 4),
         MINSNR=LEAST_SNR,
         MASS2L=ratio,
         **({"MAGZERO": ZERO_POINT} if product.unit == NANOMAGGY else {}),

@@ -19,8 +19,12 @@ from .sky import Sky
 _SHARP_THRESHOLD = 0.4
 # The threshold of an ordinary coadd, in sigma of the image filtered by its seeing.
 _PLAIN_THRESHOLD = 2.0
-# The flux that a peak must hold above the saddle to a brighter one, in errors of a star's flux.
-_PROMINENCE = 1.5
+# In errors of a star's flux: what a peak must hold above the threshold, and above the saddle to a
+# brighter peak.
+_LEAST_ALONE, _LEAST_BESIDE = 1.5, 2.5
+# A saddle higher than this fraction of a peak makes it part of its neighbour, such as a spiral arm.
+# The seeing fills in the saddles of an ordinary coadd.
+_SHARP_SADDLE, _PLAIN_SADDLE = 0.5, 0.85
 _BACKGROUND_CELL = 128
 
 
@@ -57,8 +61,10 @@ def _borders(found: Footprints, labels: Labels, image: Image) -> tuple[Array, Ar
     return first, second, levels
 
 
-def _prune(found: Footprints, labels: Labels, image: Image, threshold: float, least: float) -> Footprints:
-    """Merge each peak that holds under ``least`` above its saddle into its neighbour, or drop it."""
+def _prune(
+    found: Footprints, labels: Labels, image: Image, threshold: float, depth: float, error: float
+) -> Footprints:
+    """Merge weak peaks, and those whose saddle is above ``depth`` of them; drop weak ones that stand alone."""
     first, second, levels = _borders(found, labels, image)
     values = found.values(image)
     while True:
@@ -68,9 +74,11 @@ def _prune(found: Footprints, labels: Labels, image: Image, threshold: float, le
         uphill = uphill[np.argsort(levels[uphill])]
         saddle, parent = np.full(found.count, threshold), np.arange(found.count)
         saddle[first[uphill]], parent[first[uphill]] = levels[uphill], second[uphill]
-        weak = found.total((values - saddle[found.owner]).clip(0)) < least
-        merging = np.flatnonzero(weak & (parent != np.arange(found.count)))
+        held = found.total((values - saddle[found.owner]).clip(0)) / error
+        beside = parent != np.arange(found.count)
+        merging = np.flatnonzero(beside & ((held < _LEAST_BESIDE) | (saddle > depth * peak)))
         if not len(merging):
+            weak = held < _LEAST_ALONE
             return found.reassigned(np.where(weak, -1, np.cumsum(~weak) - 1))
         links = sparse.coo_array((np.ones(len(merging)), (merging, parent[merging])), (found.count,) * 2)
         group = sparse.csgraph.connected_components(links, directed=False)[1]
@@ -89,4 +97,6 @@ def detect(stack: Image, zoom: int, seeing: float) -> Footprints:
         image, threshold, minarea=3, filter_kernel=None, clean=False, deblend_nthresh=64, deblend_cont=1e-4
     )
     found = Footprints.from_labels(labels, len(objects))
-    return _prune(found, labels, image, threshold, _PROMINENCE * star_error * zoom**2)
+    return _prune(
+        found, labels, image, threshold, _PLAIN_SADDLE if zoom == 1 else _SHARP_SADDLE, star_error * zoom**2
+    )

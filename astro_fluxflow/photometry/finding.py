@@ -7,8 +7,10 @@ import numpy as np
 from scipy import spatial
 
 from ..io.product import Product
+from ..io.record import Flag
 from ..optics import psf
 from ..optics.arrays import Array, Image, Mask
+from ..optics.stars import cutouts
 from .detection import detect, stack_bands
 from .scene import WIDTHS, Scene, Sums
 from .segments import Footprints
@@ -83,6 +85,9 @@ def find_sources(product: Product, skies: Sequence[Sky]) -> Found:
     sources = _candidates(product, skies, stack, footprints)
     sums = [Scene(product, index, sky, sources).sums(sources) for index, sky in enumerate(skies)]
     supported = combined_snr(sums, sources, seeing, cautious=True) > LEAST_SNR
+    # A peak on the last pixel of the data may be the wing of a source beyond it.
+    covered = np.logical_or.reduce([band.flags & Flag.NO_DATA == 0 for band in product.bands])
+    supported &= cutouts(covered, sources.position, 1).all(axis=(1, 2))
 
     flux = footprints.total(footprints.values(stack)).clip(0) / zoom**2 * supported
     position, moments = adaptive_moments(stack, zoom, sources, flux)

@@ -8,7 +8,9 @@ import numpy as np
 from ..io.coordinates import pixel_arcsec
 from ..io.product import Product
 from ..io.record import Flag
-from ..optics.arrays import Array, Image
+from ..optics.arrays import Array, Image, radii
+from ..optics.psf import STAMP_SIZE
+from ..optics.psf_field import PSFField
 from .apertures import aperture_fluxes
 from .finding import LEAST_SNR, Found, combined_snr, seeing_pixels
 from .flags import SourceFlag, pixel_faults
@@ -17,11 +19,18 @@ from .sky import Sky
 from .sources import Sources, inside
 from .totals import Measured, total_fluxes
 
-#: The least fractional error of a flux, by the origin of the PSF: how well its wings are known.
-FLOORS = {"file": 0.002, "stars": 0.01, "fwhm": 0.02, "header": 0.02, "psfsize": 0.02, "assumed": 0.02}
 _BLENDED = 0.05
 # For seven sums.
 _POOR_CHI_SQUARE = 30
+
+
+def error_floor(psf: PSFField) -> float:
+    """Return the least fractional error of a flux, which comes from doubt about the PSF's wings."""
+    if psf.source == "file":
+        # About as much light as this ring holds lies beyond the stamp.
+        ring = abs(radii(STAMP_SIZE) - 23.5) < 3.5
+        return float(np.clip(psf.stamps[0][ring].sum(), 0.001, 0.02))
+    return 0.01 if psf.source == "stars" else 0.02
 
 
 @dataclass(frozen=True)
@@ -40,11 +49,11 @@ def measure_rows(
     scene: Sources,
     found: Found,
     centres: Image,
-    radii: Sequence[float],
+    apertures: Sequence[float],
 ) -> Rows:
-    """Measure ``found`` among the sources of ``scene``, with circles of ``radii`` arcsec at ``centres``."""
+    """Measure ``found`` among the sources of ``scene``, with circles of ``apertures`` arcsec at ``centres``."""
     sources, seeing = found.sources, seeing_pixels(product)
-    pixels = [radius / np.sqrt(np.prod(pixel_arcsec(product.wcs))) for radius in radii]
+    pixels = [radius / np.sqrt(np.prod(pixel_arcsec(product.wcs))) for radius in apertures]
     measured, circles, empty, flags = [], [], [], np.zeros(len(sources), int)
     for index, (band, sky) in enumerate(zip(product.bands, skies, strict=True)):
         divided = Scene(product, index, sky, scene)
@@ -63,7 +72,7 @@ def measure_rows(
 
     snr = combined_snr([each.sums for each in measured], sources, seeing, cautious=False)
     flux, error, chi_square = total_fluxes(measured, snr, found.supported)
-    floors = np.array([[FLOORS[band.psf.source]] for band in product.bands])
+    floors = np.array([[error_floor(band.psf)] for band in product.bands])
     totals = np.where(empty, np.nan, [flux, np.hypot(error, floors * flux)])
     for flag, where in (
         (SourceFlag.POOR_FIT, (chi_square > _POOR_CHI_SQUARE).any(axis=0)),

@@ -8,7 +8,7 @@ from ..optics.arrays import transfer
 from ..optics.kernels import build_kernels
 from ..optics.operator import Component, Operator
 from . import defects, seeing
-from .sky import render_scene
+from .sky import draw_sources, render
 from .sources import SKY_SCALE
 
 # Keeps mock fields apart from the training scenes of every seed.
@@ -26,11 +26,13 @@ def mock_coadd(
 ) -> fits.HDUList:
     """Simulate an i-band field ``size`` survey pixels wide, at a seeing near ``fwhm`` arcsec.
 
-    The HDUs are the image, its ``INVVAR``, its ``PSF``, and the noise-free ``TRUTH`` at four times
-    the resolution. ``noise`` is in nanomaggies; ``cutoff`` is that of `defects.correlated_noise`.
+    The HDUs are the image, its ``INVVAR``, its ``PSF``, the noise-free ``TRUTH`` at four times the
+    resolution, and the total flux and position of its ``SOURCES``.
+    ``noise`` is in nanomaggies; ``cutoff`` is that of `defects.correlated_noise`.
     """
     rng = np.random.default_rng([seed, _STREAM])
-    truth = render_scene(rng, size, enriched=enriched)
+    placed = list(draw_sources(rng, size, enriched=enriched))
+    truth = render(placed, size)
     stamp = seeing.draw(seeing.random_profile(rng, fwhm))
     blur = transfer(build_kernels(stamp, psf.ACS_F814W, SKY_SCALE).stack[:1], (size, size))
     image = Operator([Component(blur, None)], SKY_SCALE).forward(truth)
@@ -42,4 +44,8 @@ def mock_coadd(
         header[f"CD{axis}_{axis}"] = sign * psf.SURVEY_PIXEL / 3600
     layers = {"INVVAR": np.full_like(image, noise**-2), "PSF": stamp.astype(np.float32), "TRUTH": truth}
     extensions = (fits.ImageHDU(values, name=name) for name, values in layers.items())
-    return fits.HDUList([fits.PrimaryHDU(image, header), *extensions])
+    rows = [
+        (10 ** (0.4 * (22.5 - mag)), *(place.astype(int) + 0.5) / SKY_SCALE - 0.5) for mag, _, place in placed
+    ]
+    table = fits.BinTableHDU(np.array(rows, [("flux", float), ("y", float), ("x", float)]), name="SOURCES")
+    return fits.HDUList([fits.PrimaryHDU(image, header), *extensions, table])

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from ..errors import InputError
 from ..io.atomic import atomic_path
 from ..optics.arrays import Image
-from .sky import render_scene
+from .sky import draw_sources, render
 from .sources import PIXEL, SKY_SCALE
 
 FORMAT_VERSION = 1
@@ -21,7 +21,7 @@ SCENE_SIZE = 80
 
 
 def _scene(seed: int, index: int) -> Image:
-    return render_scene(np.random.default_rng([seed, index]), SCENE_SIZE, enriched=True)
+    return render(draw_sources(np.random.default_rng([seed, index]), SCENE_SIZE, enriched=True), SCENE_SIZE)
 
 
 def write_scenes(

@@ -1,6 +1,6 @@
 """Periodic scenes of simulated sky, in nanomaggies."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.random import Generator
@@ -57,16 +57,23 @@ def _rare(rng: Generator, area: float, size: int) -> Iterator[Placed]:
             yield 25 - min(rng.exponential(2.0), 9), sources.star(rng), place
 
 
-def render_scene(rng: Generator, size: int, *, enriched: bool) -> Image:
-    """Render a periodic scene ``size`` survey pixels wide, on the finest output grid.
+def draw_sources(rng: Generator, size: int, *, enriched: bool) -> Iterator[Placed]:
+    """Draw the sources of a scene ``size`` survey pixels wide.
 
     An ``enriched`` scene has extra bright sources, pairs, arcs, large galaxies and crowds.
     """
     area, fine = (size * SURVEY_PIXEL / 60) ** 2, size * SKY_SCALE
+    yield from _natural(rng, area, fine)
+    if enriched:
+        yield from _rare(rng, area, fine)
+
+
+def render(placed: Iterable[Placed], size: int) -> Image:
+    """Add up sources in a periodic scene ``size`` survey pixels wide, on the finest output grid."""
+    fine = size * SKY_SCALE
     scene = np.zeros((fine, fine), np.float32)
-    for population in (_natural, _rare) if enriched else (_natural,):
-        for magnitude, stamp, place in population(rng, area, fine):
-            rows, columns = ((int(at) + np.arange(len(stamp)) - len(stamp) // 2) % fine for at in place)
-            light = (stamp * 10 ** (0.4 * (22.5 - magnitude))).astype(np.float32)
-            np.add.at(scene.reshape(-1), (rows[:, None] * fine + columns).ravel(), light.ravel())
+    for magnitude, stamp, place in placed:
+        rows, columns = ((int(at) + np.arange(len(stamp)) - len(stamp) // 2) % fine for at in place)
+        light = (stamp * 10 ** (0.4 * (22.5 - magnitude))).astype(np.float32)
+        np.add.at(scene.reshape(-1), (rows[:, None] * fine + columns).ravel(), light.ravel())
     return scene

@@ -1,0 +1,117 @@
+"""Measure the catalogue on simulated sky: errors, false sources, completeness and close pairs.
+
+Run ``python benchmarks/catalogue.py SCALE``. Scale 1 measures the ordinary coadd. Needs the
+``train`` extra.
+"""
+
+import itertools
+import sys
+from functools import partial
+
+import galsim
+import numpy as np
+from drawing import CUTOFFS, PIXEL, SEED, SEEING, grid_of, observe, psf_image, star_error
+from scipy import spatial
+
+import astro_fluxflow as aff
+from astro_fluxflow.optics import psf
+from astro_fluxflow.training.mock import mock_coadd
+
+EDGES = (5, 10, 20, 50, 150, 1000)
+
+
+def catalogue(scale, source, **options):
+    """Return the catalogue, with ``place`` as (y, x) in survey pixels."""
+    table = (
+        aff.measure(source, **options)
+        if scale == 1
+        else aff.measure(aff.superresolve(source, scale=scale, **options))
+    )
+    table["place"] = (np.transpose([table["y"].value, table["x"].value]) + 0.5) / scale - 0.5
+    return table
+
+
+def report(name, table, truth):
+    """Print, by observed S/N, the RMS of error over flux_err and the median flux ratio."""
+    pull, ratio = (table["flux"].value - truth) / table["flux_err"].value, table["flux"].value / truth
+    bins = [
+        (table["snr_observed"] >= low) & (table["snr_observed"] < high)
+        for low, high in itertools.pairwise(EDGES)
+    ]
+    cells = [
+        f"{np.sqrt(np.mean(pull[each] ** 2)):.2f} ({np.median(ratio[each]):.3f})" if each.sum() > 9 else "-"
+        for each in bins
+    ]
+    print(f"  {name:16}" + "".join(f"{cell:>15}" for cell in cells))
+
+
+def random_galaxy(rng, snr, indices):
+    radius = 0.3 * (snr / 7) ** 0.25 * rng.lognormal(0, 0.4)
+    galaxy = galsim.Sersic(rng.choice(indices), half_light_radius=radius)
+    return galaxy.shear(q=rng.uniform(0.3, 1), beta=rng.uniform(0, 180) * galsim.degrees)
+
+
+def isolated(run):
+    print("RMS of (flux - true flux) / flux_err, and the median flux ratio, between S/N of", EDGES)
+    for name, indices in {"stars": None, "discs": [1], "Sersic 0.5 to 4": [0.5, 1, 1, 1.5, 2, 3, 4]}.items():
+        rng = np.random.default_rng(SEED)
+        snr = np.exp(rng.uniform(np.log(5), np.log(1500), 400))
+        shapes = [
+            galsim.Convolve(random_galaxy(rng, each, indices), SEEING) if indices else SEEING for each in snr
+        ]
+        flux = snr * star_error()
+        clean, places = grid_of([shape * each for shape, each in zip(shapes, flux, strict=True)])
+        table = observe(run, clean)
+        distance, which = spatial.KDTree(places).query(table["place"])
+        report(name, table[distance < 3], flux[which][distance < 3])
+
+
+def fields(run):
+    lines = []
+    for fwhm, camera in ((1.1, "DECam"), (1.6, "BASS")):
+        hdus = mock_coadd(1280, seed=SEED, fwhm=fwhm, cutoff=CUTOFFS[camera])
+        table, truth = run(hdus), hdus["SOURCES"].data
+        truth = truth[truth["flux"] > 0.07]
+        tree = spatial.KDTree(np.transpose([truth["y"], truth["x"]]))
+        real = tree.query(table["place"])[0] * PIXEL < 0.5
+        # A true source that has no row of its own belongs to the row within a seeing width.
+        distance, row = spatial.KDTree(table["place"]).query(tree.data)
+        flux = np.bincount(row, truth["flux"] * (distance * PIXEL < fwhm), len(table))
+        real &= flux > 0
+        for label, chosen in (
+            ("unflagged", table["flags"] == 0),
+            ("blended", table["flags"] == aff.SourceFlag.BLENDED),
+        ):
+            report(f"{camera} {label}", table[real & chosen], flux[real & chosen])
+        lines.append(f'  {camera} field: {len(table)} rows, {real.mean():.1%} within 0.5" of a true source')
+    print("\n".join(lines))
+
+
+def blank_sky(run):
+    print("Pure noise, 45 square arcminutes: sources a square arcminute")
+    for camera, cutoff in CUTOFFS.items():
+        table = observe(run, np.zeros((1536, 1536)), SEEING.dilate(1.5 if camera == "BASS" else 1), cutoff)
+        print(f"  {camera}: {len(table) / (1536 * PIXEL / 60) ** 2:.3f}")
+
+
+def pairs(run):
+    print("Equal pairs of S/N 50 stars: the fraction separated, by distance in FWHM")
+    width, rng = psf.fwhm(psf_image().array) * PIXEL, np.random.default_rng(SEED)
+    for distance in (0.6, 0.7, 0.8, 1.0):
+        arms = distance * width / 2 * np.exp(2j * np.pi * rng.random(64))
+        stars = [
+            (SEEING.shift(arm.real, arm.imag) + SEEING.shift(-arm.real, -arm.imag)) * 50 * star_error()
+            for arm in arms
+        ]
+        clean, places = grid_of(stars, 40)
+        tree, offsets = (
+            spatial.KDTree(observe(run, clean)["place"]),
+            np.transpose([arms.imag, arms.real]) / PIXEL,
+        )
+        found = [tree.query(places + sign * offsets)[0] * PIXEL < distance * width / 3 for sign in (1, -1)]
+        print(f"  {distance}: {np.mean(found[0] & found[1]):.2f}")
+
+
+if __name__ == "__main__":
+    for measure in (isolated, fields, blank_sky, pairs):
+        measure(partial(catalogue, int(sys.argv[1])))
