@@ -28,6 +28,8 @@ WIDTHS = np.sqrt(2) ** np.arange(-6, 1) / 7
 #: In sigma a pixel: light in fainter wings of the profiles belongs to nobody.
 UNCLAIMED = 0.03
 
+# The fractional error of the light subtracted for neighbours.
+_NEIGHBOUR_ERROR = 0.08
 _MOST_BLANKS = 1000
 # The weight whose scatter on blank sky checks the noise level.
 _SEEING_SCALE = 2
@@ -37,12 +39,13 @@ _SEEING_SCALE = 2
 class Sums:
     """Gaussian-weighted sums, a row a source and a column for each of `WIDTHS`.
 
-    ``own`` is the source's light and ``neighbours`` the light that was subtracted. ``covariance``
-    is that of the noise and the sky level. ``size`` is the side of each source's stamp.
+    ``own`` is the source's light and ``neighbours`` the light that was subtracted, which may
+    be wrong by ``doubt``. ``covariance`` is that of the noise and the sky level. ``size`` is the side of each source's stamp.
     """
 
     own: Image
     neighbours: Image
+    doubt: Image
     covariance: Image
     size: Array
 
@@ -88,9 +91,10 @@ class Scene:
             kernels = (build_kernels(stamp, product.target, product.zoom) for stamp in band.psf.stamps)
             self._blurs = np.stack([each.stack[0] for each in kernels])
 
-        claimed = np.full_like(level, UNCLAIMED * self._sigma)
+        self._profiles = np.zeros_like(level)
         for stamps in stamps_of(sources):
-            stamps.add(claimed, stamps.profiles(stamps.sources.flux[:, index]))
+            stamps.add(self._profiles, stamps.profiles(stamps.sources.flux[:, index]))
+        claimed = self._profiles + np.float32(UNCLAIMED * self._sigma)
         self._claimable = (_reduced(band.image, product.zoom) - level) / claimed
         self._claimable *= band.flags & Flag.NO_DATA == 0
         self._model = np.zeros_like(level)
@@ -156,15 +160,21 @@ class Scene:
     def sums(self, sources: Sources) -> Sums:
         """Measure sources of the scene, or places of zero flux."""
         count = len(WIDTHS)
-        own, neighbours = np.zeros((2, len(sources), count))
+        own, neighbours, doubt = np.zeros((3, len(sources), count))
         covariance, size = np.zeros((len(sources), count, count)), np.zeros(len(sources), int)
         for stamps in stamps_of(sources):
             weights, at = _weights(stamps), stamps.index
             share = _weighted(self._own(stamps), *weights)
             own[at] = share + _weighted(stamps.cut(self._residual), *weights)
             neighbours[at] = _weighted(stamps.cut(self._model), *weights) - share
+            doubt[at] = _NEIGHBOUR_ERROR * neighbours[at]
+            if self._blurs is None and (places := stamps.sources.flux[:, self._index] == 0).any():
+                # Without sharpening, a neighbour's share would include an undetected source on its wing.
+                rough = _weighted(stamps.cut(self._profiles), *weights)[places]
+                own[at[places]] += neighbours[at[places]] - rough
+                neighbours[at[places]] = doubt[at[places]] = rough
             products = ((each[:, :, None] * each[:, None]).reshape(len(at), count**2, -1) for each in weights)
             pedestal = self.sky_error * 2 * np.pi * (stamps.size * WIDTHS) ** 2
             noise = _weighted(self._variance(stamps), *products).reshape(-1, count, count)
             covariance[at], size[at] = noise + np.outer(pedestal, pedestal), stamps.size
-        return Sums(own, neighbours, covariance, size)
+        return Sums(own, neighbours, doubt, covariance, size)

@@ -24,8 +24,6 @@ _AXIS_RATIOS = (0.75, 0.35)
 _POINT_PRIOR = 0.3
 # How far real profiles stray, at each scale, as a fraction of the growth from one weight to the next.
 _POINT_MISFIT, _GALAXY_MISFIT = 0.004, 0.04
-# The fractional error of the light subtracted for neighbours.
-_NEIGHBOUR_ERROR = 0.08
 _CHUNK = 256
 
 
@@ -73,14 +71,14 @@ def _outer(values: Image) -> Image:
 def significance(sums: Sums, *, cautious: bool) -> Image:
     """Return the signal-to-noise ratio under each weight, if ``cautious`` doubting the neighbours too."""
     variance = sums.covariance.diagonal(axis1=1, axis2=2)
-    return sums.own / np.sqrt(variance + cautious * (_NEIGHBOUR_ERROR * sums.neighbours) ** 2)
+    return sums.own / np.sqrt(variance + cautious * sums.doubt**2)
 
 
 def _fit(sums: Sums, at: Array, responses: Image, misfit: float) -> Image:
     """Fit each profile to each source; return the fluxes, variances, chi-squares and log evidences."""
     own, scales = sums.own[at], np.arange(len(WIDTHS))
     correlation = 0.95 * np.exp(-0.5 * ((scales - scales[:, None]) / 1.5) ** 2) + 0.05 * np.eye(len(scales))
-    doubt = _outer(_NEIGHBOUR_ERROR * sums.neighbours[at]) + _outer(misfit * np.gradient(own, axis=1))
+    doubt = _outer(sums.doubt[at]) + _outer(misfit * np.gradient(own, axis=1))
     factor = np.linalg.cholesky(
         sums.covariance[at] + correlation * doubt + 1e-8 * own[:, :, None] ** 2 * np.eye(len(scales))
     )
