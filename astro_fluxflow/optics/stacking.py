@@ -9,8 +9,11 @@ from . import psf
 from .arrays import Array, Image, Mask, radii
 from .stars import Peaks, cutouts
 
-# Beyond this signal-to-noise ratio stars differ by more than their noise, so they count equally.
-_AMPLE_SNR = 200
+# Stars differ by this fraction of their light, so beyond some brightness they count equally.
+_VARIETY = 0.02
+# As a fraction of the flux a pixel: no star's far wings are known better than `_VARIETY` of this.
+_WINGS = 1e-3
+_TYPICAL_STARS = 15
 
 
 @dataclass(frozen=True)
@@ -38,23 +41,33 @@ def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStam
     """Cut out and centre ``stars``, where the noise is ``sigma``, with their neighbours masked."""
     half, distance = psf.STAMP_SIZE // 2, radii(psf.STAMP_SIZE)
     ring = np.rint(distance).astype(int)
-    images, weights = [], []
+    images, profiles, valids, errors = [], [], [], []
     pieces = zip(cutouts(data, stars.position, half), cutouts(usable, stars.position, half), strict=True)
     for index, (piece, valid) in enumerate(pieces):
         star, noise = stars[index], sigma[index]
         image = psf.recentre(piece * valid, tuple(half + star.position - np.rint(star.position)))
         valid = ndimage.minimum_filter(valid, 3)
         profile = _ring_medians(image, valid, ring)
-        excess = ndimage.uniform_filter(image - profile, 3)
         outer = valid & (distance > 2 * star.width)
         scatter = max(noise, 1.48 * np.median(abs(image - profile)[outer])) if outer.any() else noise
-        intruder = excess > 1.3 * scatter + 0.6 * abs(profile)
-        valid &= ~(ndimage.maximum_filter(intruder, 5) & (distance > star.width))
         pedestal = np.median(profile[distance > min(4 * float(star.width), half - 4)])
         flux = 1.7 * star.height * noise * star.width**2
         images.append((image - pedestal) / flux)
-        weights.append(valid * (flux / scatter) ** 2 / (1 + (star.snr * noise / scatter / _AMPLE_SNR) ** 2))
-    return StarStamps(np.array(images), np.array(weights), float(np.median(stars.width)))
+        profiles.append((profile - pedestal) / flux)
+        valids.append(valid)
+        errors.append(scatter / flux)
+
+    light, round_light, error = np.array(images), np.array(profiles), np.reshape(errors, (-1, 1, 1))
+    excess = light - round_light
+    if len(stars) >= 3:
+        # What most bright stars share, such as coma or a trail, is the PSF and not a neighbour.
+        excess -= np.median(excess[np.argsort(errors)[:_TYPICAL_STARS]], axis=0).clip(0)
+    intruder = ndimage.uniform_filter(excess, (1, 3, 3)) > 1.3 * error + 0.6 * abs(round_light)
+    masked = ndimage.maximum_filter(intruder, (1, 5, 5)) & (distance > stars.width[:, None, None])
+    weights = (np.array(valids) & ~masked) / (
+        error**2 + (_VARIETY * round_light) ** 2 + _VARIETY**2 * _WINGS**2
+    )
+    return StarStamps(light, weights, float(np.median(stars.width)))
 
 
 def denoise(stack: Image, error: Image, width: float) -> Image:
@@ -84,5 +97,8 @@ def denoise(stack: Image, error: Image, width: float) -> Image:
         misfit, start, bounds=(low, high), loss="soft_l1", f_scale=2, x_scale="jac", ftol=1e-5
     ).x
     smooth = model(best)
-    trust = smooth**2 / (smooth**2 + (15 * error) ** 2)
-    return psf.standardise(smooth + trust * (stack - best[6] - smooth))
+    departure = stack - best[6] - smooth
+    # Where single pixels are too noisy, their local mean may still show a lobe.
+    fine, coarse = (smooth**2 / (smooth**2 + (factor * error) ** 2) for factor in (15, 3))
+    broad = ndimage.gaussian_filter(coarse * departure, width / 4)
+    return psf.standardise(smooth + fine * departure + (1 - fine) * broad)

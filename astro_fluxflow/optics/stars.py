@@ -167,7 +167,7 @@ def _stellar_locus(peaks: Peaks) -> Peaks:
         # Where nearly every peak is a star, they show a gradient too steep for that bound.
         excess = size - _local_size(peaks, peaks.position)
         tight = (abs(excess) < 0.02) & (error < 0.02)
-        if tight.mean() > 0.6 and np.mean(excess < -0.06 - 3 * error) < 0.03:
+        if tight.mean() > 0.85 and np.mean(excess < -0.06 - 3 * error) < 0.03:
             is_star |= tight
     for _ in range(4):
         excess = size - _local_size(peaks[is_star], peaks.position)
