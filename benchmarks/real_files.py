@@ -95,9 +95,8 @@ def main(scale, paths):
             for values, new in zip((ratios, shifts), bright_sources(result), strict=True):
                 values.extend(new)
             false += negated(result)
-    print(
-        f'Flux within 5" of {len(ratios)} bright sources: median error {np.median(abs(np.array(ratios) - 1)):.4f}'
-    )
+    errors = abs(np.array(ratios) - 1)
+    print(f'Flux within 5" of {len(errors)} bright sources: median error {np.median(errors):.4f}')
     print(f'Shift of {len(shifts)} stars: median {np.median(shifts):.4f}", largest {max(shifts):.4f}"')
     print(f"Negated sky: {false[0]:.0f} sources in {false[1]:.1f} square arcminutes")
 

@@ -5,12 +5,14 @@ from ..optics.arrays import Array, namespace
 from ..optics.operator import REACH as OPERATOR_REACH
 from .observation import Observation
 
-# In survey pixels: wide enough to add almost no noise, narrow enough to keep flux local.
-_RESIDUAL_SIGMA = 6.0
+# In survey pixels: wide enough to add little noise, narrow enough to keep faint sources' flux local.
+_RESIDUAL_SIGMA = 2.5
+# In survey pixels: how far a bright source gathers the residual around it.
+_SHARING_SIGMA = 6.0
 # In units of the noise: the smoothed brightness at which sources take half of the residual.
 _SHARING_LEVEL = 10.0
 #: How far `conserve_flux` reaches, in survey pixels.
-REACH = OPERATOR_REACH + 2 * int(3 * _RESIDUAL_SIGMA) + pyramid.REACH
+REACH = OPERATOR_REACH + int(3 * _RESIDUAL_SIGMA) + int(3 * _SHARING_SIGMA) + pyramid.REACH
 
 
 def conserve_flux(image: Array, seen: Observation, covered: Array, sharpness: Array) -> Array:
@@ -38,10 +40,10 @@ def conserve_flux(image: Array, seen: Observation, covered: Array, sharpness: Ar
     missing = total / xp.clip(count, 0.05, None)
     # Around a bright source the residual comes from errors in the PSF, and would dig a moat.
     share = missing / (
-        smoothing.smooth(sharpness * xp.abs(light), _RESIDUAL_SIGMA) + _SHARING_LEVEL * seen.sigma
+        smoothing.smooth(sharpness * xp.abs(light), _SHARING_SIGMA) + _SHARING_LEVEL * seen.sigma
     )
     diffuse = share * _SHARING_LEVEL * seen.sigma
-    gain = smoothing.smooth(share, _RESIDUAL_SIGMA)
+    gain = smoothing.smooth(share, _SHARING_SIGMA)
 
     if not xp.all(covered & (sharpness == 1)):
         continued = smoothing.fill(light, covered) / xp.maximum(light, 1e-3 * seen.sigma)

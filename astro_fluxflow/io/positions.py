@@ -49,12 +49,17 @@ def _plain(name: str) -> str:
 
 def _parse_text(text: str) -> Table:
     lines = [line for line in text.splitlines() if line.strip(" \t,;")]
+    if all(line.endswith((",", ";")) for line in lines):
+        lines = [line[:-1] for line in lines]
     # Every column stays text, so that a label such as 007 survives.
     options = {"converters": {"*": str}, "fast_reader": False}
     heading = next((line for line in lines if not line.startswith("#")), "")
     if delimiter := next((each for each in "\t;" if each in heading), None):
         options["delimiter"] = delimiter
-    return ascii.read(lines, **options)
+    try:
+        return ascii.read(lines, **options)
+    except ascii.InconsistentTableError:  # Formats that declare their types, such as IPAC, keep them.
+        return ascii.read(lines)
 
 
 def _open(path: Path) -> Table:

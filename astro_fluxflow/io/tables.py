@@ -1,5 +1,6 @@
 """Write catalogues and segmentation maps."""
 
+import io
 import os
 import warnings
 from pathlib import Path
@@ -19,13 +20,15 @@ FORMAT_VERSION = 1
 
 def _write_fits(table: Table, path: Path) -> None:
     table = table.copy()
-    table.meta = {key: ascii_text(v) if isinstance(v, str) else v for key, v in table.meta.items() if v == v}
+    table.meta = {key: ascii_text(v) if isinstance(v, str) else v for key, v in table.meta.items()}
     table.meta["LONGSTRN"] = "OGIP 1.0"
     for column in table.itercols():
         if column.dtype.kind == "U":
             text = [ascii_text(value) for value in column]
             table[column.name] = table.ColumnClass(text, dtype="U", description=column.description)
-    hdu = fits.table_to_hdu(table, name=table.meta["AFFTABLE"].upper())
+    table.write(buffer := io.BytesIO(), format="fits")
+    hdu = fits.HDUList.fromstring(buffer.getvalue())[1]
+    hdu.name = table.meta["AFFTABLE"]
     # Astropy leaves out units that the FITS standard lacks, though it and the survey read nanomaggies.
     for index, column in enumerate(table.itercols(), 1):
         if column.unit is not None and f"TUNIT{index}" not in hdu.header:

@@ -42,8 +42,8 @@ def cell_counts(shape: Shape, side: int = 64) -> Shape:
     return tuple(max(round(length / side), 1) for length in shape)
 
 
-def cell_quantiles(samples: Image, cells: Shape, quantile: float) -> Image:
-    """Return a quantile of the samples, NaN where unknown, in each of ``cells`` (rows, columns).
+def cell_quantiles(samples: Image, cells: Shape, quantile: float | list[float]) -> Image:
+    """Return one or more quantiles of the samples, NaN where unknown, in each of ``cells``.
 
     A cell with under a quarter of the samples of the fullest takes its nearest neighbour's value.
     """
@@ -54,6 +54,6 @@ def cell_quantiles(samples: Image, cells: Shape, quantile: float) -> Image:
     blocks = samples[indices[0]][:, :, indices[1]].transpose(0, 2, 1, 3).reshape(*cells, -1)
     blocks = np.sort(blocks, axis=-1)  # NaN sorts last.
     counts = np.count_nonzero(~np.isnan(blocks), axis=-1)
-    values = np.take_along_axis(blocks, (counts * quantile).astype(int)[..., None], -1)[..., 0]
+    values = blocks[*np.indices(cells), np.multiply.outer(quantile, counts).astype(int)]
     sparse = counts < counts.max() / 4
-    return values[tuple(ndimage.distance_transform_edt(sparse, return_distances=False, return_indices=True))]
+    return values[..., *ndimage.distance_transform_edt(sparse, return_distances=False, return_indices=True)]

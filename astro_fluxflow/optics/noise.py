@@ -117,8 +117,9 @@ def measure_sky(data: Image, known: Mask, noise: Noise) -> Mesh:
         bin_pixels(each[whole], block) for each in (np.where(known, data, 0), known.astype(np.uint8))
     )
     means = np.where(count >= max(count.max() / 2, 1), total / np.maximum(count, 1), np.nan)
-    # In blank sky, the lowest tenth of the means lie 1.28 of their errors below the level.
-    level = (
-        np.nan_to_num(cell_quantiles(means, cell_counts(data.shape), 0.1)) + 1.28 * noise.sigma.values / block
-    )
+    # In blank sky, the outer tenths of the means lie 1.28 of their errors from the level. Sources
+    # stretch one tail, and dark artefacts the other.
+    low, middle, high = np.nan_to_num(cell_quantiles(means, cell_counts(data.shape), [0.1, 0.5, 0.9]))
+    spread = 1.28 * noise.sigma.values / block
+    level = np.where(middle - low > high - middle + spread / 2, high - spread, low + spread)
     return Mesh(ndimage.uniform_filter(ndimage.minimum_filter(level, 3), 3), data.shape)

@@ -95,7 +95,8 @@ def _by_shape(image: Picture, reference: Picture) -> Image:
 
 def align(image: Picture, reference: Picture, *, fit_offset: bool) -> Aligned:
     """Put ``reference`` on the grid of ``image``, and if asked take out their astrometric offset."""
-    ours, theirs, offset = image.wcs, reference.wcs, np.zeros(2)
+    ours, theirs = image.wcs, reference.wcs
+    offset: Image = np.zeros(2)
     if ours is None or theirs is None:
         window, projected = (slice(0, None), slice(0, None)), _by_shape(image, reference)
     else:

@@ -19,11 +19,12 @@ from ..optics import regrid
 from ..optics.arrays import Image
 from . import columns
 from .columns import MASS_TO_LIGHT, add
-from .finding import LEAST_SNR, Found, at_positions, find_sources, seeing_pixels
+from .finding import Found, at_positions, find_sources, seeing_pixels
 from .loading import load
 from .rows import Rows, error_floor, measure_rows
 from .shapes import ellipse, on_sky
 from .sky import measure_sky
+from .support import LEAST_SNR
 
 #: The default radii of the fixed apertures, in arcsec.
 APERTURES = (0.5, 1.0, 2.0)

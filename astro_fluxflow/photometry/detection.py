@@ -64,7 +64,7 @@ def _borders(found: Footprints, labels: Labels, image: Image) -> tuple[Array, Ar
 def _prune(
     found: Footprints, labels: Labels, image: Image, threshold: float, depth: float, error: float
 ) -> Footprints:
-    """Merge weak peaks, and those whose saddle is above ``depth`` of them; drop weak ones that stand alone."""
+    """Merge peaks that are weak or whose saddle is above ``depth`` of them. Drop weak, lone ones."""
     first, second, levels = _borders(found, labels, image)
     values = found.values(image)
     while True:

@@ -12,15 +12,12 @@ from ..optics import psf
 from ..optics.arrays import Array, Image, Mask
 from ..optics.stars import cutouts
 from .detection import detect, stack_bands
-from .scene import WIDTHS, Scene, Sums
+from .scene import Scene
 from .segments import Footprints
 from .shapes import adaptive_moments
 from .sky import Sky
 from .sources import Sources, inside
-from .totals import significance
-
-#: The signal-to-noise ratio in the observed pixels that supports a source.
-LEAST_SNR = 4.8
+from .support import is_supported
 
 
 @dataclass(frozen=True)
@@ -49,19 +46,6 @@ def seeing_pixels(product: Product) -> float:
     return float(np.median([psf.fwhm(band.psf.stamps[0]) for band in product.bands]))
 
 
-def combined_snr(bands: Sequence[Sums], sources: Sources, seeing: float, *, cautious: bool) -> Image:
-    """Return the best signal-to-noise ratio under the weights that suit each source and the ``seeing``.
-
-    In a cube it is that of all bands together, or of the best band less an allowance for the choice.
-    """
-    each = np.array([significance(sums, cautious=cautious) for sums in bands])
-    ratio = np.maximum(each.sum(axis=0) / np.sqrt(len(each)), each.max(axis=0) - 0.2 * np.log(len(each)))
-    widths = bands[0].size[:, None] * WIDTHS
-    expected = np.maximum(np.hypot(sources.axes.prod(axis=1) ** 0.5, seeing / 2.355), widths[:, 0])
-    suited = abs(np.log(widths / np.minimum(expected, widths[:, -1])[:, None])) < 0.6
-    return np.where(suited, ratio, -np.inf).max(axis=1)
-
-
 def _candidates(product: Product, skies: Sequence[Sky], stack: Image, found: Footprints) -> Sources:
     zoom = product.zoom
     centre, covariance = found.moments(stack)
@@ -84,7 +68,7 @@ def find_sources(product: Product, skies: Sequence[Sky]) -> Found:
     footprints = detect(stack, zoom, seeing)
     sources = _candidates(product, skies, stack, footprints)
     sums = [Scene(product, index, sky, sources).sums(sources) for index, sky in enumerate(skies)]
-    supported = combined_snr(sums, sources, seeing, cautious=True) > LEAST_SNR
+    supported = is_supported(sums, sources, seeing)
     # A peak on the last pixel of the data may be the wing of a source beyond it.
     covered = np.logical_or.reduce([band.flags & Flag.NO_DATA == 0 for band in product.bands])
     supported &= cutouts(covered, sources.position, 1).all(axis=(1, 2))

@@ -23,5 +23,7 @@ def label(image: Image, rms: Image, **options: float) -> tuple[Array, Footprints
     """Find at least five connected pixels above twice ``rms``."""
     if not np.median(rms) > 0:
         raise InputError("the reference has no noise to set a threshold by; add noise to it.")
-    objects, labels = extract(image, 2.0, err=rms.clip(0.1 * np.median(rms)), minarea=5, **options)
+    objects, labels = extract(
+        image, 2.0, err=rms.clip(0.1 * np.median(rms)), minarea=5, filter_type="conv", **options
+    )
     return objects, Footprints.from_labels(labels, len(objects))

@@ -12,11 +12,12 @@ from ..optics.arrays import Array, Image, radii
 from ..optics.psf import STAMP_SIZE
 from ..optics.psf_field import PSFField
 from .apertures import aperture_fluxes
-from .finding import LEAST_SNR, Found, combined_snr, seeing_pixels
+from .finding import Found, seeing_pixels
 from .flags import SourceFlag, pixel_faults
 from .scene import Scene
 from .sky import Sky
 from .sources import Sources, inside
+from .support import LEAST_SNR, observed_snr
 from .totals import Measured, total_fluxes
 
 _BLENDED = 0.05
@@ -51,7 +52,7 @@ def measure_rows(
     centres: Image,
     apertures: Sequence[float],
 ) -> Rows:
-    """Measure ``found`` among the sources of ``scene``, with circles of ``apertures`` arcsec at ``centres``."""
+    """Measure ``found`` among the sources of ``scene``, with ``apertures`` in arcsec at ``centres``."""
     sources, seeing = found.sources, seeing_pixels(product)
     pixels = [radius / np.sqrt(np.prod(pixel_arcsec(product.wcs))) for radius in apertures]
     measured, circles, empty, flags = [], [], [], np.zeros(len(sources), int)
@@ -70,7 +71,7 @@ def measure_rows(
             ~inside(sources.position, band.flags.shape) | (band.flags[*nearest.T] & Flag.NO_DATA != 0)
         )
 
-    snr = combined_snr([each.sums for each in measured], sources, seeing, cautious=False)
+    snr = observed_snr([each.sums for each in measured], sources, seeing)
     flux, error, chi_square = total_fluxes(measured, snr, found.supported)
     floors = np.array([[error_floor(band.psf)] for band in product.bands])
     totals = np.where(empty, np.nan, [flux, np.hypot(error, floors * flux)])

@@ -40,7 +40,8 @@ class Sums:
     """Gaussian-weighted sums, a row a source and a column for each of `WIDTHS`.
 
     ``own`` is the source's light and ``neighbours`` the light that was subtracted, which may
-    be wrong by ``doubt``. ``covariance`` is that of the noise and the sky level. ``size`` is the side of each source's stamp.
+    be wrong by ``doubt``. ``covariance`` is that of the noise and the sky level.
+    ``size`` is the side of each source's stamp.
     """
 
     own: Image
@@ -103,6 +104,7 @@ class Scene:
         self._residual = (band.observed - level - self._model) * (band.invvar > 0)
         self.noise_factor, self.sky_error = 1.0, 0.02 * self._sigma
         self._calibrate((claimed < 4 * UNCLAIMED * self._sigma) & (band.invvar > 0))
+        self.sky_error = max(self.sky_error, sky.error)
 
     def shares(self, positions: Image) -> Image:
         """Return the share of each of the band's PSFs at each position."""

@@ -6,61 +6,91 @@ import numpy as np
 from scipy import ndimage
 
 from ..io.product import ProductBand
-from ..optics.arrays import Array, Image
+from ..optics.arrays import Array, Image, Mask, Shape
 from ..optics.coverage import grow
 from ..optics.mesh import Mesh, cell_counts, cell_quantiles
 from ..optics.pyramid import bin_pixels
 
+# The sky is measured on blocks of this many pixels a side. The lengths below count blocks.
 _BLOCK = 4
-# In units of the noise of one pixel: smoothed light above this belongs to a source.
+_CELL, _SMOOTHING = 16, 20
+_STRIPE_CELL = 4
+# In stripe cells: about 2.2 arcminutes by 1, which few galaxies are.
+_STRIPE_LENGTH, _STRIPE_WIDTH = 31, 15
+# In units of the noise of one pixel: smoothed light above this is not blank sky.
 _LIT = 0.3
-# In pixels: the sigma of the average that gives the sky.
-_SKY_SCALE = 80
 
 
 @dataclass(frozen=True)
 class Sky:
-    """The sky's level and the noise of a survey pixel."""
+    """The sky's level, the noise of a survey pixel, and an error of the level if it is a guess."""
 
     level: Mesh
     sigma: Mesh
+    error: float = 0.0
+
+
+def _stripes(light: Image, sigma: float) -> Image:
+    """Map the long, narrow, faint bands along either axis that a detector leaves in a coadd."""
+    cells = cell_counts(light.shape, _STRIPE_CELL)
+    medians, found = cell_quantiles(light, cells, 0.5), np.zeros(cells)
+    for level, stripes in ((medians, found), (medians.T, found.T)):
+        if len(level) > _STRIPE_LENGTH:
+            along = ndimage.median_filter(level, (_STRIPE_LENGTH, 1))
+            narrow = along - ndimage.median_filter(along, (1, 2 * _STRIPE_WIDTH + 1), mode="mirror")
+            labels, _ = ndimage.label(abs(narrow) > _LIT / 3 * sigma)
+            for label, box in enumerate(ndimage.find_objects(labels), 1):
+                strong = (labels[box] == label) & (abs(narrow[box]) > _LIT * sigma)
+                if strong.any(axis=1).sum() >= _STRIPE_LENGTH and abs(narrow[box]).max() < 3 * sigma:
+                    stripes[labels == label] += narrow[labels == label]
+    return Mesh(found, light.shape).full()
+
+
+def _local_mean(light: Image, weight: Image, cells: Shape) -> Image:
+    """Average around each cell. The whole field's mean stands in where no weight is near."""
+    sides = zip(light.shape, cells, strict=True)
+    rows, columns = (np.linspace(0, length, count, endpoint=False).astype(int) for length, count in sides)
+
+    def spread(values: Array) -> Image:
+        sums = np.add.reduceat(np.add.reduceat(values, rows, 0, float), columns, 1)
+        return ndimage.gaussian_filter(sums, _SMOOTHING * np.divide(cells, light.shape), mode="nearest")
+
+    return (spread(light * weight) + 30 * np.average(light, weights=weight)) / (spread(weight) + 30)
+
+
+def _blank(excess: Image, threshold: Image) -> Mask:
+    return np.isfinite(excess) & ~grow((excess > threshold) | (excess < -3 * threshold), 2)
+
+
+def _under_a_full_field(band: ProductBand, sigma: Mesh) -> Sky:
+    """Take the sky as already subtracted, unless the darkest gaps are far from zero."""
+    zoom, noise = len(band.image) // len(band.observed), float(np.median(sigma.values))
+    light = ndimage.uniform_filter(bin_pixels(band.image, zoom), _BLOCK)[band.invvar > 0]
+    darkest, median = np.quantile(light, [0.02, 0.5])
+    darkest += 2 * noise / _BLOCK / zoom
+    subtracted = abs(darkest) < max(2 * noise, (median - darkest) / 3)
+    level = Mesh(np.full((1, 1), 0 if subtracted else darkest), sigma.shape)
+    return Sky(level, sigma, min(abs(darkest), median - darkest) / 4)
 
 
 def measure_sky(band: ProductBand) -> Sky:
-    """Average the pixels that hold no source, so that no galaxy's outskirts count as sky.
-
-    A field that its sources fill has no sky to measure. It is taken as already subtracted,
-    unless its darkest part is far from zero.
-    """
+    """Average the pixels that hold no source, so that no galaxy's outskirts count as sky."""
     shape, known = band.observed.shape, band.invvar > 0
-    cells = cell_counts(shape)
-    sigma = cell_quantiles(np.where(known, band.invvar, np.nan), cells, 0.5) ** -0.5
+    sigma = cell_quantiles(np.where(known, band.invvar, np.nan), cell_counts(shape), 0.5) ** -0.5
     padding = [(0, -length % _BLOCK) for length in shape]
     total, count = (
-        bin_pixels(np.pad(each, padding), _BLOCK) for each in (band.observed * known, known * np.uint8(1))
+        bin_pixels(np.pad(each * known, padding), _BLOCK) for each in (band.observed, np.uint8(1))
     )
-    covered = count > 0
-    weight = count.astype(np.float32)
-    smooth = ndimage.gaussian_filter(total, 1) / ndimage.gaussian_filter(weight, 1).clip(1e-3)
-    medians = cell_quantiles(np.where(covered, smooth, np.nan), cells, 0.5)
-    level = ndimage.uniform_filter(ndimage.minimum_filter(medians, 3), 3)
-    threshold = _LIT * Mesh(sigma, total.shape).full()
-    edges = [
-        np.linspace(0, length, n, endpoint=False).astype(int)
-        for length, n in zip(total.shape, cells, strict=True)
-    ]
+    weight, typical = count.astype(np.float32), float(np.median(sigma))
+    smooth = ndimage.gaussian_filter(total, 1) / np.where(count, ndimage.gaussian_filter(weight, 1), np.nan)
+    stripes = _stripes(smooth, typical)
+    light, smooth = total / weight.clip(1) - stripes, smooth - stripes
 
-    def spread(values: Array) -> Image:
-        sums = np.add.reduceat(np.add.reduceat(values, edges[0], 0), edges[1], 1, float)
-        return ndimage.gaussian_filter(sums, _SKY_SCALE * np.divide(cells, shape), mode="nearest")
-
+    cells, threshold = cell_counts(total.shape, _CELL), _LIT * Mesh(sigma, total.shape).full()
+    level = ndimage.grey_opening(cell_quantiles(smooth, cells, 0.5), 5)
     for _ in range(2):
-        excess = smooth - Mesh(level, total.shape).full()
-        blank = covered & ~grow(excess > threshold, 2) & ~grow(excess < -3 * threshold, 2)
-        if np.count_nonzero(blank) < 0.4 * np.count_nonzero(covered) and abs(level).min() < 2 * sigma.min():
-            level = np.zeros(cells)
-            break
-        # The previous level, or the whole field's, stands in where no blank sky is near.
-        overall = total[blank].sum(dtype=float) / weight[blank].sum() if blank.any() else level
-        level = (spread(total * blank) + 30 * overall) / (spread(weight * blank) + 30)
-    return Sky(Mesh(level, shape), Mesh(sigma, shape))
+        blank = _blank(smooth - Mesh(level, total.shape).full(), threshold)
+        if np.count_nonzero(blank) < 0.4 * np.count_nonzero(count):
+            return _under_a_full_field(band, Mesh(sigma, shape))
+        level = _local_mean(light, weight * blank, cells)
+    return Sky(Mesh(Mesh(level, total.shape).full() + stripes, shape), Mesh(sigma, shape))

@@ -20,7 +20,7 @@ from .scene import WIDTHS, Sums
 _RADII = np.geomspace(0.2, 400, 64)
 _RINGS = np.geomspace(0.01, 3000, 220)
 _INDICES = {0.6: 0.17, 1.0: 0.33, 1.5: 0.22, 2.5: 0.16, 4.0: 0.12}
-_AXIS_RATIOS = (0.75, 0.35)
+_AXIS_RATIOS = np.array([0.75, 0.35])
 _POINT_PRIOR = 0.3
 # How far real profiles stray, at each scale, as a fraction of the growth from one weight to the next.
 _POINT_MISFIT, _GALAXY_MISFIT = 0.004, 0.04
@@ -39,7 +39,7 @@ class Measured:
 @cache
 def _profiles() -> tuple[Image, Image, Image]:
     """Return the light of each Sersic profile in each ring, its radius, and the prior of its shape."""
-    index, ratio, angle = np.ix_(list(_INDICES), _AXIS_RATIOS, (np.arange(4) + 0.5) * np.pi / 8)
+    index, ratio, angle = np.ix_(np.array([*_INDICES]), _AXIS_RATIOS, (np.arange(4) + 0.5) * np.pi / 8)
     stretch = np.sqrt(ratio * np.cos(angle) ** 2 + np.sin(angle) ** 2 / ratio)
     edges = _RINGS * np.sqrt(_RINGS[1] / _RINGS[0])
     distance = (edges / _RADII[:, None])[..., None, None, None] * stretch
@@ -66,12 +66,6 @@ def _responses(stamps: Image, size: int) -> tuple[Image, Image]:
 
 def _outer(values: Image) -> Image:
     return values[:, :, None] * values[:, None, :]
-
-
-def significance(sums: Sums, *, cautious: bool) -> Image:
-    """Return the signal-to-noise ratio under each weight, if ``cautious`` doubting the neighbours too."""
-    variance = sums.covariance.diagonal(axis1=1, axis2=2)
-    return sums.own / np.sqrt(variance + cautious * sums.doubt**2)
 
 
 def _fit(sums: Sums, at: Array, responses: Image, misfit: float) -> Image:
