@@ -7,9 +7,10 @@ from scipy import optimize
 
 from . import psf
 from .arrays import Image, Mask, Shape, radii
+from .locus import nearest
 from .mesh import Mesh
 from .stacking import StarStamps, cut_stars, denoise
-from .stars import find_stars, nearest
+from .stars import find_stars
 
 _MOST_STARS = 400
 _STARS_PER_NODE = 8

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage, spatial
+from scipy import ndimage
 
 from .arrays import Array, Image, Mask, radii
+from .locus import stellar_locus
 from .psf import SURVEY_PIXEL
 
 _LEAST_SNR = 15
@@ -135,47 +136,6 @@ def _measure(significance: Image, usable: Mask, centres: Image) -> tuple[Peaks, 
     return peaks, starlike
 
 
-def nearest(positions: Image, places: Image, count: int) -> Array:
-    """Index the ``count`` positions nearest each place, nearest first."""
-    return spatial.KDTree(positions).query(places, list(range(1, min(count, len(positions)) + 1)))[1]
-
-
-def _local_size(stars: Peaks, places: Image) -> Image:
-    """Predict the stars' log width at each place from a plane through those nearest it."""
-    neighbours = stars[nearest(stars.position, places, 12)]
-    offsets = neighbours.position - places[:, None]
-    offsets /= abs(offsets).max(axis=(1, 2), keepdims=True) + 1
-    design = np.concatenate([np.ones_like(offsets[..., :1]), offsets], axis=-1)
-    size, error = np.log(neighbours.width), np.hypot(neighbours.width_error, 0.01)
-    # A few stars cannot tell a gradient from a galaxy among them.
-    ridge = np.diag([0, 1, 1]) * (30 if len(stars) >= 12 else 1e9)
-    weight = error**-2.0
-    for _ in range(4):
-        weighted = design.transpose(0, 2, 1) * weight[:, None]
-        plane = np.linalg.solve(weighted @ design + ridge, weighted @ size[..., None])
-        weight = 1 / (error**2 + (size - (design @ plane)[..., 0]) ** 2)
-    return plane[:, 0, 0]
-
-
-def _stellar_locus(peaks: Peaks) -> Peaks:
-    size, error = np.log(peaks.width), peaks.width_error
-    # Nothing is narrower than a star, so the locus is the least upper bound on a width nearby.
-    # Where there are plenty of peaks, the very narrowest may be an artefact.
-    bounds = np.sort((size + 2 * error)[nearest(peaks.position, peaks.position, 30)], axis=1)
-    is_star = size < bounds[:, int(len(peaks) >= 60)] + 0.04
-    if len(peaks) >= 12:
-        # Where nearly every peak is a star, they show a gradient too steep for that bound.
-        excess = size - _local_size(peaks, peaks.position)
-        tight = (abs(excess) < 0.02) & (error < 0.02)
-        if tight.mean() > 0.85 and np.mean(excess < -0.06 - 3 * error) < 0.03:
-            is_star |= tight
-    for _ in range(4):
-        excess = size - _local_size(peaks[is_star], peaks.position)
-        matching = (excess < 0.03 + error) & (excess > -0.06 - 3 * error)
-        is_star = matching if matching.any() else is_star
-    return peaks[is_star]
-
-
 def find_stars(significance: Image, usable: Mask) -> Peaks | None:
     """Find the stars, if any, in a sky-subtracted image in units of its noise."""
     if not len(centres := _local_maxima(significance, usable)):
@@ -183,7 +143,8 @@ def find_stars(significance: Image, usable: Mask) -> Peaks | None:
     peaks, starlike = _measure(significance, usable, centres)
     if not starlike.any():
         return None
-    stars = _stellar_locus(peaks[starlike])
+    stars = peaks[starlike]
+    stars = stars[stellar_locus(stars.position, np.log(stars.width), stars.width_error)]
     if len(stars) < 5:
         # In a field without stars the narrowest round peak is a galaxy, which any narrower peak betrays.
         narrower = np.log(peaks.minor_width / np.median(stars.minor_width)) < -0.07 - 3 * peaks.width_error
