@@ -23,6 +23,7 @@ def star_error(seeing=SEEING):
 
 def noisy(clean, cutoff=0.45, seed=SEED):
     cards = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CDELT1": -PIXEL / 3600, "CDELT2": PIXEL / 3600}
+    cards |= {"CRVAL1": 150.0, "CRVAL2": 0.0, "CRPIX1": 1.0, "CRPIX2": 1.0}
     noise = SIGMA * correlated_noise(np.random.default_rng(seed), len(clean), cutoff)[0]
     return fits.HDUList([fits.PrimaryHDU(clean + noise, fits.Header({**cards, "BUNIT": "nanomaggy"}))])
 

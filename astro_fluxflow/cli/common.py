@@ -25,11 +25,15 @@ threads_option = click.option("--threads", type=COUNT, metavar="N", help="[defau
 device_option = click.option(
     "--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto", show_default=True
 )
+scale_option = click.option(
+    "--scale", type=click.Choice([2, 4]), help='Output pixels to a 0.262" pixel.  [default: 2]'
+)
 output_dir_option = click.option("--output-dir", type=PATH, help="Folder for outputs with default names.")
 zero_point_option = click.option(
     "--zero-point", type=float, metavar="MAG", help="AB magnitude of a pixel value of 1."
 )
 
+_ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGXCPU")]
 _TRAINING_PACKAGES = ("galsim", "onnx", "onnxscript", "torch")
 
 
@@ -46,13 +50,24 @@ def coadd_options(body: Callable[..., None]) -> Callable[..., None]:
     """Add the options that describe an ordinary coadd."""
     for option in reversed(
         [
+            click.option("--hdu", metavar="N|NAME", help="The image's HDU, if the file has several."),
             click.option("--wcs", type=PATH, help="FITS file or text header that gives the WCS."),
-            click.option("--invvar", type=PATH, help="Inverse-variance map."),
+            click.option("--invvar", type=PATH, help="Inverse-variance, variance or RMS map."),
+            click.option(
+                "--weight-kind",
+                type=click.Choice(["invvar", "weight", "variance", "rms"], case_sensitive=False),
+                help="What that map holds.  [default: as its cards say]",
+            ),
             click.option("--psf", type=PATH, help="Image of the PSF.  [default: fit the stars]"),
             click.option(
                 "--fwhm", metavar="ARCSEC", callback=_parse_fwhm, help="Seeing: 1.1, or g=1.3,r=1.2,z=1.1."
             ),
             zero_point_option,
+            click.option(
+                "--flux-per",
+                type=click.Choice(["pixel", "survey-pixel"], case_sensitive=False),
+                help='Whether a value is the flux of its own pixel, or of 0.262" as in a viewer cutout.',
+            ),
         ]
     ):
         body = option(body)
@@ -70,7 +85,7 @@ def reporting(failures: list[Exception], subject: object = None) -> Iterator[Non
     """Turn an error in the block into one line and an entry in ``failures``, unless debugging."""
     try:
         yield
-    except (click.ClickException, click.exceptions.Exit):
+    except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
         raise
     except Exception as error:
         if click.get_current_context().params["debug"]:
@@ -104,14 +119,17 @@ def command(body: Callable[..., None]) -> click.Command:
         handler, level = _Console(), log.level
         log.addHandler(handler)
         log.setLevel(logging.INFO)
-        # Unwinding on SIGTERM removes partial files.
-        previous = signal.signal(signal.SIGTERM, _terminate)
+        # Unwinding removes partial files. A signal that nohup ignores stays ignored.
+        caught = [each for each in _ENDINGS if signal.getsignal(each) is signal.SIG_DFL]
+        for number in caught:
+            signal.signal(number, _terminate)
         failures: list[Exception] = []
         try:
             with reporting(failures):
                 body(**options)
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            for number in caught:
+                signal.signal(number, signal.SIG_DFL)
             log.removeHandler(handler)
             log.setLevel(level)
         if failures:

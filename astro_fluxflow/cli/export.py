@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from . import common
+from . import common, jobs
 from .common import PATH, log
 
 
@@ -21,8 +21,7 @@ def export(checkpoint: Path, output: Path, overwrite: bool) -> None:
     """
     from ..training.export import export as convert
 
-    if output.resolve() == checkpoint.resolve():
-        raise click.UsageError("the output would replace the checkpoint; choose another name.")
+    jobs.protect(output, [checkpoint])
     log.info(
         "wrote %s, which matches torch to %.0e", output, convert(checkpoint, output, overwrite=overwrite)
     )

@@ -1,18 +1,14 @@
 """``astro-fluxflow info``."""
 
+from pathlib import Path
+from typing import Any
+
 import click
 
 from . import common
 
 
-@common.command
-def info() -> None:
-    """Show the device, the threads and the packaged models.
-
-    \b
-    Example:
-      astro-fluxflow info
-    """
+def _show_installation() -> None:
     from ..runtime.model import load_model
     from ..runtime.threads import allocated_cpus
 
@@ -25,3 +21,25 @@ def info() -> None:
             f'  trained on {card.training_data}, seeing {card.fwhm_range[0]}" to {card.fwhm_range[1]}", by'
         )
         click.echo("\n".join(f"    {line}" for line in card.commands))
+
+
+@common.command
+@click.argument("file", required=False, type=common.PATH)
+@common.scale_option
+@click.option("--band", help="Take one band of a cube.")
+@common.coadd_options
+def info(file: Path | None, scale: int | None, **reading: Any) -> None:
+    """Show how FILE would be read, or else the device and the packaged models.
+
+    \b
+    Example:
+      astro-fluxflow info field.fits
+    """
+    if file is None:
+        _show_installation()
+        return
+    from ..runtime.model import load_model
+    from ..superres.summary import describe_file
+
+    for line in describe_file(file, load_model("default", scale, "cpu", 1).card, **reading):
+        click.echo(line)

@@ -15,7 +15,8 @@ def output_paths(inputs: Sequence[Path], output: Path | None, folder: Path | Non
     if output and (folder or len(inputs) > 1):
         raise click.UsageError("-o names one output; use --output-dir alone for several.")
     stems = (
-        re.sub(r"(\.(fits?|fts))?(\.(fz|gz|bz2))?$", "", path.name, flags=re.IGNORECASE) for path in inputs
+        re.sub(r"(\.(fits?|fts))?(\.(fz|gz|bz2|xz|zip))?$", "", path.name, flags=re.IGNORECASE)
+        for path in inputs
     )
     outputs = [output or (folder or Path()) / f"{stem}{ending}" for stem in stems]
     if len(set(outputs)) < len(outputs):
@@ -28,8 +29,16 @@ def output_paths(inputs: Sequence[Path], output: Path | None, folder: Path | Non
 
 
 def protect(destination: Path, read: Iterable[object]) -> None:
-    """Refuse a destination that is one of the paths among ``read``."""
-    if destination.resolve() in (path.resolve() for path in read if isinstance(path, Path)):
+    """Refuse a destination that is one of the paths among ``read``, or a map that one of them brings."""
+    if not destination.exists():
+        return
+    from ..io.legacy import companion
+
+    paths = [path for path in read if isinstance(path, Path) and path.exists()]
+    if destination.name.lower().startswith("legacysurvey-"):
+        maps = (companion(path, kind) for path in paths for kind in ("invvar", "maskbits", "psfsize"))
+        paths += list(filter(None, maps))
+    if any(map(destination.samefile, paths)):
         raise OutputError(f"{destination} is an input; choose another output name.")
 
 
@@ -46,8 +55,7 @@ def run_each(
         if len(inputs) > 1:
             log.info("%s", source)
         with reporting(failures, source):
-            if destination.exists():
-                protect(destination, read)
+            protect(destination, read)
             work(source, destination)
     if failures:
         raise click.exceptions.Exit(1)

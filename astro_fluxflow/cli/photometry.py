@@ -13,8 +13,11 @@ _CATALOG_ONLY = (
     "apertures",
     "include_unsupported",
     "segmentation",
+    "hdu",
     "wcs",
     "invvar",
+    "weight_kind",
+    "flux_per",
     "psf",
     "fwhm",
 )
@@ -100,7 +103,7 @@ def photometry(
 ) -> None:
     """Catalogue sharpened images or ordinary coadds.
 
-    The options from --wcs to --zero-point describe an ordinary coadd; a sharpened image holds its own.
+    The options from --hdu to --flux-per describe an ordinary coadd; a sharpened image holds its own.
 
     \b
     Examples:
@@ -127,12 +130,14 @@ def photometry(
 
     def work(source: Path, destination: Path) -> None:
         from ..io.atomic import check_destination
+        from ..io.planes import scratch_in
         from ..io.tables import check_table_name
 
         check_table_name(destination)
         for path in (destination, *extras):
             jobs.protect(path, [source, *read])
             check_destination(path, overwrite=overwrite)
-        (_write_residuals if comparing else write_catalog)(source, destination, overwrite, **settings)
+        with scratch_in(destination.parent):
+            (_write_residuals if comparing else write_catalog)(source, destination, overwrite, **settings)
 
     jobs.run_each(inputs, outputs, read, work)

@@ -12,14 +12,9 @@ from .common import COUNT, PATH, log
 
 def run_one(source: Path, output: Path, overwrite: bool, **settings: Any) -> Any:
     """Super-resolve one file, write it and report."""
-    from ..io.atomic import check_destination
-    from ..io.writer import check_name
     from ..superres.pipeline import superresolve
 
-    check_name(output)
-    check_destination(output, overwrite=overwrite)
-    result = superresolve(source, scratch_dir=output.parent, progress=True, **settings)
-    result.write(output, overwrite=overwrite)
+    result = superresolve(source, output=output, overwrite=overwrite, progress=True, **settings)
     fits = (f"{band.flux_ratio:.3f}" for band in result.band_records)
     log.info(
         "wrote %s (x%d on %s; output/input flux %s)", output, result.scale, result.device, ", ".join(fits)
@@ -31,7 +26,7 @@ def run_one(source: Path, output: Path, overwrite: bool, **settings: Any) -> Any
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--output", type=PATH, help="Output file.  [default: NAME_x2.fits here]")
 @common.output_dir_option
-@click.option("--scale", type=click.Choice([2, 4]), help='Output pixels to a 0.262" pixel.  [default: 2]')
+@common.scale_option
 @click.option("--band", help="Take one band of a cube, and write a 2-D image.")
 @common.coadd_options
 @click.option("--model", default="default", metavar="NAME|FILE.onnx", show_default=True)

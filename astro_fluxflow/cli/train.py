@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from . import common
+from . import common, jobs
 from .common import COUNT, PATH, log
 
 
@@ -42,6 +42,7 @@ def train(
         raise click.UsageError("give a budget with --steps or --minutes.")
     if resume and overwrite:
         raise click.UsageError("give --resume or --overwrite, not both.")
+    jobs.protect(output, [data])
     from ..runtime.threads import allocated_cpus
     from ..training import loop
     from ..training.checkpoint import Settings

@@ -2,41 +2,75 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..errors import FluxFlowError, OutputError, OutputExistsError
+from .files import identify
+
+_DESCRIPTORS = Path("/proc/self/fd")
 
 
-def check_destination(path: Path, *, overwrite: bool) -> None:
-    """Refuse a destination that cannot, or must not, be written."""
-    if path.is_dir():
-        raise OutputError(f"{path} is a folder; give a file name.")
+def check_destination(path: Path, *, overwrite: bool, inputs: Collection[str] = ()) -> None:
+    """Refuse a destination that cannot, or must not, be written. ``inputs`` are SHA-256s of files to keep."""
+    if path.exists() and not path.is_file():
+        raise OutputError(f"{path} is {'a folder' if path.is_dir() else 'not a file'}; give a file name.")
     if os.path.lexists(path) and not overwrite:
         raise OutputExistsError(f"{path} already exists; choose another name or pass --overwrite.")
+    if inputs and path.exists() and identify(path)[1] in inputs:
+        raise OutputError(f"{path} is an input; choose another output name.")
     if not path.parent.is_dir():
         raise OutputError(f"the folder {path.parent} does not exist; create it first.")
+    if not os.access(path.parent, os.W_OK):
+        raise OutputError(f"the folder {path.parent.absolute()} is read-only; write to another.")
+
+
+def check_space(folder: Path, size: int) -> None:
+    """Refuse to start what needs ``size`` bytes in a folder that lacks them."""
+    if size and (free := shutil.disk_usage(folder).free) < size:
+        raise OutputError(
+            f"{size / 1e9:.3g} GB of disk space are needed in {folder.absolute()}, which has "
+            f"{free / 1e9:.3g} GB; free some, or use another folder."
+        )
+
+
+def _open_nameless(folder: Path, stack: ExitStack) -> int | None:
+    """Open a file that not even a killed process leaves behind, where the file system has them."""
+    if not hasattr(os, "O_TMPFILE") or not _DESCRIPTORS.is_dir():
+        return None
+    try:
+        descriptor = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
+    except OSError:
+        return None
+    stack.callback(os.close, descriptor)
+    return descriptor
 
 
 @contextmanager
-def atomic_path(path: Path, *, overwrite: bool) -> Iterator[Path]:
-    """Yield an unused path beside ``path``, and move it into place if the block succeeds."""
-    check_destination(path, overwrite=overwrite)
-    partial = path.with_name(f".{secrets.token_hex(6)}.partial")
+def atomic_path(path: Path, *, overwrite: bool, inputs: Collection[str] = ()) -> Iterator[Path]:
+    """Yield a path that is unused or empty, and make it ``path`` if the block succeeds."""
+    check_destination(path, overwrite=overwrite, inputs=inputs)
+    hidden = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        yield partial
-        with partial.open("rb+") as written:
-            os.fsync(written.fileno())
-        # Another job may have taken the name meanwhile.
-        check_destination(path, overwrite=overwrite)
-        partial.replace(path)
+        with ExitStack() as stack:
+            stack.callback(hidden.unlink, missing_ok=True)
+            descriptor = _open_nameless(path.parent, stack)
+            partial = hidden if descriptor is None else _DESCRIPTORS / str(descriptor)
+            yield partial
+            with partial.open("rb+") as written:
+                os.fsync(written.fileno())
+            # Another job may have taken the name meanwhile.
+            check_destination(path, overwrite=overwrite)
+            if descriptor is not None:
+                # Only with a descriptor does Python follow the link, which the absolute path then ignores.
+                os.link(partial, hidden, src_dir_fd=descriptor)
+            hidden.replace(path)
     except FluxFlowError:
         raise
     except OSError as error:
-        cause = error.strerror or error
+        cause = error.strerror or "the disk is full, or the file too large"
         raise OutputError(
             f"cannot write {path} ({cause}); check the folder's space and permissions."
         ) from error
-    finally:
-        partial.unlink(missing_ok=True)

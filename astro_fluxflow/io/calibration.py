@@ -2,31 +2,49 @@
 
 import logging
 import re
+from dataclasses import dataclass
 
 import numpy as np
+from astropy import units
 from astropy.io import fits
 
 from ..errors import InputError
-from ..optics.arrays import Image
 from ..optics.psf import SURVEY_PIXEL
 from . import legacy
-from .files import card, number, word
+from .cards import card, number, word
 
 log = logging.getLogger(__name__)
 
 NANOMAGGY = "nanomaggy"
 #: The AB magnitude of one nanomaggy.
 ZERO_POINT = 22.5
-# Legacy coadds have a sky noise of 0.001 to 0.03 nanomaggies a pixel.
-_LEGACY_NOISE = (3e-5, 0.5)
+#: What a stored value may be the flux of: its own pixel, or one of the survey's.
+FLUX_PER = ("pixel", "survey-pixel")
+
+_UNIT = re.compile(
+    r"(?P<flux>.*?)((\s*/\s*|\s+per\s+|\s+)(?P<area>pix(el)?|sr|arcsec)((\^|\*\*)?-?[12])?)?", re.IGNORECASE
+)
+_MAGNITUDES = {
+    **dict.fromkeys(("nanomaggy", "nanomaggies", "nanomaggie", "nmgy"), ZERO_POINT),
+    **dict.fromkeys(("ujy", "microjy", "microjansky"), 23.9),
+    **dict.fromkeys(("njy", "nanojy", "nanojansky"), 31.4),
+    **dict.fromkeys(("jy", "jansky"), 8.9),
+    "mJy": 16.4,
+    "MJy": -6.1,
+}
 
 
-def _rough_noise(plane: Image, pixel: float) -> float:
-    lag = max(round(2 * SURVEY_PIXEL / pixel), 1)
-    rows = plane[:: max(len(plane) // 500, 1)]
-    rows = np.where(np.isfinite(rows), rows, np.nan)
-    steps = abs(rows[:, lag:] - rows[:, :-lag])
-    return float(np.quantile(steps[steps > 0], 0.25) / 0.45) if (steps > 0).any() else np.nan
+@dataclass(frozen=True)
+class Calibration:
+    """The ``factor`` that turns stored values into flux a pixel, in ``unit``.
+
+    The unit is `NANOMAGGY` only where the file states it. The values of an ``interpolated`` image
+    and of its weights are those of survey pixels, whatever the size of its own.
+    """
+
+    factor: float
+    unit: str | None
+    interpolated: bool
 
 
 def _stated_zero_point(header: fits.Header) -> float | None:
@@ -46,27 +64,49 @@ def _stated_zero_point(header: fits.Header) -> float | None:
     return None
 
 
-def calibrate(
-    cube: Image, header: fits.Header, pixel: float, zero_point: float | None
-) -> tuple[float, str | None]:
-    """Return the factor that turns pixel values into flux a pixel, and that flux's unit.
+def _zero_point(header: fits.Header, unit: str) -> float | None:
+    stated, implied = _stated_zero_point(header), _MAGNITUDES.get(unit, _MAGNITUDES.get(unit.lower()))
+    if stated is not None and implied is not None and abs(stated - implied) > 0.01:
+        raise InputError(
+            f"its BUNIT means a zero point of {implied} but its other cards give {stated:.2f}; "
+            "give the right one with --zero-point."
+        )
+    default = ZERO_POINT if legacy.is_viewer(header) else None
+    return next((each for each in (implied, stated) if each is not None), default)
 
-    The unit is `NANOMAGGY` only where the calibration is certain.
-    """
-    if zero_point is not None and not 0 <= zero_point <= 50:
-        raise InputError(f"a zero point of {zero_point} is not a magnitude; give one from 0 to 50.")
-    area = (pixel / SURVEY_PIXEL) ** 2 if legacy.is_viewer(header) else 1.0
-    if zero_point is None:
-        zero_point = _stated_zero_point(header)
-        claimed = word(header, "BUNIT") in (NANOMAGGY, "nanomaggies", "nmgy")
-        if zero_point is None and (claimed or legacy.is_viewer(header)):
-            zero_point = ZERO_POINT
-        if zero_point == ZERO_POINT and legacy.is_legacy(header):
-            noise = np.fmin.reduce([_rough_noise(plane, pixel) for plane in cube])
-            if noise < _LEGACY_NOISE[0] or noise > _LEGACY_NOISE[1]:
-                log.warning("noise of %.2g is not that of nanomaggies; give --zero-point to calibrate", noise)
-                return area, None
-    if zero_point is None:
+
+def _is_interpolated(header: fits.Header, pixel: float, flux_per: str | None) -> bool:
+    if flux_per not in (None, *FLUX_PER):
+        raise InputError(f"flux_per must be one of {', '.join(FLUX_PER)}, not {flux_per!r}.")
+    if flux_per is not None:
+        return flux_per == "survey-pixel"
+    # Finer pixels than the survey's come from the viewer, which writes no unit, or from another program.
+    if legacy.is_legacy(header) and not legacy.is_viewer(header) and pixel < 0.99 * SURVEY_PIXEL:
+        raise InputError(
+            f'it has Legacy Surveys cards, a BUNIT and {pixel:.3g}" pixels, so its flux scale is unknown; '
+            "give --flux-per survey-pixel if the values are the viewer's or interpolated, "
+            "or else --flux-per pixel."
+        )
+    return legacy.is_viewer(header)
+
+
+def calibrate(
+    header: fits.Header, pixel: float, zero_point: float | None, flux_per: str | None
+) -> Calibration:
+    """Read the units of an image whose pixels are ``pixel`` arcsec wide."""
+    if "BSOFTEN" in header:
+        raise InputError("its pixels are asinh-scaled; convert them to flux and delete the BSOFTEN card.")
+    parts = _UNIT.fullmatch(str(card(header, "BUNIT") or "").strip())
+    unit, area = (parts["flux"], (parts["area"] or "").lower()) if parts else ("", "")
+    interpolated = False
+    if area in ("sr", "arcsec"):
+        factor = pixel**2 * (units.arcsec.to(units.rad) ** 2 if area == "sr" else 1)
+    else:
+        interpolated = _is_interpolated(header, pixel, flux_per)
+        factor = (pixel / SURVEY_PIXEL) ** 2 if interpolated else 1.0
+    if (zero_point := _zero_point(header, unit) if zero_point is None else zero_point) is None:
         log.info("no zero point: keeping the input's units (see --zero-point)")
-        return area, str(card(header, "BUNIT") or "") or None
-    return area * 10 ** (0.4 * (ZERO_POINT - zero_point)), NANOMAGGY
+        return Calibration(factor, unit or None, interpolated)
+    if not -50 <= zero_point <= 50:
+        raise InputError(f"a zero point of {zero_point} is no magnitude; give --zero-point from -50 to 50.")
+    return Calibration(factor * 10 ** (0.4 * (ZERO_POINT - zero_point)), NANOMAGGY, interpolated)

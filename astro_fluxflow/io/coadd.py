@@ -1,18 +1,19 @@
 """A ground-based image, ready to be sharpened or measured."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
-from numpy.typing import NDArray
 
-from ..optics.arrays import Image, Mask, Shape
+from ..optics.arrays import Array, Image, Shape
+from .planes import Plane
+from .windows import Window, cut
 
 
 @dataclass(frozen=True, kw_only=True)
 class Band:
-    """One plane of a `Coadd`.
+    """One plane of a `Coadd`. Its maps are arrays, or if they are large, indexed like arrays on disk.
 
     Attributes
     ----------
@@ -31,11 +32,19 @@ class Band:
     """
 
     name: str
-    data: Image
-    known: Mask
-    invvar: Image | None
-    saturated: Mask
+    data: Plane
+    known: Plane
+    invvar: Plane | None
+    saturated: Plane
     seeing: tuple[float, str] | None = None
+
+    def arrays(self) -> dict[str, Plane]:
+        """Return the maps that it has, by name."""
+        return {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
+
+    def cut(self, window: Window) -> "Band":
+        """Copy a window, which is unknown where it reaches outside, into memory."""
+        return replace(self, **{name: cut(plane, window) for name, plane in self.arrays().items()})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +63,10 @@ class Coadd:
         ``nanomaggy``, or where the calibration is unknown the input's own unit, if it has one.
     header
         The input's header.
+    hdu
+        The number of the image's HDU, if it came from one.
+    weight_kind
+        What the input's uncertainty map was taken to be, if it had one.
     input_pixel, input_shape
         The input's pixel size in arcsec and its (y, x) shape, before any resampling.
     factor
@@ -69,10 +82,12 @@ class Coadd:
     wcs: WCS
     unit: str | None
     header: fits.Header = field(repr=False)
+    hdu: int | None
+    weight_kind: str | None
     input_pixel: float
     input_shape: Shape
     factor: float
-    maskbits: NDArray[np.int32] | None
+    maskbits: Plane | None
     files: dict[str, tuple[str, str]]
 
     @property
@@ -86,6 +101,15 @@ class Coadd:
         return tuple(plane.name for plane in self.planes)
 
     @property
+    def shape(self) -> Shape:
+        """The (y, x) shape of each plane."""
+        return self.planes[0].data.shape
+
+    @property
     def data(self) -> Image:
         """Flux a pixel, as ``(band, y, x)`` for a cube and ``(y, x)`` otherwise."""
-        return np.stack([plane.data for plane in self.planes]) if self.is_cube else self.planes[0].data
+        return self.stacked([plane.data for plane in self.planes])
+
+    def stacked(self, planes: list[Plane]) -> Array:
+        """Arrange one map of each band as `data` is."""
+        return np.stack([np.asarray(each) for each in planes]) if self.is_cube else np.asarray(planes[0])

@@ -8,25 +8,44 @@ from pathlib import Path
 import numpy as np
 from astropy.io import fits
 from astropy.utils.exceptions import AstropyWarning
-from astropy.wcs import WCS
+from astropy.wcs import WCS, Sip
+from astropy.wcs.utils import wcs_to_celestial_frame
 
 from ..errors import InputError
-from .files import blaming, number, open_fits, word
+from ..optics.arrays import Array, Shape
+from .cards import number, word
+from .files import blaming, open_fits
+from .windows import Window
 
 log = logging.getLogger(__name__)
 
 _SIP = re.compile(r"(A|B|AP|BP)_(\d+)_(\d+)")
 _NUMERIC = re.compile(r"(CRVAL|CRPIX|CDELT|CROTA)[12]|(CD|PC)[12]_[12]|(PV[12]|[AB]_\d+)_\d+")
 _ANY_SIP = re.compile(r"(A|B|AP|BP)_(ORDER|DMAX|\d+_\d+)")
+_THIRD_AXIS = re.compile(r"WCSAXES|(CTYPE|CUNIT|CRVAL|CRPIX|CDELT)[3-9]|(CD|PC)([3-9]_\d|\d_[3-9])")
+
+_UPPER_CASE = ("CTYPE1", "CTYPE2", "RADESYS", "RADECSYS")
+_STRAY_SIP = "ignoring SIP terms that CTYPE does not declare; if they apply, end CTYPE1 and CTYPE2 in -SIP"
 
 
 def celestial(wcs: WCS) -> WCS:
     """Return the sky part of a WCS, refusing one that cannot be carried to a finer grid."""
-    if not wcs.has_celestial or {wcs.wcs.lng, wcs.wcs.lat} != {0, 1}:
+    if not isinstance(wcs, WCS) or not wcs.has_celestial or {wcs.wcs.lng, wcs.wcs.lat} != {0, 1}:
         raise InputError("it has no celestial WCS; give one with --wcs FILE.")
     if any(table is not None for table in (wcs.cpdis1, wcs.cpdis2, wcs.det2im1, wcs.det2im2)):
         raise InputError("its WCS has lookup-table distortions; reproject the image first.")
-    return wcs if wcs.naxis == 2 else wcs.celestial
+    wcs = wcs.deepcopy() if wcs.naxis == 2 else wcs.celestial
+    if wcs.sip is not None and not wcs.wcs.ctype[0].endswith("-SIP"):
+        log.warning(_STRAY_SIP)
+        wcs.sip = None
+    matrix = wcs.pixel_scale_matrix
+    if not abs(np.linalg.det(matrix)) > 0.7 * np.hypot(*matrix).prod():
+        raise InputError("its WCS flattens or badly skews the pixels; give a valid one with --wcs FILE.")
+    try:
+        wcs_to_celestial_frame(wcs)
+    except ValueError as error:
+        raise InputError("its WCS is in an unknown frame; give an ICRS one with --wcs FILE.") from error
+    return wcs
 
 
 def wcs_from_header(header: fits.Header) -> WCS:
@@ -36,15 +55,24 @@ def wcs_from_header(header: fits.Header) -> WCS:
         if number(header, key) is None:
             raise InputError(f"its {key} card is not a number; correct it or give --wcs FILE.")
     if "A_ORDER" in header and not word(header, "CTYPE1").endswith("-sip"):
-        log.warning("ignoring SIP terms that CTYPE does not declare")
+        log.warning(_STRAY_SIP)
         header = fits.Header([each for each in header.cards if not _ANY_SIP.fullmatch(each.keyword)])
+    header = header.copy()
+    header.update({key: word(header, key).upper() for key in _UPPER_CASE if key in header})
+    header.update({key: word(header, key) for key in ("CUNIT1", "CUNIT2") if key in header})
+    # These describe the cube that a plane may have been cut from.
+    for key in filter(_THIRD_AXIS.fullmatch, list(header)):
+        header.remove(key, ignore_missing=True, remove_all=True)
     try:
         with warnings.catch_warnings(action="ignore", category=AstropyWarning):
             wcs = WCS(header, naxis=2)
     except (ValueError, KeyError, MemoryError, AttributeError, TypeError) as error:
         cause = str(error).strip().splitlines()[-1].rstrip(".")
         raise InputError(f"its WCS is invalid ({cause}); give a valid one with --wcs FILE.") from error
-    return celestial(wcs)
+    sky = celestial(wcs)
+    if missing := [key for key in ("CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2") if key not in header]:
+        raise InputError(f"its WCS has no {missing[0]} card; add it, or give --wcs FILE.")
+    return sky
 
 
 def read_wcs(path: Path) -> WCS:
@@ -63,11 +91,7 @@ def read_wcs(path: Path) -> WCS:
             cards = "\n".join(line.strip() for line in text.splitlines())
             with warnings.catch_warnings(action="ignore", category=AstropyWarning):
                 header = fits.Header.fromstring(cards, sep="\n" if "\n" in cards else "")
-        wcs = wcs_from_header(header)
-        for key in ("CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2"):
-            if key not in header:
-                raise InputError(f"it has no {key}; write one FITS card a line.")
-        return wcs
+        return wcs_from_header(header)
 
 
 def pixel_arcsec(wcs: WCS) -> tuple[float, float]:
@@ -97,3 +121,24 @@ def zoomed(wcs: WCS, zoom: tuple[float, float], shape: tuple[int, ...]) -> WCS:
     result = wcs_from_header(wcs_cards(wcs, zoom))
     result.array_shape = shape[-2:]
     return result
+
+
+def moved(wcs: WCS, origin: Array) -> WCS:
+    """Return the WCS of an image whose first pixel is at (y, x) ``origin`` of this one."""
+    result = wcs.deepcopy()
+    result.wcs.crpix -= origin[::-1]
+    if (sip := result.sip) is not None:
+        result.sip = Sip(sip.a, sip.b, sip.ap, sip.bp, result.wcs.crpix)
+    return result
+
+
+def footprint(wcs: WCS, shape: Shape, grid: WCS) -> Window:
+    """Return the pixels of ``grid``, unbounded, that an image of ``shape`` under ``wcs`` falls on."""
+    y, x = np.meshgrid(*(np.linspace(-0.5, length - 0.5, 9) for length in shape))
+    plain = grid.deepcopy()
+    plain.sip = None  # Its inverse diverges far from the image, and the window need only be rough.
+    where = np.reshape(plain.world_to_pixel(wcs.pixel_to_world(x, y))[::-1], (2, -1))
+    margin = 0 if grid.sip is None else 50
+    ends = np.floor(np.nan_to_num([where.min(1) + 0.6 - margin, where.max(1) + 1.4 + margin]).clip(-1e9, 1e9))
+    rows, columns = (slice(int(start), int(stop)) for start, stop in ends.T)
+    return rows, columns

@@ -1,18 +1,28 @@
 """Open FITS files, turning their faults into messages."""
 
 import hashlib
+import math
+import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 from astropy.io import fits
+from astropy.utils.data import get_readable_fileobj
 from astropy.utils.exceptions import AstropyWarning
 
-from ..errors import InputError
+from ..errors import FluxFlowError, InputError
+from ..optics.arrays import Array, Shape
+from .planes import Plane, View, scratch_folder, writing_scratch
+from .windows import Window
 
-_TRUNCATED = "the file is truncated or damaged; download it again."
+#: The longest side of an input, in its own pixels, and the most bands.
+LONGEST_SIDE, MOST_BANDS = 100_000, 64
+DAMAGED = "the file is truncated or damaged; download it again."
 
 
 @contextmanager
@@ -25,65 +35,104 @@ def blaming(name: object) -> Iterator[None]:
 
 
 @contextmanager
+def _decoding(message: str) -> Iterator[None]:
+    try:
+        yield
+    except (FluxFlowError, MemoryError):
+        raise
+    except (AstropyWarning, EOFError) as error:
+        raise InputError(DAMAGED) from error
+    except Exception as error:  # Astropy and its decompressors raise many kinds.
+        raise InputError(message) from error
+
+
+def _unpacked(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
+    """Decompress a file once, since each window read from it would start again at its first byte."""
+    stream = stack.enter_context(get_readable_fileobj(file, encoding="binary"))
+    if stream is file:
+        return file
+    first = fits.Header.fromstring(stream.read(2880))
+    check_size((first.get("NAXIS2", 0), first.get("NAXIS1", 0)))
+    stream.seek(0)
+    with writing_scratch(folder := scratch_folder()):
+        copy = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+    while block := stream.read(1 << 22):
+        with writing_scratch(folder):
+            copy.write(block)
+            copy.flush()
+    copy.seek(0)
+    return stack.enter_context(open(copy.fileno(), "rb", closefd=False))
+
+
+@contextmanager
 def open_fits(path: Path) -> Iterator[fits.HDUList]:
     """Open a FITS file whose headers all parse and whose data are all there."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", AstropyWarning)
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=AstropyWarning))
         warnings.filterwarnings("error", "File may have been truncated|Error validating header")
         try:
-            file = path.open("rb")
+            file = stack.enter_context(path.open("rb"))
         except OSError as error:
             raise InputError(f"{error.strerror}; check the path.") from error
-        with file:
-            try:
-                hdus = fits.open(file, lazy_load_hdus=False, memmap=False)
-            except (AstropyWarning, EOFError) as error:
-                raise InputError(_TRUNCATED) from error
-            except Exception as error:  # astropy and its decompressors raise many kinds.
-                raise InputError("it is not a FITS file, or is damaged; download it again.") from error
-            with hdus:
-                yield hdus
-
-
-def pixels(hdu: Any) -> Any:
-    """Read an HDU's data."""
-    try:
-        return hdu.data
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise InputError(_TRUNCATED) from error
+        with _decoding("it is not a FITS file, or is damaged; download it again."):
+            hdus = stack.enter_context(fits.open(_unpacked(file, stack), lazy_load_hdus=False, memmap=False))
+            image_hdus(hdus)  # A compressed image's header is parsed on first use.
+        yield hdus
 
 
 def image_hdus(hdus: fits.HDUList) -> list[Any]:
     """List the HDUs that hold an image or a cube."""
-    return [hdu for hdu in hdus if hdu.is_image and len(hdu.shape) >= 2 and all(hdu.shape)]
+    return [hdu for hdu in hdus if hdu.is_image and len(hdu.shape) >= 2 and min(hdu.shape) > 0]
 
 
-def card(header: fits.Header, *keys: str) -> Any:
-    """Return the value of the first of ``keys`` that has a readable one."""
-    for key in keys:
-        try:
-            value = header.get(key)
-        except fits.VerifyError:
-            continue
-        if value not in (None, ""):
-            return value
-    return None
+def _check_shape(shape: Shape) -> None:
+    if len(shape) < 2 or not all(shape) or sum(length > 1 for length in shape[:-2]) > 1:
+        raise InputError(f"an array of shape {shape} is not an image; give (y, x) or (band, y, x).")
+    if math.prod(shape[:-2]) > MOST_BANDS:
+        raise InputError(f"its shape {shape} has over {MOST_BANDS} bands; give (y, x) or (band, y, x).")
 
 
-def word(header: fits.Header, *keys: str) -> str:
-    """Return `card` as lower-case text, empty if it is missing."""
-    return str(card(header, *keys) or "").strip().lower()
+def check_size(shape: Shape) -> None:
+    """Refuse an input beyond the limit."""
+    if max(shape) > LONGEST_SIDE:
+        raise InputError(
+            f"it claims {shape[1]} by {shape[0]} pixels, and the limit is {LONGEST_SIDE} a side; "
+            "download it again, or cut it into parts."
+        )
 
 
-def number(header: fits.Header, *keys: str) -> float | None:
-    """Return `card` if it is a number."""
-    value = card(header, *keys)
-    return float(value) if isinstance(value, int | float) and not isinstance(value, bool) else None
+def array_planes(array: Array) -> list[Array]:
+    """List the bands of an image or a cube in memory."""
+    if array.dtype.kind not in "fiub":
+        raise InputError("it is not an image; give a FITS file, or an array of real numbers.")
+    _check_shape(array.shape)
+    return [array[index] for index in np.ndindex(array.shape[:-2])]
+
+
+def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[Plane]:
+    """List an HDU's bands. ``lazy`` ones are read on demand from its open file, ``name`` in errors."""
+    _check_shape(hdu.shape)
+    if not lazy:
+        with _decoding(DAMAGED):
+            return array_planes(hdu.data)
+
+    def read(index: Shape, window: Window) -> Array:
+        with blaming(name) if name else nullcontext(), _decoding(DAMAGED):
+            return hdu.section[*index, *window]
+
+    indices, (rows, columns) = list(np.ndindex(hdu.shape[:-2])), hdu.shape[-2:]
+    # The last pixel shows that a compressed image has all the tiles it claims.
+    with _decoding(DAMAGED):
+        dtype = hdu.section[*indices[-1], rows - 1 : rows, columns - 1 : columns].dtype.newbyteorder("=")
+    return [View((rows, columns), dtype, partial(read, index)) for index in indices]
 
 
 def identify(path: Path) -> tuple[str, str]:
     """Return a file's name and SHA-256."""
     with path.open("rb") as file:
         return path.name, hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digests(files: dict[str, tuple[str, str]]) -> set[str]:
+    """Return the SHA-256s among the results of `identify`."""
+    return {digest for _, digest in files.values()}

@@ -10,8 +10,8 @@ import scipy
 from astropy.io import fits
 
 from .calibration import NANOMAGGY, ZERO_POINT
+from .cards import card
 from .coordinates import wcs_cards
-from .files import card
 from .record import Record
 
 FORMAT_VERSION = 1
@@ -60,6 +60,7 @@ def _band_cards(record: Record) -> fits.Header:
             ("FWHMHI", round(greatest, 4), "[arcsec] worst seeing"),
             ("FWHMOK", valid[0] <= least and greatest <= valid[1], "seeing is in the model's range"),
             ("NOISE", float(f"{band.noise:.4g}"), "input noise a survey pixel, at seeing scale"),
+            ("SKY", float(f"{band.sky:.4g}"), "sky a survey pixel, left in the image"),
             ("GRAIN", round(band.grain, 3), "pixel-scale over seeing-scale noise"),
             ("FLUXR", round(band.flux_ratio, 5), "output's sum over the input's"),
             ("CHISQ", round(band.chi_square, 4), "mean square of RESID where MASK is 0"),
@@ -99,6 +100,12 @@ def primary_cards(record: Record) -> fits.Header:
             ("INFACTOR", record.coadd.factor, "input values were multiplied by this"),
         ]
     )
+    for key, value, comment in (
+        ("INHDU", record.coadd.hdu, "HDU of the input image"),
+        ("INWEIGHT", record.coadd.weight_kind, "kind of the input's uncertainty map"),
+    ):
+        if value is not None:
+            header[key] = value, comment
     for role, (name, digest) in record.files.items():
         header[f"{_FILE_KEYS[role]}FILE"] = ascii_text(name)
         header[f"{_FILE_KEYS[role]}HASH"] = digest

@@ -1,128 +1,129 @@
 """Find the image, its bands, its weights and its mask among a file's HDUs."""
 
-from dataclasses import dataclass, field
+import logging
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
 from astropy.io import fits
-from astropy.wcs import WCS
 
 from ..errors import InputError
-from .files import image_hdus, pixels, word
+from .cards import word
+from .files import check_size, hdu_planes, image_hdus
+from .labels import KINDS, WEIGHT_POWERS, band_names, is_science, kind_of
+from .layers import Layer, Layers
+from .planes import Plane, loaded
+from .subimage import join_bricks
+from .windows import strips
 
-# The power that turns each kind of uncertainty map into an inverse variance.
-_WEIGHT_POWERS = {
-    **dict.fromkeys(("invvar", "ivar", "wgt", "wht", "weight", "inversevariance"), 1),
-    **dict.fromkeys(("var", "variance", "varianceuncertainty"), -1),
-    **dict.fromkeys(("rms", "err", "error", "sigma", "stddevuncertainty"), -2),
-}
-_NOT_SKY = {
-    **dict.fromkeys(_WEIGHT_POWERS, "a weight map"),
-    **dict.fromkeys(("maskbits", "mask", "msk", "dq"), "a mask"),
-    **dict.fromkeys(("depth", "psfdepth", "galdepth"), "a depth map"),
-    **dict.fromkeys(("model", "blobmodel"), "a model image"),
-    "nexp": "a map of exposure counts",
-    "psfsize": "a map of the seeing",
-    "chi2": "a chi-square map",
-    "psf": "a PSF",
-}
+log = logging.getLogger(__name__)
+
+_LARGEST_STAMP = 256
 
 
-@dataclass(kw_only=True)
-class Layers:
-    """An input as it was stored, gathered step by step. ``data`` and ``invvar`` are cubes."""
-
-    data: Any
-    header: fits.Header
-    is_cube: bool
-    bands: tuple[str, ...]
-    invvar: Any = None
-    maskbits: Any = None
-    masked: Any = None
-    psfsize: float | None = None
-    wcs: WCS | None = None
-    files: dict[str, tuple[str, str]] = field(default_factory=dict)
+def attach_weights(bands: Sequence[Layer], planes: Sequence[Plane]) -> None:
+    """Give each band its plane of an uncertainty map."""
+    ours, theirs = (
+        (len(each), *each[0].shape)[len(each) == 1 :] for each in ([band.data for band in bands], planes)
+    )
+    if ours != theirs:
+        raise InputError(
+            f"the weight map has shape {theirs}, not {ours}; give the matching one with --invvar."
+        )
+    for band, plane in zip(bands, planes, strict=True):
+        band.weights = plane
 
 
-def _kind(header: fits.Header) -> str:
-    labels = (word(header, key) for key in ("IMTYPE", "IMAGETYP", "UTYPE", "EXTTYPE", "EXTNAME"))
-    return next((label for label in labels if label in _NOT_SKY), "image")
+def _listed(hdus: fits.HDUList, chosen: Sequence[Any]) -> str:
+    return ", ".join(f"{hdus.index(each)} {each.name}".strip() for each in chosen[:8])
 
 
-def as_cube(array: Any) -> Any:
-    """Give an image a leading band axis."""
-    if array.ndim < 2 or array.dtype.kind not in "fiu" or np.prod(array.shape[:-3]) != 1 or not array.size:
-        raise InputError(f"an array of shape {array.shape} is not an image; give (y, x) or (band, y, x).")
-    return array.reshape(-1, *array.shape[-2:])
+def _named_hdu(hdus: fits.HDUList, name: int | str) -> Any:
+    images = image_hdus(hdus)
+    found = [each for each in images if str(name).upper() in (str(hdus.index(each)), each.name.upper())]
+    if len(found) != 1:
+        raise InputError(
+            f"--hdu {name} does not name one image; give the number of one of {_listed(hdus, images)}."
+        )
+    return found[0]
 
 
-def band_names(header: fits.Header, count: int) -> tuple[str, ...]:
-    """Name each of ``count`` planes, leaving a name empty where the cards do not settle it."""
-    # In a brick, and in a plane cut from a cube, BANDn describe more than this image.
-    if count == 1 and (own := word(header, "FILTERX", "BAND")):
-        return (own,)
-    listed = word(header, "BANDS")
-    names = listed.replace(",", " ").split() if "," in listed else list(listed)
-    numbered = [name for index in range(count + 1) if (name := word(header, f"BAND{index}"))]
-    for candidates in (numbered, names):
-        if len(candidates) == count and len(names) <= count:
-            return tuple(candidates)
-    if count == 1 and (own := word(header, "FILTER", "FPA.FILTER")):
-        return (own.replace(".", " ").split(" ")[0],)
-    return ("",) * count
-
-
-def choose_bands(names: tuple[str, ...], band: str | None) -> list[int]:
-    """Index the named band, or all of them. A single unnamed plane answers to any name."""
-    if band is None or names == ("",):
-        return list(range(len(names)))
-    if band.lower() not in names:
-        offer = f"choose one of {', '.join(names)}" if any(names) else "leave out --band"
-        raise InputError(f"it has no band {band!r}; {offer}.")
-    return [names.index(band.lower())]
-
-
-def inverse_variance(hdu: Any) -> Any:
-    """Read an uncertainty map as a cube of inverse variance, which is what an unlabelled one is."""
-    with np.errstate(divide="ignore", over="ignore"):
-        return as_cube(pixels(hdu)).astype(np.float32) ** _WEIGHT_POWERS.get(_kind(hdu.header), 1)
-
-
-def weight_hdus(hdus: fits.HDUList) -> list[Any]:
-    """List the HDUs that are labelled as uncertainty maps."""
-    return [hdu for hdu in image_hdus(hdus) if _kind(hdu.header) in _WEIGHT_POWERS]
-
-
-def _sky_hdus(hdus: fits.HDUList) -> list[Any]:
+def _sky_hdus(hdus: fits.HDUList, chosen: int | str | None) -> list[Any]:
+    """Return the sky image, or the viewer's ``subimage`` of each brick and band."""
     remedy = "give the sky image instead."
     if not (images := image_hdus(hdus)):
-        raise InputError(f"it is {'a table' if len(hdus) > 1 else 'only a header'}, not an image; {remedy}")
-    header = images[0].header
-    if not (sky := [hdu for hdu in images if _kind(hdu.header) == "image"]):
-        raise InputError(f"it is {_NOT_SKY[_kind(header)]}, not a sky image; {remedy}")
-    if "BAND" in header and "CTYPE1" not in header and np.isclose(pixels(images[0]).sum(), 1, atol=0.05):
-        raise InputError("it is a PSF, not a sky image; give it to --psf.")
-    labelled = [hdu for hdu in sky if "BAND" in hdu.header and word(hdu.header, "IMAGETYP") == "image"]
-    if len({(word(hdu.header, "BRICK"), hdu.shape) for hdu in labelled}) > 1:
-        raise InputError("it holds pieces of several bricks; download the cutout without `subimage`.")
-    return labelled or sky[:1]
+        is_table = any(not each.is_image for each in hdus)
+        raise InputError(f"it {'is a table, not an' if is_table else 'holds no 2-D'} image; {remedy}")
+    images = images if chosen is None else [_named_hdu(hdus, chosen)]
+    if not (sky := [each for each in images if kind_of(each.header) == "image"]):
+        raise InputError(f"it is {KINDS[kind_of(images[0].header)][0]}, not a sky image; {remedy}")
+    pieces = {(word(each.header, "BRICK"), word(each.header, "BAND")) for each in sky}
+    if len(pieces) == len(sky) and all(map(all, pieces)):
+        return sky
+
+    ranks = [("CTYPE1" in each.header, is_science(each.header)) for each in sky]
+    best = [each for each, rank in zip(sky, ranks, strict=True) if rank == max(ranks)]
+    if len(best) > 1 and "CTYPE1" in best[0].header:
+        several = f"it holds several images (HDU {_listed(hdus, best)})"
+        if best[0] is not hdus[0]:
+            raise InputError(f"{several}; choose one with --hdu, or save it alone.")
+        log.warning("%s: taking the primary one; --hdu chooses another", several)
+    return best[:1]
 
 
-def find_layers(hdus: fits.HDUList) -> Layers:
-    """Sort out a brick, a viewer cutout or a plain image."""
-    sky = _sky_hdus(hdus)
-    header = sky[0].header.copy()
+def _partner(hdus: fits.HDUList, sky: Any, kinds: Container[str]) -> Any:
+    """Find the next HDU of one of ``kinds`` whose cards do not give it to another image."""
+
+    def agrees(other: Any) -> bool:
+        pairs = ((word(sky.header, key), word(other.header, key)) for key in ("BRICK", "BAND", "EXTVER"))
+        return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)
+
+    found = [each for each in image_hdus(hdus) if kind_of(each.header) in kinds and agrees(each)]
+    return min(found, key=lambda each: (hdus.index(each) - hdus.index(sky)) % len(hdus), default=None)
+
+
+def _header(hdus: fits.HDUList, hdu: Any) -> fits.Header:
+    header = hdu.header.copy()
     if not hdus[0].header.get("NAXIS"):
         header.extend(hdus[0].header, unique=True)
-    cubes = [as_cube(pixels(hdu)) for hdu in sky]
-    headers = [header, *(hdu.header for hdu in sky[1:])]
-    bands = sum((band_names(cards, len(cube)) for cards, cube in zip(headers, cubes, strict=True)), ())
-    layers = Layers(data=np.concatenate(cubes), header=header, is_cube=len(bands) > 1, bands=bands)
-    if weights := weight_hdus(hdus)[: len(sky)]:
-        layers.invvar = np.concatenate([inverse_variance(hdu) for hdu in weights])
-    for hdu in reversed(image_hdus(hdus)):
-        if _kind(hdu.header) == "maskbits":
-            layers.maskbits = pixels(hdu)
-        elif _kind(hdu.header) == "mask" and hdu.shape == sky[0].shape and pixels(hdu).max() <= 1:
-            layers.masked = pixels(hdu) > 0  # As CCDData saves it. Other bit masks have unknown meanings.
+    return header
+
+
+def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bool) -> Layers:
+    """Gather images on one grid, each with its own maps."""
+    layers = Layers(bands=[], header=_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
+    for hdu in sky:
+        check_size(hdu.shape[-2:])
+        if hdu.shape != sky[0].shape:
+            raise InputError(f"its images (HDU {_listed(hdus, sky)}) differ in shape; choose one with --hdu.")
+        planes = hdu_planes(hdu, lazy=lazy)
+        names = band_names(_header(hdus, hdu), len(planes))
+        bands = [Layer(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
+        if weights and (found := _partner(hdus, hdu, WEIGHT_POWERS)) is not None:
+            attach_weights(bands, hdu_planes(found, lazy=lazy))
+            layers.weight_kind = kind_of(found.header)
+        if (found := _partner(hdus, hdu, ["mask"])) is not None and found.shape == hdu.shape:
+            masks = hdu_planes(found, lazy=lazy)
+            # As CCDData saves it. Other bit masks have unknown meanings.
+            if all(np.isin(mask[rows], (0, 1)).all() for mask in masks for rows in strips(mask.shape)):
+                for band, mask in zip(bands, masks, strict=True):
+                    band.masked = mask
+        layers.bands += bands
+    if (found := _partner(hdus, sky[0], ["maskbits"])) is not None:
+        layers.maskbits = hdu_planes(found, lazy=lazy)[0]
+    return layers
+
+
+def find_layers(
+    hdus: fits.HDUList, *, lazy: bool, hdu: int | str | None = None, weights: bool = True
+) -> Layers:
+    """Sort out a brick, a viewer cutout or a plain image. See `hdu_planes` for ``lazy``."""
+    bricks: dict[str, list[Any]] = {}
+    for each in _sky_hdus(hdus, hdu):
+        bricks.setdefault(word(each.header, "BRICK"), []).append(each)
+    pieces = [_assemble(hdus, sky, lazy=lazy, weights=weights) for sky in bricks.values()]
+    layers = pieces[0] if len(pieces) == 1 else join_bricks(pieces)
+    is_stamp = "CTYPE1" not in layers.header and max(layers.shape) <= _LARGEST_STAMP
+    if is_stamp and "BAND" in layers.header and np.isclose(loaded(layers.bands[0].data).sum(), 1, atol=0.05):
+        raise InputError("it is a PSF, not a sky image; give it to --psf.")
     return layers

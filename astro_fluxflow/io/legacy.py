@@ -6,12 +6,8 @@ from pathlib import Path
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from .files import card, word
+from .cards import card, word
 
-#: MASKBITS bit of pixels that every exposure flags, by band.
-BAD_BIT = {"g": 5, "r": 6, "z": 7, "i": 15}
-#: MASKBITS bit of pixels that saturate in some exposure, by band.
-SATURATED_BIT = {"g": 2, "r": 3, "z": 4, "i": 14}
 #: The survey's ``psfsize`` over the FWHM of the PSF's core.
 PSFSIZE_RATIO = 1.26
 #: The pixel of the BASS camera, in arcsec.
@@ -19,12 +15,23 @@ BASS_PIXEL = 0.455
 
 _BRICK = re.compile(r"(?P<brick>legacysurvey-.+)-image-(?P<band>\w+)\.fits(\.fz|\.gz)?", re.IGNORECASE)
 _NORTH = 32.375
+_FAULT_BITS = {"g": (5, 2), "r": (6, 3), "z": (7, 4), "i": (15, 14)}
+
+
+def fault_bits(band: str) -> tuple[int, int]:
+    """Return the MASKBITS of pixels that every exposure flags, and of those that saturate in some.
+
+    An image of unknown band gets those of every band.
+    """
+    bits = [_FAULT_BITS[band]] if band in _FAULT_BITS else _FAULT_BITS.values()
+    return sum(1 << bad for bad, _ in bits), sum(1 << bright for _, bright in bits)
 
 
 def is_legacy(header: fits.Header) -> bool:
     """Say whether a header is that of a brick or a viewer cutout."""
     named = word(header, "SURVEY").startswith(("decals", "legacysurvey", "bass", "mzls"))
-    return named or ("BANDS" in header and "BAND0" in header)
+    marks = (("BANDS", "BAND0"), ("BRICK", "BAND", "IMAGETYP"))
+    return named or any(all(key in header for key in keys) for keys in marks)
 
 
 def is_viewer(header: fits.Header) -> bool:
@@ -44,5 +51,6 @@ def companion(image: Path, kind: str) -> Path | None:
     if not (parts := _BRICK.fullmatch(image.name)):
         return None
     stem = f"{parts['brick']}-{kind}" + ("" if kind == "maskbits" else f"-{parts['band']}")
-    paths = (image.with_name(stem + ending) for ending in (".fits.fz", ".fits", ".fits.gz"))
-    return next((path for path in paths if path.is_file()), None)
+    names = [(stem + ending).lower() for ending in (".fits.fz", ".fits", ".fits.gz")]
+    found = [image.with_name(each.name) for each in image.parent.iterdir() if each.name.lower() in names]
+    return min(found, key=lambda path: names.index(path.name.lower()), default=None)

@@ -1,6 +1,7 @@
 """Read any image on its own grid, to compare it with another."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,21 @@ from astropy.wcs import WCS
 from ..errors import InputError
 from ..optics.arrays import Image
 from ..optics.psf import SURVEY_PIXEL
-from ..optics.pyramid import repeat
 from .calibration import calibrate
-from .coordinates import pixel_arcsec, wcs_from_header, zoomed
-from .files import blaming, identify, open_fits, pixels
-from .layout import Layers, choose_bands, find_layers
-from .product import is_output
-from .reader import take_band
+from .coordinates import celestial, footprint, moved, pixel_arcsec, wcs_from_header, zoomed
+from .files import blaming, hdu_planes, identify, open_fits
+from .headers import unit_cards
+from .labels import choose_bands
+from .layers import Layer, Layers
+from .layout import find_layers
+from .pixels import take_band
+from .planes import Plane, View, resized
 from .record import Flag, Record
-from .sources import from_array
+from .sources import from_memory, output_hdu
+from .windows import Window, corner, overlap, shape_of, whole, widened
+
+# In arcsec: more than any astrometric offset.
+_MARGIN = 3.0
 
 
 @dataclass(frozen=True)
@@ -33,52 +40,67 @@ class Picture:
     origin: tuple[str, str]
 
 
-def _one_band(names: tuple[str, ...], band: str | None) -> int:
-    if len(chosen := choose_bands(names, band)) > 1:
-        raise InputError(f"it has {len(names)} bands; choose one with --band.")
-    return chosen[0]
+def _empty(flags: Plane) -> Plane:
+    return View(flags.shape, bool, lambda window: flags[window] & Flag.NO_DATA)
 
 
-def _from_record(record: Record, band: str | None) -> Picture:
-    index, scale = _one_band(record.coadd.bands, band), record.scale
-    rows, columns = record.shape[-2:]
-    data = record.image.read((slice(index * rows, (index + 1) * rows), slice(0, columns)))
-    data[repeat(record.band_records[index].flags & Flag.NO_DATA != 0, scale)] = np.nan
-    return Picture(
-        data, zoomed(record.coadd.wcs, (scale, scale), data.shape), record.coadd.unit, record.files["image"]
-    )
+def _from_record(record: Record) -> Layers:
+    shape, coadd = record.shape[-2:], record.coadd
+    bands = [
+        Layer(name=name, data=record.plane(index), masked=_empty(resized(band.flags, shape, np.uint8)))
+        for index, (name, band) in enumerate(zip(coadd.bands, record.band_records, strict=True))
+    ]
+    return Layers(bands=bands, header=unit_cards(record), wcs=zoomed(coadd.wcs, (record.scale,) * 2, shape))
 
 
-def _layers(hdus: fits.HDUList) -> Layers:
-    if not is_output(hdus):
-        return find_layers(hdus)
-    layers = find_layers(fits.HDUList(hdus[:1]))
-    if "MASK" in hdus and hdus["MASK"].shape == hdus[0].shape:
-        layers.masked = pixels(hdus["MASK"]) & Flag.NO_DATA
+def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> Layers:
+    if (image := output_hdu(hdus)) is None:
+        return find_layers(hdus, lazy=lazy)
+    layers = find_layers(hdus, lazy=lazy, hdu=hdus.index(image), weights=False)
+    if "MASK" in hdus and hdus["MASK"].shape == image.shape:
+        for band, flags in zip(layers.bands, hdu_planes(hdus["MASK"], lazy=lazy), strict=True):
+            band.masked = _empty(flags)
     return layers
 
 
-def read_picture(source: Any, *, band: str | None, zero_point: float | None, role: str) -> Picture:
-    """Read an output, a coadd, an HST image or an array. Errors blame the file, or else the ``role``."""
-    is_path = isinstance(source, str | os.PathLike)
-    with blaming(source if is_path else role):
-        if isinstance(source, Record):
-            return _from_record(source, band)
-        if is_path:
-            with open_fits(Path(source)) as hdus:
-                layers = _layers(hdus)
-        else:
-            layers = _layers(source) if isinstance(source, fits.HDUList) else from_array(source)
-        wcs = layers.wcs or (wcs_from_header(layers.header) if "CTYPE1" in layers.header else None)
+def _open(source: Any, stack: ExitStack) -> tuple[Layers, tuple[str, str]]:
+    if isinstance(source, Record):
+        return _from_record(source), source.files["image"]
+    if isinstance(source, str | os.PathLike):
+        return _from_hdus(stack.enter_context(open_fits(Path(source))), lazy=True), identify(Path(source))
+    layers = _from_hdus(source, lazy=False) if isinstance(source, fits.HDUList) else from_memory(source)
+    return layers, ("array", "")
+
+
+def _window(layers: Layers, wcs: WCS | None, around: Picture | None) -> Window:
+    if wcs is None or around is None or around.wcs is None:
+        return whole(layers.shape)
+    margin = int(_MARGIN / min(pixel_arcsec(wcs))) + 2
+    window = overlap(widened(footprint(around.wcs, around.data.shape, wcs), margin), layers.shape)[0]
+    if not all(shape_of(window)):
+        raise InputError("the two images do not overlap on the sky; give matching ones.")
+    return window
+
+
+def read_picture(
+    source: Any, *, band: str | None, zero_point: float | None, role: str, around: Picture | None = None
+) -> Picture:
+    """Read an output, a coadd, an HST image or an array, or only its part ``around`` another picture.
+
+    Errors blame the file, or else the ``role``.
+    """
+    with blaming(source if isinstance(source, str | os.PathLike) else role), ExitStack() as stack:
+        layers, origin = _open(source, stack)
+        header = layers.header
+        wcs = celestial(layers.wcs) if layers.wcs else wcs_from_header(header) if "CTYPE1" in header else None
         pixel = SURVEY_PIXEL if wcs is None else float(np.sqrt(np.prod(pixel_arcsec(wcs))))
-        factor, unit = calibrate(layers.data, layers.header, pixel, zero_point)
+        units = calibrate(header, pixel, zero_point, "pixel" if "BUNIT" in header else None)
         # A reference's filter has a name of its own.
-        plane = take_band(layers, _one_band(layers.bands, band) if layers.is_cube else 0)
+        if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:
+            raise InputError(f"it has {len(chosen)} bands; choose one with --band.")
+        layer, window = layers.bands[chosen[0]], _window(layers, wcs, around)
+        plane = take_band(layers, layer, window, units.factor)
         # Zeros are data in a simulation without noise, which has no negative pixel.
-        known = (
-            plane.known
-            if plane.data.min() < 0 or layers.masked is not None
-            else plane.known | (plane.data == 0)
-        )
-        data = np.where(known, plane.data * np.float32(factor), np.nan)
-        return Picture(data, wcs, unit, identify(Path(source)) if is_path else ("array", ""))
+        simulated = plane.data.min() >= 0 and layer.masked is None
+        data = np.where(plane.known | (simulated and layer.data[window] == 0), plane.data, np.nan)
+        return Picture(data, wcs and moved(wcs, corner(window)), units.unit, origin)

@@ -1,130 +1,150 @@
-"""Large images that are read and written a window at a time."""
+"""Images too large for memory, which are indexed by windows as arrays are."""
 
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..errors import OutputError
-from ..optics.arrays import Array, Image, Shape
+from ..optics.arrays import Array, Shape
+from .windows import Window, corner, shape_of, shifted, strips, whole
 
-Window = tuple[slice, slice]
+#: A 2-D NumPy array, a `View` or a `DiskPlane`.
+Plane: TypeAlias = Any
 
 _MOST_BYTES_IN_MEMORY = 64 << 20
-_STRIP_PIXELS = 1 << 20
+_scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 
 
-def strips(shape: Shape) -> Iterator[slice]:
-    """Divide an image's rows into strips that are cheap to hold."""
-    step = max(_STRIP_PIXELS // shape[1], 1)
-    return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
+@contextmanager
+def scratch_in(folder: Path | None) -> Iterator[None]:
+    """Put the large planes that the block makes in ``folder``, if one is given."""
+    token = _scratch.set(folder or _scratch.get())
+    try:
+        yield
+    finally:
+        _scratch.reset(token)
 
 
-def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:
-    """Index the part of ``window`` inside ``shape``: first in the image, then in the window."""
-    inner, outer = [], []
-    for span, length in zip(window, shape, strict=True):
-        start, stop = (min(max(end, 0), length) for end in (span.start, span.stop))
-        inner.append(slice(start, stop))
-        outer.append(slice(start - span.start, stop - span.start) if stop > start else slice(0, 0))
-    return (inner[0], inner[1]), (outer[0], outer[1])
+def scratch_folder() -> Path:
+    """Return the folder of large planes."""
+    return _scratch.get() or Path(tempfile.gettempdir())
 
 
-def _blank(window: Window, dtype: Array) -> Array:
-    return np.zeros([span.stop - span.start for span in window], dtype)
+@contextmanager
+def writing_scratch(folder: Path) -> Iterator[None]:
+    """Explain a failure to write a temporary file in ``folder``."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"cannot write scratch data in {folder} ({error.strerror}); check its space and permissions."
+        ) from error
 
 
-def cut(array: Array, window: Window) -> Array:
-    """Copy a window out of an array, with zeros where it reaches outside."""
-    values, (inner, outer) = _blank(window, array.dtype), overlap(window, array.shape)
-    values[outer] = array[inner]
-    return values
+def _window(index: slice | Window, shape: Shape) -> Window:
+    spans = index if isinstance(index, tuple) else (index, slice(None))
+    rows, columns = (slice(*span.indices(length)[:2]) for span, length in zip(spans, shape, strict=True))
+    return rows, columns
 
 
-def paste(array: Array, window: Window, values: Array) -> None:
-    """Store the part of ``values`` that falls inside an array."""
-    inner, outer = overlap(window, array.shape)
-    array[inner] = values[outer]
+class View:
+    """An image whose windows come from ``read`` when they are asked for."""
 
+    def __init__(self, shape: Shape, dtype: Any, read: Callable[[Window], Array]) -> None:
+        self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
 
-class MemoryPlane:
-    """A float32 image of zeros. Windows may reach outside it."""
-
-    def __init__(self, shape: Shape) -> None:
-        self.shape = shape
-        self.array: Image = np.zeros(shape, np.float32)
-
-    def read(self, window: Window) -> Image:
-        """Return a copy of a window."""
-        return cut(self.array, window)
-
-    def write(self, window: Window, values: Image) -> None:
-        """Fill a window."""
-        paste(self.array, window, values)
+    def __getitem__(self, index: slice | Window) -> Array:
+        return np.asarray(self._read(_window(index, self.shape)), self.dtype)
 
 
 class DiskPlane:
-    """A `MemoryPlane` in a nameless file, which vanishes with the object or the process.
+    """An image of zeros in a nameless file, which vanishes with the object or the process.
 
     Windows go through plain reads and writes, since mapped pages would count against the
     process's memory and a full disk would kill it with a signal.
     """
 
-    def __init__(self, shape: Shape, folder: Path | None) -> None:
-        self.shape, self._folder = shape, folder or tempfile.gettempdir()
+    def __init__(self, shape: Shape, dtype: Any) -> None:
+        self.shape, self.dtype, self._folder = shape, np.dtype(dtype), scratch_folder()
         self._lock = threading.Lock()
-        try:
-            self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+        with writing_scratch(self._folder):
+            self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-            self._file.truncate(4 * shape[0] * shape[1])
-        except OSError as error:
-            raise self._failure(error.strerror) from error
+            self._file.truncate(self.dtype.itemsize * shape[0] * shape[1])
 
-    def _failure(self, cause: str | None) -> OutputError:
-        return OutputError(
-            f"cannot write scratch data in {self._folder} ({cause}); check its space and permissions."
-        )
+    def _seek_rows(self, window: Window, values: Array) -> Iterator[Array]:
+        row, first = self.dtype.itemsize * self.shape[1], self.dtype.itemsize * window[1].start
+        for index, part in zip(range(window[0].start, window[0].stop), values, strict=False):
+            self._file.seek(index * row + first)
+            yield part
 
-    def _offsets(self, inner: Window) -> range:
-        row, first = 4 * self.shape[1], 4 * inner[1].start
-        return range(inner[0].start * row + first, inner[0].stop * row + first, row)
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Map the whole image from the file."""
+        return np.array(np.memmap(self._file, self.dtype, "r+", shape=self.shape), dtype, copy=copy)
 
-    @property
-    def array(self) -> Image:
-        """The whole image, mapped from the file."""
-        return np.asarray(np.memmap(self._file, np.float32, "r+", shape=self.shape))
-
-    def read(self, window: Window) -> Image:
-        """Return a copy of a window."""
-        values, (inner, outer) = _blank(window, np.float32), overlap(window, self.shape)
+    def __getitem__(self, index: slice | Window) -> Array:
+        window = _window(index, self.shape)
+        values = np.empty(shape_of(window), self.dtype)
         with self._lock:
-            for offset, row in zip(self._offsets(inner), values[outer], strict=True):
-                self._file.seek(offset)
+            for row in self._seek_rows(window, values):
                 self._file.readinto(row)
         return values
 
-    def write(self, window: Window, values: Image) -> None:
-        """Fill a window."""
-        inner, outer = overlap(window, self.shape)
-        rows = np.ascontiguousarray(values[outer], np.float32)
-        try:
-            with self._lock:
-                for offset, row in zip(self._offsets(inner), rows, strict=True):
-                    self._file.seek(offset)
-                    if self._file.write(row) != row.nbytes:
-                        raise OSError(0, "the disk is full")
-        except OSError as error:
-            raise self._failure(error.strerror) from error
+    def __setitem__(self, index: slice | Window, values: Array) -> None:
+        rows = np.ascontiguousarray(values, self.dtype)
+        with writing_scratch(self._folder), self._lock:
+            for row in self._seek_rows(_window(index, self.shape), rows):
+                if self._file.write(row) != row.nbytes:
+                    raise OSError(0, "the disk is full")
 
 
-Plane = MemoryPlane | DiskPlane
+def disk_bytes(shape: Shape, dtype: Any = np.float32) -> int:
+    """Count the scratch space that `new_plane` takes."""
+    size = np.dtype(dtype).itemsize * shape[0] * shape[1]
+    return size if size > _MOST_BYTES_IN_MEMORY else 0
 
 
-def new_plane(shape: Shape, folder: Path | None) -> Plane:
-    """Return a plane in memory, or if it is large, in ``folder``."""
-    return (
-        MemoryPlane(shape) if 4 * shape[0] * shape[1] <= _MOST_BYTES_IN_MEMORY else DiskPlane(shape, folder)
-    )
+def new_plane(shape: Shape, dtype: Any = np.float32) -> Plane:
+    """Return an array of zeros, or if it is large, a `DiskPlane`."""
+    return DiskPlane(shape, dtype) if disk_bytes(shape, dtype) else np.zeros(shape, dtype)
+
+
+def stored(view: View) -> Plane:
+    """Compute a view once, into a new plane."""
+    plane = new_plane(view.shape, view.dtype)
+    for rows in strips(view.shape):
+        if (values := view[rows]).any():
+            plane[rows] = values
+    return plane
+
+
+def loaded(plane: Plane, window: Window | None = None) -> Array:
+    """Return a window inside a plane, or all of it, as an array, with no temporary as large."""
+    window = window or whole(plane.shape)
+    if isinstance(plane, np.ndarray):
+        return plane[window]
+    values = np.empty(shape_of(window), plane.dtype)
+    for rows in strips(values.shape):
+        values[rows] = plane[shifted((rows, slice(0, values.shape[1])), corner(window))]
+    return values
+
+
+def resized(labels: Plane, shape: Shape, dtype: Any) -> View:
+    """Resample labels or flags onto ``shape`` pixels over the same area."""
+
+    def read(window: Window) -> Array:
+        rows, columns = (
+            ((np.arange(span.start, span.stop) + 0.5) * old / new).astype(int)
+            for span, old, new in zip(window, labels.shape, shape, strict=True)
+        )
+        part = labels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return part.take(columns - columns[0], 1).take(rows - rows[0], 0)
+
+    return View(shape, dtype, read)

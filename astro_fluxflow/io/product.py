@@ -1,24 +1,25 @@
 """An image as photometry needs it: read back from an output file, or taken from a `Record`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
-from numpy.typing import NDArray
 
 from ..errors import InputError
-from ..optics.arrays import Array, Image, Shape
+from ..optics.arrays import Shape
 from ..optics.psf import GaussianMixture
 from ..optics.psf_field import PSFField
 from ..optics.pyramid import bin_pixels
-from .coordinates import wcs_from_header
-from .files import card, pixels
+from .cards import card
+from .coordinates import moved, wcs_from_header
+from .files import hdu_planes
 from .headers import FORMAT_VERSION
-from .layout import choose_bands
-from .planes import Window, strips
+from .labels import choose_bands
+from .planes import Plane, View, loaded, resized
 from .record import Record
+from .windows import Window, corner, scaled, shape_of, shifted
 
 #: Sharpened images are measured at this scale, so that results do not depend on their own.
 ZOOM = 2
@@ -26,19 +27,34 @@ ZOOM = 2
 
 @dataclass(frozen=True, kw_only=True)
 class ProductBand:
-    """One band. ``image`` is what is measured; the other arrays are on the survey grid.
+    """One band. ``image`` is what is measured; the other maps are on the survey grid.
 
     ``psf`` is that of ``observed`` and spans ``psf_window``. ``residual`` is in sigma.
     """
 
     name: str
-    image: Image
-    observed: Image
-    invvar: Image
-    flags: NDArray[np.uint8]
-    residual: Image | None
+    image: Plane
+    observed: Plane
+    invvar: Plane
+    flags: Plane
+    residual: Plane | None
     psf: PSFField
     psf_window: Window
+
+    def part(self, window: Window, zoom: int) -> "ProductBand":
+        """Load a window of the survey grid, on which ``image`` has ``zoom`` pixels to one."""
+        image = loaded(self.image, scaled(window, zoom))
+        used = self.psf.used_in(shifted(window, -corner(self.psf_window)), shape_of(self.psf_window))
+        return replace(
+            self,
+            image=image,
+            observed=image if self.observed is self.image else loaded(self.observed, window),
+            invvar=loaded(self.invvar, window),
+            flags=loaded(self.flags, window),
+            residual=None if self.residual is None else loaded(self.residual, window),
+            psf=replace(self.psf, stamps=self.psf.stamps[used], shares=self.psf.shares[used]),
+            psf_window=shifted(self.psf_window, -corner(window)),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,29 +78,31 @@ class Product:
         """Pixels of a band's ``image`` to one survey pixel."""
         return 1 if self.target is None else ZOOM
 
+    @property
+    def survey_shape(self) -> Shape:
+        """The shape of the survey grid."""
+        return self.bands[0].flags.shape
 
-def _binned(read: Any, shape: Shape, scale: int) -> Image:
-    """Gather an image at `ZOOM` from ``read(rows)``, a strip at a time."""
-    image = np.empty((shape[0] * ZOOM, shape[1] * ZOOM), np.float32)
-    for rows in strips(shape):
-        values = read(slice(rows.start * scale, rows.stop * scale))
-        image[rows.start * ZOOM : rows.stop * ZOOM] = bin_pixels(values, scale // ZOOM)
-    return image
+    def part(self, window: Window) -> "Product":
+        """Load a window of the survey grid as arrays. ``shape`` stays that of the whole file."""
+        bands = tuple(band.part(window, self.zoom) for band in self.bands)
+        return replace(self, bands=bands, wcs=moved(self.wcs, corner(window)))
+
+
+def _binned(image: Plane, factor: int) -> Plane:
+    shape = tuple(length // factor for length in image.shape)
+    return View(shape, np.float32, lambda window: bin_pixels(image[scaled(window, factor)], factor))
 
 
 def product_from_record(record: Record, band: str | None) -> Product:
     """Take one band, or all, of a result in memory."""
-    coadd, columns = record.coadd, slice(0, record.shape[-1])
+    coadd = record.coadd
 
     def take(index: int) -> ProductBand:
-        plane, found, first = coadd.planes[index], record.band_records[index], index * record.shape[-2]
-
-        def read(rows: slice) -> Image:
-            return record.image.read((slice(first + rows.start, first + rows.stop), columns))
-
+        plane, found = coadd.planes[index], record.band_records[index]
         return ProductBand(
             name=plane.name,
-            image=_binned(read, plane.data.shape, record.scale),
+            image=_binned(record.plane(index), record.scale // ZOOM),
             observed=plane.data,
             invvar=found.invvar,
             flags=found.flags,
@@ -104,58 +122,48 @@ def product_from_record(record: Record, band: str | None) -> Product:
     )
 
 
-def is_output(hdus: fits.HDUList) -> bool:
-    """Say whether a file was written by `superres`."""
-    return "AFFFMT" in hdus[0].header
-
-
-def _stored_band(hdus: fits.HDUList, index: int, name: str, *, lazy: bool) -> ProductBand:
-    header = hdus[0].header
-    scale, plane = header["SRSCALE"], (index,) if header["NAXIS"] == 3 else ()
-
-    def layer(extension: str | int, rows: slice = slice(None)) -> Array:
-        hdu = hdus[extension]
-        return (hdu.section if lazy else hdu.data)[*plane, rows]
-
-    observed, invvar, residual = (layer(each).astype(np.float32) for each in ("OBSERVED", "INVVAR", "RESID"))
-    if hdus[0].shape[-2:] != tuple(side * scale for side in observed.shape):
+def _stored_band(hdus: fits.HDUList, main: Any, index: int, *, lazy: bool) -> ProductBand:
+    header, scale = main.header, main.header["SRSCALE"]
+    image, mask, observed, invvar, residual = (
+        hdu_planes(hdu, lazy=lazy)[index]
+        for hdu in (main, *(hdus[name] for name in ("MASK", "OBSERVED", "INVVAR", "RESID")))
+    )
+    if image.shape != tuple(side * scale for side in observed.shape):
         raise KeyError("the image was cropped")
-    stamps, shares = (pixels(hdus[f"{each}{index}"]).astype(float) for each in ("SEEING", "SHARES"))
+    stamps, shares = (hdus[f"{each}{index}"].data.astype(np.float32) for each in ("SEEING", "SHARES"))
     span = hdus[f"SHARES{index}"].header
     return ProductBand(
-        name=name,
-        image=_binned(lambda rows: layer(0, rows), observed.shape, scale),
-        observed=observed,
-        invvar=invvar,
-        flags=layer("MASK")[::scale, ::scale].copy(),
-        residual=residual,
-        psf=PSFField(stamps, shares, header[f"PSFSRC{index}"], header[f"NSTARS{index}"]),
+        name=header[f"BAND{index}"],
+        image=_binned(image, scale // ZOOM),
+        observed=_binned(observed, 1),
+        invvar=_binned(invvar, 1),
+        flags=resized(mask, observed.shape, np.uint8),
+        residual=_binned(residual, 1),
+        psf=PSFField(stamps.astype(float), shares, header[f"PSFSRC{index}"], header[f"NSTARS{index}"]),
         psf_window=(slice(span["YSTART"], span["YSTOP"]), slice(span["XSTART"], span["XSTOP"])),
     )
 
 
 def product_from_file(
-    hdus: fits.HDUList, band: str | None, origin: tuple[str, str], *, lazy: bool
+    hdus: fits.HDUList, main: Any, band: str | None, origin: tuple[str, str], *, lazy: bool
 ) -> Product:
-    """Read one band, or all, of an output; if ``lazy``, in strips from its open file."""
-    header = hdus[0].header
+    """Open one band, or all, of an output whose image is ``main``. See `hdu_planes` for ``lazy``."""
+    header = main.header
     if header["AFFFMT"] != FORMAT_VERSION:
         raise InputError(f"its format is {header['AFFFMT']}, not {FORMAT_VERSION}; upgrade astro-fluxflow.")
     try:
         names = tuple(header[f"BAND{index}"] for index in range(header.get("NAXIS3", 1)))
         target = hdus["PSF"].header
         return Product(
-            bands=tuple(
-                _stored_band(hdus, index, names[index], lazy=lazy) for index in choose_bands(names, band)
-            ),
+            bands=tuple(_stored_band(hdus, main, index, lazy=lazy) for index in choose_bands(names, band)),
             is_cube=header["NAXIS"] == 3 and band is None,
             wcs=wcs_from_header(hdus["OBSERVED"].header),
-            shape=hdus[0].shape[-2:],
+            shape=main.shape[-2:],
             unit=card(header, "BUNIT"),
             target=tuple(zip(target["FRAC?"].values(), target["SIGMA?"].values(), strict=True)),
             origin=origin,
         )
-    except KeyError as error:
+    except (KeyError, IndexError) as error:
         raise InputError(
             "it is a cropped or partial copy of an output; give the whole file that `superres` wrote."
         ) from error

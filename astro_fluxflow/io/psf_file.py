@@ -4,17 +4,23 @@ from pathlib import Path
 
 from ..errors import InputError
 from ..optics.arrays import Image
+from .cards import number, word
 from .coordinates import pixel_arcsec, wcs_from_header
-from .files import image_hdus, number, open_fits, pixels, word
-from .layout import as_cube, band_names
+from .files import hdu_planes, image_hdus, open_fits
+from .labels import band_names, kind_of
+
+_LARGEST = 2048
 
 
 def read_psf(path: Path, band: str) -> tuple[Image, float | None]:
     """Return the PSF image for ``band``, and its pixel in arcsec if the file states it."""
     with open_fits(path) as hdus:
         stamps = []
-        for hdu in image_hdus(hdus):
-            cube = as_cube(pixels(hdu))
+        images = image_hdus(hdus)
+        for hdu in [each for each in images if kind_of(each.header) == "psf"] or images:
+            if max(hdu.shape) > _LARGEST:
+                raise InputError(f"it is over {_LARGEST} pixels wide; give an image of one star.")
+            cube = hdu_planes(hdu, lazy=False)
             stamps += [
                 (name, plane, hdu.header)
                 for name, plane in zip(band_names(hdu.header, len(cube)), cube, strict=True)
@@ -34,4 +40,4 @@ def read_psf(path: Path, band: str) -> tuple[Image, float | None]:
         )
     if word(header, "CTYPE1").startswith(("ra", "dec")):
         return stamp, pixel_arcsec(wcs_from_header(header))[0]
-    return stamp, number(header, "PIXSCALE")
+    return stamp, number(header, "PIXSCALE", "PIXELSCL", "GS_SCALE")

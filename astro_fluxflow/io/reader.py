@@ -1,93 +1,37 @@
 """Read any supported input as a `Coadd`."""
 
 import logging
+import math
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import ndimage
 
 from ..errors import InputError
 from ..optics import regrid
-from ..optics.arrays import Image, Mask, Shape
+from ..optics.arrays import Shape
 from ..optics.psf import SURVEY_PIXEL
-from . import legacy
-from .calibration import calibrate
+from . import legacy, pixels, plausibility
+from .calibration import NANOMAGGY, calibrate
+from .cards import number
 from .coadd import Band, Coadd
 from .coordinates import pixel_arcsec, zoomed
-from .files import blaming, number
-from .layout import Layers, choose_bands
+from .files import blaming
+from .labels import WEIGHT_POWERS
+from .layers import Layers
+from .planes import new_plane, resized, stored
 from .sources import gather
+from .windows import Window, strips
 
 log = logging.getLogger(__name__)
 
 # Pixels of these sizes, in arcsec, are used as they are.
 _NATIVE = (0.257, 0.275)
 _FEWEST_PIXELS = 100
-# A coadd's SATURATE card is only the least of its exposures' scaled limits.
-_SATURATION_MARGIN = 0.8
-
-
-def _blank(data: Image) -> Mask:
-    """Find the exact zeros that mean no data. Quantised sky has honest zeros too, but scattered."""
-    zero = data == 0
-    if not zero.any() or zero.all():
-        return zero
-    areas = np.logical_or.reduce([ndimage.grey_opening(zero, size) for size in ((3, 3), (1, 11), (11, 1))])
-    levels = abs(data[~zero])
-    quantised = np.count_nonzero(levels == levels.min()) > max(0.5 * np.count_nonzero(zero & ~areas), 30)
-    return areas if quantised else zero
-
-
-def take_band(layers: Layers, index: int) -> Band:
-    """Take one plane, in the file's own units and grid."""
-    name, header = layers.bands[index], layers.header
-    with np.errstate(over="ignore", invalid="ignore"):
-        data = layers.data[index].astype(np.float32)
-    known = np.isfinite(data)
-    data[~known] = 0
-    invvar = (
-        None if layers.invvar is None else np.nan_to_num(layers.invvar[index].astype(np.float32), posinf=0)
-    )
-    known &= ~_blank(data) if invvar is None else invvar > 0
-    if layers.masked is not None:
-        known &= ~np.broadcast_to(np.asarray(layers.masked, bool), layers.data.shape)[index]
-
-    saturated = np.zeros(data.shape, bool)
-    if layers.maskbits is not None and name in legacy.BAD_BIT:
-        bits = layers.maskbits.astype(np.int32, copy=False)
-        saturated = bits & (1 << legacy.SATURATED_BIT[name]) != 0
-        known &= bits & (1 << legacy.BAD_BIT[name]) == 0
-        if invvar is None:
-            known &= ~saturated
-    if (limit := number(header, "SATURATE") or 0) > 0:
-        clipped = data > _SATURATION_MARGIN * limit
-        saturated, known = saturated | clipped, known & ~clipped
-
-    seeing = None
-    if layers.psfsize is not None:
-        seeing = layers.psfsize / legacy.PSFSIZE_RATIO, "psfsize"
-    elif 0.4 < (stated := number(header, "SEEING") or 0) < 3 and not layers.is_cube:
-        seeing = stated, "header"
-    return Band(name=name, data=data, known=known, invvar=invvar, saturated=saturated, seeing=seeing)
-
-
-def _on_grid(band: Band, shape: Shape, factor: float, *, per_native_pixel: bool) -> Band:
-    """Multiply a band's flux by ``factor`` and gather it into ``shape`` pixels."""
-    data, known, invvar, saturated = band.data, band.known, band.invvar, band.saturated
-    gathered = data.size / float(np.prod(shape))
-    if data.shape != shape:
-        measured, known = regrid.average_known(data, band.known, shape)
-        blank = regrid.average(data == 0, shape) > 0.2
-        data = np.where(known, measured, np.where(blank, 0, regrid.average(data, shape)))
-        saturated = regrid.average(saturated, shape) > 0.1
-        if invvar is not None:
-            # Averaging independent pixels lowers the noise; the viewer's are interpolated ones.
-            invvar = regrid.average(invvar * band.known, shape) * (1 if per_native_pixel else gathered)
-    factor *= gathered
-    invvar = None if invvar is None else invvar / np.float32(factor**2)
-    return replace(band, data=data * np.float32(factor), known=known, invvar=invvar, saturated=saturated)
+# A brick is read in one strip.
+_STRIP_PIXELS = 13_000_000
 
 
 def _survey_shape(shape: Shape, pixel: tuple[float, float]) -> Shape:
@@ -104,13 +48,72 @@ def _survey_shape(shape: Shape, pixel: tuple[float, float]) -> Shape:
     )
 
 
+def _regridded(band: Band, strip: regrid.Strip, *, interpolated: bool) -> Band:
+    """Gather a band's flux into a strip of survey pixels."""
+    data, known = strip.average_known(band.data, band.known)
+    data = np.where(known, data, np.where(strip.average(band.data == 0) > 0.2, 0, strip.average(band.data)))
+    invvar = None
+    if band.invvar is not None:
+        # Averaging independent pixels lowers the noise, and averaging interpolated ones does not.
+        invvar = strip.average(band.invvar * band.known) / strip.gathered ** (2 if interpolated else 1)
+    saturated = strip.average(band.saturated) > 0.1
+    return replace(band, data=data * strip.gathered, known=known, invvar=invvar, saturated=saturated)
+
+
+def _read_band(
+    take: Callable[[Window], Band], old: Shape, new: Shape, *, interpolated: bool
+) -> tuple[Band, int]:
+    """Bring a band onto the survey grid a strip at a time, and count its measured pixels."""
+    planes, count = {}, 0
+    for rows in strips(new, _STRIP_PIXELS * math.prod(new) // math.prod(old)):
+        strip = regrid.Strip(old, new, rows, pixels.REACH)
+        part = take((strip.source, slice(0, old[1])))
+        if old == new:
+            part = part.cut(
+                (slice(rows.start - strip.source.start, rows.stop - strip.source.start), slice(0, new[1]))
+            )
+        else:
+            part = _regridded(part, strip, interpolated=interpolated)
+        for name, values in part.arrays().items():
+            if name not in planes:
+                planes[name] = new_plane(new, values.dtype)
+            if values.any():
+                planes[name][rows] = values
+        count += int(np.count_nonzero(part.known))
+    return replace(part, **planes), count
+
+
+def _stated_seeing(layers: Layers) -> tuple[float, str] | None:
+    if layers.psfsize is not None:
+        return layers.psfsize / legacy.PSFSIZE_RATIO, "psfsize"
+    stated = number(layers.header, "SEEING") or 0
+    if 0.4 < stated < 3 and len(layers.bands) == 1 and "pix" not in layers.header.comments["SEEING"].lower():
+        return stated, "header"
+    return None
+
+
+def _with_data(bands: list[tuple[Band, int]]) -> list[Band]:
+    if (most := max(count for _, count in bands)) < _FEWEST_PIXELS:
+        raise InputError(
+            f"it has no usable data ({most} measured pixels, {_FEWEST_PIXELS} needed); "
+            "choose another band or a larger, covered area."
+        )
+    for band, count in bands:
+        if count < _FEWEST_PIXELS:
+            log.warning("band %s has no data and is left out", band.name or "?")
+    return [band for band, count in bands if count >= _FEWEST_PIXELS]
+
+
 def read_coadd(
     source: Any,
     *,
     band: str | None = None,
+    hdu: int | str | None = None,
     wcs: Any = None,
     invvar: Any = None,
+    weight_kind: str | None = None,
     zero_point: float | None = None,
+    flux_per: str | None = None,
 ) -> Coadd:
     """Read a brick, a viewer cutout or a plain image onto the survey's grid.
 
@@ -119,51 +122,63 @@ def read_coadd(
     source : path, `~astropy.io.fits.HDUList`, `~astropy.nddata.CCDData`, `~astropy.nddata.Cutout2D` or array
         The image or cube. A brick's invvar, maskbits and psfsize files are found beside it.
     band : str, optional
-        The one band to read. By default a cube keeps every band that has data.
+        The one band to read; planes without names are numbered from 0. By default a cube keeps
+        every band that has data.
+    hdu : int or str, optional
+        The number or name of the image's HDU, in a file that holds several images.
     wcs : `~astropy.wcs.WCS`, `~astropy.io.fits.Header` or path, optional
         Replaces the source's WCS. A file may be FITS or a text header.
     invvar : array or path, optional
-        Replaces the source's inverse variance.
+        Replaces the source's uncertainty map.
+    weight_kind : {"invvar", "weight", "variance", "rms"}, optional
+        What the uncertainty map holds. The default is what its cards say, or else ``invvar``.
     zero_point : float, optional
         The AB magnitude of a pixel value of one. It replaces the header's.
+    flux_per : {"pixel", "survey-pixel"}, optional
+        Whether a value is the flux of its own pixel or, as in a viewer cutout, of 0.262 arcsec.
 
     Raises
     ------
     InputError
         If the input cannot be used. The message names the cause and the remedy.
     """
-    with blaming(source if isinstance(source, str | os.PathLike) else "input"):
-        layers, sky = gather(source, wcs, invvar)
-        if band is not None and layers.bands == ("",):
-            layers.bands = (band.lower(),)
-        stored, sides = layers.data.shape[1:], pixel_arcsec(sky)
-        shape, pixel = _survey_shape(stored, sides), float(np.sqrt(np.prod(sides)))
-        factor, unit = calibrate(layers.data, layers.header, pixel, zero_point)
-        viewer = legacy.is_viewer(layers.header)
-        bands = [
-            _on_grid(take_band(layers, i), shape, factor, per_native_pixel=viewer)
-            for i in choose_bands(layers.bands, band)
-        ]
-        counts = [np.count_nonzero(each.known) for each in bands]
-        if max(counts) < _FEWEST_PIXELS:
-            raise InputError(
-                f"it has no usable data ({max(counts)} measured pixels, {_FEWEST_PIXELS} needed); "
-                "choose another band or a larger, covered area."
-            )
-    for each, count in zip(bands, counts, strict=True):
-        if count < _FEWEST_PIXELS:
-            log.warning("band %s has no data and is left out", each.name or "?")
+    if weight_kind not in (None, *WEIGHT_POWERS):
+        raise InputError(f"weight_kind must be one of {', '.join(WEIGHT_POWERS)}, not {weight_kind!r}.")
+    with (
+        blaming(source if isinstance(source, str | os.PathLike) else "input"),
+        gather(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar) as (layers, chosen, sky),
+    ):
+        layers.weight_kind = weight_kind or layers.weight_kind
+        sides = pixel_arcsec(sky)
+        shape, pixel = _survey_shape(layers.shape, sides), math.sqrt(math.prod(sides))
+        units = calibrate(layers.header, pixel, zero_point, flux_per)
 
-    maskbits = None if layers.maskbits is None else regrid.nearest(layers.maskbits, shape).astype(np.int32)
-    return Coadd(
-        planes=tuple(each for each, count in zip(bands, counts, strict=True) if count >= _FEWEST_PIXELS),
-        is_cube=layers.is_cube and band is None,
-        wcs=zoomed(sky, (shape[0] / stored[0], shape[1] / stored[1]), shape),
-        unit=unit,
-        header=layers.header,
-        input_pixel=pixel,
-        input_shape=stored,
-        factor=factor,
-        maskbits=maskbits,
-        files=layers.files,
-    )
+        def take(window: Window) -> Band:
+            part = pixels.take_band(layers, layer, window, units.factor)
+            if weight_kind is None:
+                plausibility.check_weights(
+                    part, layers.weight_kind, units.factor, round(2 * SURVEY_PIXEL / pixel)
+                )
+            return replace(part, seeing=_stated_seeing(layers))
+
+        found = []
+        for layer in chosen:  # noqa: B007
+            found.append(_read_band(take, layers.shape, shape, interpolated=units.interpolated))
+        bands, unit = _with_data(found), units.unit
+        plausibility.check_range(noise := plausibility.typical_noise(bands))
+        if unit == NANOMAGGY and zero_point is None and legacy.is_legacy(layers.header):
+            unit = unit if plausibility.is_legacy_noise(noise) else None
+        return Coadd(
+            planes=tuple(bands),
+            is_cube=len(layers.bands) > 1 and band is None,
+            wcs=zoomed(sky, (shape[0] / layers.shape[0], shape[1] / layers.shape[1]), shape),
+            unit=unit,
+            header=layers.header,
+            hdu=layers.hdu,
+            weight_kind=None if bands[0].invvar is None else layers.weight_kind,
+            input_pixel=pixel,
+            input_shape=layers.shape,
+            factor=units.factor,
+            maskbits=None if layers.maskbits is None else stored(resized(layers.maskbits, shape, np.int32)),
+            files=layers.files,
+        )

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from enum import IntFlag
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..optics.arrays import Image, Shape
+from ..optics.arrays import Shape
 from ..optics.psf_field import PSFField
 from ..runtime.card import ModelCard
 from .coadd import Coadd
-from .planes import Plane, Window
+from .planes import Plane, View
+from .windows import Window, shifted
 
 
 class Flag(IntFlag):
@@ -30,20 +28,21 @@ class Flag(IntFlag):
 
 @dataclass(frozen=True, kw_only=True)
 class BandRecord:
-    """What was found and used in one band. Arrays are on the survey grid.
+    """What was found and used in one band. Maps are on the survey grid.
 
     ``psf`` spans ``psf_window``. ``noise`` is the median noise a pixel at the seeing scale,
-    ``flux_ratio`` the output's sum over the input's, and ``fwhm`` the PSF's least, median and
-    greatest width in arcsec.
+    ``sky`` the median level under the sources, ``flux_ratio`` the output's sum over the input's, and
+    ``fwhm`` the PSF's least, median and greatest width in arcsec.
     """
 
-    residual: Image
-    flags: NDArray[np.uint8]
-    invvar: Image
+    residual: Plane
+    flags: Plane
+    invvar: Plane
     psf: PSFField
     psf_window: Window
     fwhm: tuple[float, float, float]
     noise: float
+    sky: float
     grain: float
     flux_ratio: float
     chi_square: float
@@ -74,3 +73,10 @@ class Record:
         count = len(self.band_records)
         plane = self.image.shape[0] // count, self.image.shape[1]
         return (count, *plane) if self.coadd.is_cube else plane
+
+    def plane(self, index: int) -> Plane:
+        """Return the image of one band."""
+        shape = self.shape[-2:]
+        return View(
+            shape, self.image.dtype, lambda window: self.image[shifted(window, (index * shape[0], 0))]
+        )

@@ -10,10 +10,10 @@ from astropy.table import Table
 from astropy.utils.exceptions import AstropyWarning
 
 from ..errors import OutputError
-from ..optics.arrays import Array
 from .atomic import atomic_path
 from .headers import ascii_text
-from .writer import check_name
+from .planes import Plane
+from .writer import append_image, check_name, in_strips
 
 FORMAT_VERSION = 1
 
@@ -48,8 +48,8 @@ def _write_votable(table: Table, path: Path) -> None:
 _WRITERS = {
     **dict.fromkeys((".fits", ".fit"), _write_fits),
     **dict.fromkeys((".vot", ".xml"), _write_votable),
-    ".ecsv": lambda table, path: table.write(path, format="ascii.ecsv"),
-    ".csv": lambda table, path: table.write(path, format="ascii.csv"),
+    ".ecsv": lambda table, path: table.write(path, format="ascii.ecsv", overwrite=True),
+    ".csv": lambda table, path: table.write(path, format="ascii.csv", overwrite=True),
 }
 
 
@@ -70,16 +70,16 @@ def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool =
         If the file exists and ``overwrite`` is not set, or it cannot be written.
     """
     check_table_name(path := Path(path))
-    with atomic_path(path, overwrite=overwrite) as partial, warnings.catch_warnings():
+    inputs = [table.meta[key] for key in ("IMGHASH", "REFHASH") if key in table.meta]
+    with atomic_path(path, overwrite=overwrite, inputs=inputs) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore", AstropyWarning)  # The nanomaggy is in no standard.
         _WRITERS[path.suffix.lower()](Table(table), partial)
 
 
-def write_labels(labels: Array, cards: fits.Header, path: Path, *, overwrite: bool) -> None:
-    """Write a segmentation map under the WCS in ``cards``."""
+def write_labels(labels: Plane, cards: fits.Header, path: Path, *, overwrite: bool, origin: str) -> None:
+    """Write a segmentation map under the WCS in ``cards``, never over the file of SHA-256 ``origin``."""
     check_name(path)
-    hdu = fits.PrimaryHDU(labels, cards)
-    hdu.header["IMTYPE"] = "mask", "each source's pixels hold its catalogue id"
-    hdu.header["TABLEFMT"] = FORMAT_VERSION, "astro-fluxflow catalogue format version"
-    with atomic_path(path, overwrite=overwrite) as partial:
-        hdu.writeto(partial)
+    cards["IMTYPE"] = "mask", "each source's pixels hold its catalogue id"
+    cards["TABLEFMT"] = FORMAT_VERSION, "astro-fluxflow catalogue format version"
+    with atomic_path(path, overwrite=overwrite, inputs=[origin]) as partial:
+        append_image(partial, "", labels.shape, "int32", cards, in_strips(labels))

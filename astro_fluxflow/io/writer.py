@@ -1,6 +1,6 @@
 """Write a `Record` as FITS, a strip at a time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,14 @@ from astropy.io import fits
 from ..errors import OutputError
 from ..optics import psf, pyramid
 from ..optics.arrays import Array, Image, Shape
-from .atomic import atomic_path
+from .atomic import atomic_path, check_space
+from .coadd import Coadd
 from .coordinates import wcs_cards
+from .files import digests
 from .headers import primary_cards, unit_cards
-from .planes import strips
+from .planes import Plane
 from .record import Flag, Record
+from .windows import strips
 
 _BITPIX = {"float32": -32, "int32": 32, "uint8": 8}
 
@@ -32,7 +35,18 @@ def target_psf(record: Record) -> Image:
     return psf.target_stamp(record.card.target_psf, size, psf.SURVEY_PIXEL / record.scale).astype(np.float32)
 
 
-def _append(
+def file_bytes(coadd: Coadd, scale: int) -> int:
+    """Estimate the size of an output file."""
+    each = len(coadd.planes) * (5 * scale**2 + 12) + 4 * (coadd.maskbits is not None)
+    return each * coadd.shape[0] * coadd.shape[1] + 100_000 * len(coadd.planes)
+
+
+def in_strips(*planes: Plane) -> Iterator[Array]:
+    """Yield the rows of each plane in turn."""
+    return (plane[rows] for plane in planes for rows in strips(plane.shape))
+
+
+def append_image(
     path: Path, name: str, shape: Shape, dtype: str, cards: fits.Header, pieces: Iterable[Array]
 ) -> None:
     """Add an HDU, the primary one if it has no name, from consecutive pieces of its data."""
@@ -51,10 +65,12 @@ def _append(
 
 
 def _append_survey_grid(
-    path: Path, record: Record, name: str, planes: Sequence[Array], cards: fits.Header
+    path: Path, record: Record, name: str, planes: Sequence[Plane], cards: fits.Header
 ) -> None:
     shape = (len(planes), *planes[0].shape) if record.coadd.is_cube else planes[0].shape
-    _append(path, name, shape, planes[0].dtype.name, wcs_cards(record.coadd.wcs) + cards, planes)
+    append_image(
+        path, name, shape, planes[0].dtype.name, wcs_cards(record.coadd.wcs) + cards, in_strips(*planes)
+    )
 
 
 def _note(text: str) -> fits.Header:
@@ -64,38 +80,35 @@ def _note(text: str) -> fits.Header:
 def _append_seeing(path: Path, record: Record) -> None:
     for index, band in enumerate(record.band_records):
         stamps, shares = band.psf.stamps, band.psf.shares
-        _append(path, f"SEEING{index}", stamps.shape, "float32", _note("PSFs of the input."), [stamps])
+        append_image(path, f"SEEING{index}", stamps.shape, "float32", _note("PSFs of the input."), [stamps])
         cards = _note("Share of each PSF at the centres of equal cells over this pixel range.")
         for axis, span in zip("YX", band.psf_window, strict=True):
             cards[f"{axis}START"], cards[f"{axis}STOP"] = int(span.start), int(span.stop)
-        _append(path, f"SHARES{index}", shares.shape, "float32", cards, [shares])
+        append_image(path, f"SHARES{index}", shares.shape, "float32", cards, [shares])
 
 
 def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
     """Write the image and its extensions to ``path``, completely or not at all."""
     check_name(path)
     scale, bands, coadd = record.scale, record.band_records, record.coadd
-    with atomic_path(path, overwrite=overwrite) as partial:
-        columns = slice(0, record.image.shape[1])
-        pieces = (record.image.read((rows, columns)) for rows in strips(record.image.shape))
-        _append(partial, "", record.shape, "float32", primary_cards(record), pieces)
+    with atomic_path(path, overwrite=overwrite, inputs=digests(record.files)) as partial:
+        check_space(path.parent, file_bytes(coadd, scale))
+        append_image(partial, "", record.shape, "float32", primary_cards(record), in_strips(record.image))
 
         note = _note("Input minus the re-observed output, in sigma.")
         _append_survey_grid(partial, record, "RESID", [band.residual for band in bands], note)
 
         cards = wcs_cards(coadd.wcs, (scale, scale))
         cards.extend((f"BIT{bit}", flag.name) for bit, flag in enumerate(Flag))
-        fine = (
-            pyramid.repeat(band.flags[rows], scale) for band in bands for rows in strips(band.flags.shape)
-        )
-        _append(partial, "MASK", record.shape, "uint8", cards, fine)
+        fine = (pyramid.repeat(part, scale) for part in in_strips(*(band.flags for band in bands)))
+        append_image(partial, "MASK", record.shape, "uint8", cards, fine)
 
         stamp, cards = target_psf(record), _note("Target PSF. Faint sources come out wider than this.")
         cards["PIXSCALE"] = psf.SURVEY_PIXEL / scale, "[arcsec]"
         for index, (fraction, sigma) in enumerate(record.card.target_psf):
             cards[f"FRAC{index}"] = fraction, "flux fraction of a round Gaussian"
             cards[f"SIGMA{index}"] = sigma, "[arcsec] its sigma"
-        _append(partial, "PSF", stamp.shape, "float32", cards, [stamp])
+        append_image(partial, "PSF", stamp.shape, "float32", cards, [stamp])
 
         cards = unit_cards(record) + _note("The input on the survey grid.")
         _append_survey_grid(partial, record, "OBSERVED", [plane.data for plane in coadd.planes], cards)
@@ -103,5 +116,5 @@ def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
         _append_survey_grid(partial, record, "INVVAR", [band.invvar for band in bands], note)
         if coadd.maskbits is not None:
             cards = wcs_cards(coadd.wcs) + _note("The survey's own mask.")
-            _append(partial, "MASKBITS", coadd.maskbits.shape, "int32", cards, [coadd.maskbits])
+            append_image(partial, "MASKBITS", coadd.maskbits.shape, "int32", cards, in_strips(coadd.maskbits))
         _append_seeing(partial, record)

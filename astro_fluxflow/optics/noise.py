@@ -23,6 +23,8 @@ _FEWEST_SAMPLES = 25
 _SOURCE_ALLOWANCE = 1.1
 # An image smoother than its inverse variance says has been filtered; it is not deeper.
 _LEAST_RATIO = 0.7
+# Weights that claim so much more noise than there is are on a scale of their own, such as seconds.
+_RELATIVE_RATIO = 0.25
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,17 @@ class Noise:
     grain: Mesh
     weight: Image
     ratio: float | None
+
+
+def rough_noise(data: Image, known: Mask, lag: int) -> float:
+    """Estimate the scatter of pixels from their curvature over ``lag``, or return NaN if they are too few."""
+    rows = np.flatnonzero(known.any(axis=1))
+    rows = rows[:: max(len(rows) // 100, 1)]
+    values = np.where(known[rows], data[rows].astype(float), np.nan)
+    bends = abs(values[:, 2 * lag :] - 2 * values[:, lag:-lag] + values[:, : -2 * lag]) / np.sqrt(6)
+    bends = bends[bends > 0]
+    # A low quantile is blind to sources, and a Gaussian's lowest quarter lies within 0.32 sigma.
+    return float(np.quantile(bends, 0.25) / 0.32) if bends.size >= _FEWEST_SAMPLES else np.nan
 
 
 def _band_level(whitened: Image, usable: Mask, band: Image) -> Image:
@@ -75,6 +88,13 @@ def _smoothing_loss(whitened: Image, known: Mask, sigma: Image, fine: Image) -> 
     return float(np.clip((coarse / np.median(sigma)) ** 1.45 / _SOURCE_ALLOWANCE, 1, min(most, 4)))
 
 
+def _is_noisy(whitened: Image, known: Mask, sigma: float) -> bool:
+    """Tell noise from the faint wings of a noise-free simulation, which do not scatter both ways."""
+    bends = np.diff(np.where(known, whitened, np.nan), 2)
+    bends = bends[np.isfinite(bends)]
+    return bool(min(np.mean(bends > sigma / 4), np.mean(bends < -sigma / 4)) > 0.3) if bends.size else False
+
+
 def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     """Measure the noise of the ``known`` pixels.
 
@@ -98,6 +118,8 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     if invvar is not None:
         ratio = float(np.median(sigma * np.sqrt(typical)))
         floor = _LEAST_RATIO / np.sqrt(typical)
+        if 0 < ratio < _RELATIVE_RATIO and _is_noisy(whitened, known, float(np.median(sigma))):
+            floor *= ratio
         sigma, fine = np.maximum(sigma, floor), np.where(sigma < floor / 10, floor, fine)
     elif not sigma.any():
         raise InputError("the image is too small or too smooth to measure its noise; give --invvar.")

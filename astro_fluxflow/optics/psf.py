@@ -71,6 +71,19 @@ def recentre(image: Image, centre: tuple[float, float], step: float = 1.0) -> Im
     return ndimage.affine_transform(image, [step, step], corner, shape, order=5, mode="grid-constant")
 
 
+def rim(image: Image, inset: int = 0) -> Image:
+    """Return the pixels that lie ``inset`` pixels inside an image's edges."""
+    inner = image[inset : image.shape[0] - inset, inset : image.shape[1] - inset]
+    return np.concatenate([inner[0], inner[-1], inner[1:-1, 0], inner[1:-1, -1]])
+
+
+def without_pedestal(image: Image) -> Image:
+    """Take the sky from under the image of a star. Unlike a star's wings, it is flat or negative."""
+    image = np.asarray(image, float)
+    outer, inner = (np.median(rim(image, inset)) for inset in (0, min(image.shape) // 8))
+    return image - outer if min(image.shape) >= 8 and (outer < 0 or outer > 0.7 * inner) else image
+
+
 def standardise(stamp: Image, step: float = 1.0) -> Image:
     """Centre any PSF image on a `STAMP_SIZE` stamp of unit sum.
 

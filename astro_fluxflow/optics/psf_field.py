@@ -37,6 +37,14 @@ class PSFField:
         """Use one stamp everywhere."""
         return cls(stamp[None], np.ones((1, 1, 1)), source, star_count)
 
+    def used_in(self, window: tuple[slice, slice], shape: Shape) -> list[int]:
+        """Index the stamps that have a share in a window of the field, whose size is ``shape``."""
+        cells = []
+        for span, count, length in zip(window, self.shares.shape[1:], shape, strict=True):
+            first, last = np.clip(np.array([span.start, span.stop]) * count / length - 0.5, 0, count - 1)
+            cells.append(slice(int(first), int(last) + 2))
+        return np.flatnonzero(self.shares[:, *cells].any(axis=(1, 2))).tolist()
+
     def fwhm_arcsec(self) -> Image:
         """Return the FWHM at each node of the mesh."""
         blends = np.tensordot(self.shares.reshape(len(self.stamps), -1).T, self.stamps, 1)

@@ -21,22 +21,29 @@ def _weights(old: int, new: int, *, sharp: bool) -> sparse.csr_array:
     return sparse.csr_array((values.ravel().astype(np.float32), (rows.ravel(), mirrored.ravel())), (new, old))
 
 
-def average(image: Array, shape: Shape, *, sharp: bool = False) -> Image:
-    """Resample pixel values onto ``shape`` pixels over the same area."""
-    down, across = (_weights(old, new, sharp=sharp) for old, new in zip(image.shape, shape, strict=True))
-    return np.ascontiguousarray((across @ (down @ image.astype(np.float32)).T).T)
+class Strip:
+    """Resamples an image of shape ``old`` onto some ``rows`` of shape ``new`` over the same area.
 
+    ``source`` is the old rows that it takes, with a ``margin``. ``gathered`` counts the old pixels
+    in a new one.
+    """
 
-def nearest(labels: Array, shape: Shape) -> Array:
-    """Resample labels or flags onto ``shape`` pixels over the same area."""
-    rows, columns = (
-        ((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(labels.shape, shape, strict=True)
-    )
-    return labels[rows][:, columns]
+    def __init__(self, old: Shape, new: Shape, rows: slice, margin: int) -> None:
+        self._old, self._new, self._rows = old, new, rows
+        step = old[0] / new[0]
+        reach = int(3 * step) + 3 + margin
+        self.source = slice(
+            max(int(rows.start * step) - reach, 0), min(int(rows.stop * step) + reach, old[0])
+        )
+        self.gathered = step * old[1] / new[1]
 
+    def average(self, image: Array, *, sharp: bool = False) -> Image:
+        """Resample the pixel values of the source rows."""
+        down, across = (_weights(*sides, sharp=sharp) for sides in zip(self._old, self._new, strict=True))
+        return np.ascontiguousarray((across @ (down[self._rows, self.source] @ image.astype(np.float32)).T).T)
 
-def average_known(image: Image, known: Mask, shape: Shape) -> tuple[Image, Mask]:
-    """Resample the ``known`` pixel values, and say which new pixels they determine."""
-    total, coverage = (average(each, shape, sharp=True) for each in (np.where(known, image, 0), known))
-    covered = average(known, shape) > 0.75
-    return np.where(covered, total / coverage.clip(0.5), 0), covered
+    def average_known(self, image: Image, known: Mask) -> tuple[Image, Mask]:
+        """Resample the ``known`` pixel values, and say which new pixels they determine."""
+        total, coverage = (self.average(each, sharp=True) for each in (np.where(known, image, 0), known))
+        covered = self.average(known) > 0.75
+        return np.where(covered, total / coverage.clip(0.5), 0), covered

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-from astropy.wcs import WCS, Sip
+from astropy.wcs import WCS
 
 from ..errors import InputError
-from ..io.coordinates import pixel_arcsec, zoomed
+from ..io.coordinates import footprint, moved, pixel_arcsec, zoomed
 from ..io.pictures import Picture
+from ..io.windows import Window, corner, overlap, shape_of, whole
 from ..optics.arrays import Image
 from ..optics.pyramid import bin_pixels
 
@@ -29,22 +30,7 @@ class Aligned:
     offset: Image
 
 
-def _shared_window(image: Picture, ours: WCS, theirs: WCS, shape: tuple[int, ...]) -> tuple[slice, slice]:
-    y, x = np.meshgrid(*(np.linspace(-0.5, length - 0.5, 9) for length in shape))
-    plain = ours.deepcopy()
-    plain.sip = None  # Its inverse diverges far from the image, and the window need only be rough.
-    where = np.reshape(plain.world_to_pixel(theirs.pixel_to_world(x, y))[::-1], (2, -1))
-    margin = 0 if ours.sip is None else 50
-    low, high = (
-        np.nan_to_num(each).clip(0, image.data.shape).astype(int)
-        for each in (where.min(1) + 0.6 - margin, where.max(1) + 1.4 + margin)
-    )
-    if (high - low < 4).any():
-        raise InputError("the two images do not overlap on the sky; give matching ones.")
-    return slice(low[0], high[0]), slice(low[1], high[1])
-
-
-def _project(reference: Picture, theirs: WCS, ours: WCS, window: tuple[slice, slice], offset: Image) -> Image:
+def _project(reference: Picture, theirs: WCS, ours: WCS, window: Window, offset: Image) -> Image:
     """Interpolate onto pixels no larger than the reference's own, and add these up."""
     from reproject import reproject_interp
 
@@ -53,10 +39,7 @@ def _project(reference: Picture, theirs: WCS, ours: WCS, window: tuple[slice, sl
     fine, parts = zoomed(ours, (zoom, zoom), (1, 1)), []
     step = max(2**21 // ((columns.stop - columns.start) * zoom**2), 1)
     for start in range(rows.start, rows.stop, step):
-        strip = fine.deepcopy()
-        strip.wcs.crpix -= zoom * (np.array([start, columns.start]) + offset)[::-1]
-        if strip.sip is not None:
-            strip.sip = Sip(strip.sip.a, strip.sip.b, strip.sip.ap, strip.sip.bp, strip.wcs.crpix)
+        strip = moved(fine, zoom * (np.array([start, columns.start]) + offset))
         shape = (min(step, rows.stop - start) * zoom, (columns.stop - columns.start) * zoom)
         values = reproject_interp(
             (reference.data, theirs), strip, shape, return_footprint=False, roundtrip_coords=False
@@ -98,9 +81,11 @@ def align(image: Picture, reference: Picture, *, fit_offset: bool) -> Aligned:
     ours, theirs = image.wcs, reference.wcs
     offset: Image = np.zeros(2)
     if ours is None or theirs is None:
-        window, projected = (slice(0, None), slice(0, None)), _by_shape(image, reference)
+        window, projected = whole(image.data.shape), _by_shape(image, reference)
     else:
-        window = _shared_window(image, ours, theirs, reference.data.shape)
+        window = overlap(footprint(theirs, reference.data.shape, ours), image.data.shape)[0]
+        if min(shape_of(window)) < 4:
+            raise InputError("the two images do not overlap on the sky; give matching ones.")
         projected = _project(reference, theirs, ours, window, offset)
     data = image.data[window]
     if np.count_nonzero(np.isfinite(data + projected)) < 100:
@@ -110,5 +95,5 @@ def align(image: Picture, reference: Picture, *, fit_offset: bool) -> Aligned:
         if offset.any():
             projected = _project(reference, theirs, ours, window, offset)
     unknown = ~np.isfinite(data + projected)
-    corner = np.array([span.start for span in window], float)
-    return Aligned(np.where(unknown, np.nan, data), np.where(unknown, np.nan, projected), corner, offset)
+    ours, theirs = (np.where(unknown, np.nan, each) for each in (data, projected))
+    return Aligned(ours, theirs, corner(window), offset)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from photutils.aperture import CircularAperture
 
-from ..io.planes import cut
 from ..io.record import Flag
+from ..io.windows import cut
 from ..optics.arrays import Array, Image
 from .scene import Scene
 from .sources import Sources, Stamps

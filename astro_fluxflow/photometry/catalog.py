@@ -10,20 +10,20 @@ from astropy import units
 from astropy.table import QTable
 
 from ..errors import InputError
+from ..io.atomic import check_destination
 from ..io.calibration import NANOMAGGY, ZERO_POINT
 from ..io.coordinates import wcs_cards
-from ..io.positions import read_positions
+from ..io.planes import new_plane, resized
+from ..io.positions import Targets, read_positions
 from ..io.product import Product
 from ..io.tables import write_labels
-from ..optics import regrid
 from ..optics.arrays import Image
 from . import columns
 from .columns import MASS_TO_LIGHT, add
-from .finding import Found, at_positions, find_sources, seeing_pixels
 from .loading import load
-from .rows import Rows, error_floor, measure_rows
+from .panels import detected_rows, forced_rows
+from .rows import Rows, error_floor
 from .shapes import ellipse, on_sky
-from .sky import measure_sky
 from .support import LEAST_SNR
 
 #: The default radii of the fixed apertures, in arcsec.
@@ -62,9 +62,8 @@ def _add_circles(
         add(table, f"flux_aper_err_{label}", error, own, "Its error from noise and sky")
 
 
-def _table(
-    product: Product, found: Found, centres: Image, rows: Rows, radii: list[float], ratio: float
-) -> QTable:
+def _table(product: Product, rows: Rows, radii: list[float], ratio: float) -> QTable:
+    totals, circles = (np.moveaxis(each, 0, -1) for each in (rows.totals, rows.circles))
     names = [band.name or str(index) for index, band in enumerate(product.bands)]
     main = next((names.index(name) for name in "irzg" if name in names), 0)
     table = columns.new_table(
@@ -79,30 +78,33 @@ def _table(
         MASS2L=ratio,
         **({"MAGZERO": ZERO_POINT} if product.unit == NANOMAGGY else {}),
     )
-    columns.add_positions(table, product.wcs, centres, np.divide(product.shape, product.bands[0].flags.shape))
-    _add_totals(table, rows.totals[:, main], product.unit)
-    mass = ratio * rows.totals[0, main]
+    columns.add_positions(table, product.wcs, rows.centre, np.divide(product.shape, product.survey_shape))
+    _add_totals(table, totals[:, main], product.unit)
+    mass = ratio * totals[0, main]
     add(table, "mass_proxy", mass, columns.flux_unit(product.unit), f"{ratio:g} times the flux; not a mass")
-    e1, e2, size = ellipse(on_sky(product.wcs, found.sources.position, found.moments))
+    e1, e2, size = ellipse(on_sky(product.wcs, rows.position, rows.moments))
     add(table, "e1", e1, None, "Distortion, positive along east-west")
     add(table, "e2", e2, None, "Distortion, positive along northwest-southeast")
     add(table, "size", size, units.arcsec, "Sigma of the best Gaussian, PSF included")
     add(table, "snr_observed", rows.snr, None, "Significance in the observed pixels, without neighbours")
     add(table, "flags", rows.flags.astype(np.int16), None, "Bits of astro_fluxflow.SourceFlag")
-    _add_circles(table, rows.circles[:, main], radii, product.unit)
+    _add_circles(table, circles[:, main], radii, product.unit)
     for index, name in enumerate(names if product.is_cube else ()):
-        _add_totals(table, rows.totals[:, index], product.unit, f"_{name}")
-        _add_circles(table, rows.circles[:, index], radii, product.unit, f"_{name}")
+        _add_totals(table, totals[:, index], product.unit, f"_{name}")
+        _add_circles(table, circles[:, index], radii, product.unit, f"_{name}")
     return table
 
 
-def _write_segmentation(path: Path, product: Product, found: Found, *, overwrite: bool) -> None:
-    labels, pixels = np.zeros(product.bands[0].image.shape, np.int32), found.footprints
-    labels[pixels.rows, pixels.columns] = pixels.owner + 1
-    y, x = np.divide(product.shape, product.bands[0].flags.shape)
-    write_labels(
-        regrid.nearest(labels, product.shape), wcs_cards(product.wcs, (y, x)), path, overwrite=overwrite
-    )
+def _at_targets(product: Product, targets: Targets, radii: list[float], ratio: float) -> QTable:
+    pixels = targets.pixels(product.wcs)
+    centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(product.shape) - _OFF_IMAGE)
+    table = _table(product, forced_rows(product, radii, centres), radii, ratio)
+    table["ra"][:], table["dec"][:] = targets.sky.ra, targets.sky.dec
+    off_projection = (centres != pixels).any(axis=1)
+    table["x"][off_projection] = table["y"][off_projection] = np.nan
+    if targets.names is not None:
+        add(table, "name", targets.names, None, "The position's label in the user's table")
+    return table
 
 
 def measure(
@@ -115,9 +117,12 @@ def measure(
     include_unsupported: bool = False,
     segmentation: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    hdu: int | str | None = None,
     wcs: Any = None,
     invvar: Any = None,
+    weight_kind: str | None = None,
     zero_point: float | None = None,
+    flux_per: str | None = None,
     psf: Any = None,
     fwhm: Any = None,
 ) -> QTable:
@@ -141,7 +146,7 @@ def measure(
         A FITS file to write, in which each source's pixels hold its ``id``.
     overwrite : bool
         Let ``segmentation`` replace a file.
-    wcs, invvar, zero_point, psf, fwhm : optional
+    hdu, wcs, invvar, weight_kind, zero_point, flux_per, psf, fwhm : optional
         As for `superresolve`, and only for an ordinary coadd.
 
     Raises
@@ -153,25 +158,18 @@ def measure(
     if positions is not None and segmentation is not None:
         raise InputError("a segmentation map holds detected sources; leave it or the positions out.")
     targets = None if positions is None else read_positions(positions)
-    product = load(source, band=band, psf=psf, fwhm=fwhm, wcs=wcs, invvar=invvar, zero_point=zero_point)
-    skies = [measure_sky(each) for each in product.bands]
-    found = find_sources(product, skies)
-    scene = found.sources[found.supported]
-    if targets is None:
-        found = found.select(np.flatnonzero(found.supported | include_unsupported))
-        centres = found.sources.position
-    else:
-        pixels = targets.pixels(product.wcs)
-        centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(product.shape) - _OFF_IMAGE)
-        found = at_positions(found, centres, seeing_pixels(product))
-    rows = measure_rows(product, skies, scene, found, centres, radii)
-    table = _table(product, found, centres, rows, radii, ratio)
-    if targets is not None:
-        table["ra"][:], table["dec"][:] = targets.sky.ra, targets.sky.dec
-        off_projection = (centres != pixels).any(axis=1)
-        table["x"][off_projection] = table["y"][off_projection] = np.nan
-        if targets.names is not None:
-            add(table, "name", targets.names, None, "The position's label in the user's table")
+    reading = {"hdu": hdu, "wcs": wcs, "invvar": invvar, "weight_kind": weight_kind}
+    reading |= {"zero_point": zero_point, "flux_per": flux_per}
+    with load(source, band=band, psf=psf, fwhm=fwhm, **reading) as product:
+        if targets is not None:
+            return _at_targets(product, targets, radii, ratio)
+        labels = None
+        if segmentation is not None:
+            check_destination(Path(segmentation), overwrite=overwrite)
+            labels = new_plane(product.bands[0].image.shape, np.int32)
+        rows = detected_rows(product, radii, labels, include_unsupported=include_unsupported)
     if segmentation is not None:
-        _write_segmentation(Path(segmentation), product, found, overwrite=overwrite)
-    return table
+        y, x = np.divide(product.shape, product.survey_shape)
+        labels, cards = resized(labels, product.shape, np.int32), wcs_cards(product.wcs, (y, x))
+        write_labels(labels, cards, Path(segmentation), overwrite=overwrite, origin=product.origin[1])
+    return _table(product, rows, radii, ratio)

@@ -6,9 +6,9 @@ import numpy as np
 import sep
 from scipy import ndimage, sparse
 
-from ..io.planes import strips
 from ..io.product import Product
 from ..io.record import Flag
+from ..io.windows import strips
 from ..optics import pyramid
 from ..optics.arrays import Array, Image
 from ..optics.mesh import Mesh

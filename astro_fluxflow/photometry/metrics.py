@@ -80,7 +80,7 @@ def evaluate(
         If an image cannot be read, or the two do not match in sky or units.
     """
     ours = read_picture(image, band=band, zero_point=zero_point, role="image")
-    theirs = read_picture(truth, band=band, zero_point=truth_zero_point, role="truth")
+    theirs = read_picture(truth, band=band, zero_point=truth_zero_point, role="truth", around=ours)
     with blaming(f"{ours.origin[0]} and {theirs.origin[0]}"):
         if ours.unit != theirs.unit:
             option = "--truth-zero-point" if ours.unit == NANOMAGGY else "--zero-point"

@@ -62,7 +62,9 @@ def compare(
     """
     ratio = columns.checked_ratio(mass_to_light)
     ours = read_picture(image, band=band, zero_point=zero_point, role="image")
-    theirs = read_picture(reference, band=band, zero_point=reference_zero_point, role="reference")
+    theirs = read_picture(
+        reference, band=band, zero_point=reference_zero_point, role="reference", around=ours
+    )
     for picture, option in ((ours, "--zero-point"), (theirs, "--reference-zero-point")):
         if picture.unit != NANOMAGGY:
             raise InputError(f"{picture.origin[0]}: it has no zero point; give {option} MAG.")

@@ -1,7 +1,7 @@
 """Measure found sources in every band."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,12 +36,32 @@ def error_floor(psf: PSFField) -> float:
 
 @dataclass(frozen=True)
 class Rows:
-    """``totals`` is (flux or error, band, source) and ``circles`` (flux or error, band, radius, source)."""
+    """Measurements, with a row a source.
 
+    ``totals`` is (source, flux or error, band) and ``circles`` (source, flux or error, band, radius).
+    The circles are around ``centre``, and the ``moments`` around ``position``.
+    """
+
+    centre: Image
+    position: Image
+    moments: Image
     totals: Image
     circles: Image
     snr: Image
     flags: Array
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """Put rows one after another."""
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+
+    def __getitem__(self, chosen: Array) -> "Rows":
+        """Select some of the rows."""
+        return Rows(*(values[chosen] for values in vars(self).values()))
+
+    def moved(self, by: Array) -> "Rows":
+        """Add (y, x) to the coordinates."""
+        return replace(self, centre=self.centre + by, position=self.position + by)
 
 
 def measure_rows(
@@ -82,4 +102,6 @@ def measure_rows(
         (SourceFlag.NO_DATA, np.any(empty, axis=0)),
     ):
         flags[where] |= flag
-    return Rows(totals, np.stack(circles, axis=1), np.where(np.all(empty, axis=0), np.nan, snr), flags)
+    by_source = (np.moveaxis(each, -1, 0) for each in (totals, np.stack(circles, axis=1)))
+    snr[np.all(empty, axis=0)] = np.nan
+    return Rows(centres, sources.position, found.moments, next(by_source), next(by_source), snr, flags)

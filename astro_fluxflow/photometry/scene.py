@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..io.planes import cut, strips
 from ..io.product import Product
 from ..io.record import Flag
+from ..io.windows import cut, strips
 from ..optics import pyramid
 from ..optics.arrays import Array, Image, Mask, from_spectrum, spectrum, transfer
 from ..optics.kernels import build_kernels

@@ -76,6 +76,8 @@ def _under_a_full_field(band: ProductBand, sigma: Mesh) -> Sky:
 def measure_sky(band: ProductBand) -> Sky:
     """Average the pixels that hold no source, so that no galaxy's outskirts count as sky."""
     shape, known = band.observed.shape, band.invvar > 0
+    if not known.any():  # Any noise will do, since nothing is measured.
+        return Sky(Mesh(np.zeros((1, 1)), shape), Mesh(np.ones((1, 1)), shape))
     sigma = cell_quantiles(np.where(known, band.invvar, np.nan), cell_counts(shape), 0.5) ** -0.5
     padding = [(0, -length % _BLOCK) for length in shape]
     total, count = (

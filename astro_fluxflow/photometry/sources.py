@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..io.planes import Window, cut, overlap
+from ..io.windows import Window, cut, overlap
 from ..optics.arrays import Array, Image, Shape
 
 # How many pixels of stamps are worked on at once.

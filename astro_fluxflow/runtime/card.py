@@ -48,4 +48,8 @@ class ModelCard:
             raise InputError("its model card is damaged; export it again.") from error
         if card.recipe != faithful.NAME:
             raise InputError(f"its recipe {card.recipe!r} is unknown; upgrade astro-fluxflow.")
+        if card.scale not in (2, 4) or not all(
+            type(each) is int and 0 < each <= 512 for each in (card.stride, card.reach)
+        ):
+            raise InputError("its model card is damaged; export it again.")
         return card

@@ -29,7 +29,6 @@ def _open(graph: bytes, threads: int, providers: list[object]) -> onnxruntime.In
     # Left unset, ONNX Runtime pins threads to CPUs outside the allocation.
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.add_session_config_entry("session.set_denormal_as_zero", "1")
     return onnxruntime.InferenceSession(graph, options, providers, enable_fallback=False)
 
 

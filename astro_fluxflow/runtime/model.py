@@ -10,12 +10,19 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as status
 
 from ..errors import InputError
+from ..flow import faithful
 from ..optics.arrays import Image
 from .card import ModelCard
 from .devices import open_session
 
 PACKAGED = Path(__file__).parent / "models"
-_BAD_GRAPH = (status.InvalidProtobuf, status.InvalidGraph, status.InvalidArgument, status.Fail)
+_BAD_GRAPH = (
+    status.InvalidProtobuf,
+    status.InvalidGraph,
+    status.InvalidArgument,
+    status.Fail,
+    status.NotImplemented,
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,9 @@ def _open(name: str, graph: bytes, device: str, threads: int) -> Model:
     except _BAD_GRAPH as error:
         raise InputError("it is not an ONNX model; make one with `astro-fluxflow export`.") from error
     card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map)
+    expected = [("features", faithful.input_channels(card.scale))]
+    if [(each.name, *each.shape[1:2]) for each in session.get_inputs()] != expected:
+        raise InputError("its network does not match its card; export it again.")
     return Model(name, hashlib.sha256(graph).hexdigest(), card, used, session)
 
 

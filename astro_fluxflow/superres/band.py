@@ -5,11 +5,12 @@ import numpy as np
 from ..flow import sampler
 from ..flow.conservation import conserve_flux
 from ..io.coadd import Band
-from ..io.planes import Plane, Window, cut, overlap, paste
+from ..io.planes import Plane, new_plane, stored
 from ..io.record import BandRecord, Flag
+from ..io.windows import Tile, corner, cut, overlap, paste, scaled, shifted
 from ..optics import pyramid
 from ..optics.arrays import Image
-from .tiles import Tile, Tiler, scaled
+from .tiles import Tiler
 
 
 def sweep_count(steps: int) -> int:
@@ -22,14 +23,8 @@ def _noise(tiler: Tiler, seed: int) -> Plane:
     plane = tiler.new_plane()
     rows, columns = plane.shape
     for row in range(rows):
-        values = np.random.default_rng([seed, row]).standard_normal((1, columns), np.float32)
-        plane.write((slice(row, row + 1), slice(0, columns)), values)
+        plane[row : row + 1] = np.random.default_rng([seed, row]).standard_normal((1, columns), np.float32)
     return plane
-
-
-def _shifted(window: Window, down: int, across: int) -> Window:
-    rows, columns = window
-    return slice(rows.start + down, rows.stop + down), slice(columns.start + across, columns.stop + across)
 
 
 def sharpen_band(
@@ -37,47 +32,44 @@ def sharpen_band(
 ) -> BandRecord:
     """Write a band's image into ``output`` from survey row ``first_row`` on, and describe it."""
     field, scale, shape = tiler.field, tiler.scale, band.data.shape
-    covered = field.flags & Flag.NO_DATA == 0
     image = sampler.sample(tiler.sweep, tiler.network, steps, lambda: _noise(tiler, seed))
 
     def conserve(tile: Tile) -> Image:
-        # Beyond the field, sharpness is 1: nothing there is saturated.
-        sharpness = 1 - cut(bluntness, tile.window)
-        return conserve_flux(
-            tiler.read(image, tile), tiler.observe(tile), cut(covered, tile.window)[None], sharpness[None]
-        )
+        covered, sharpness = field.covered(tile.window), 1 - cut(field.bluntness, tile.window)
+        return conserve_flux(tiler.read(image, tile), tiler.observe(tile), covered[None], sharpness[None])
 
-    bluntness = 1 - field.sharpness
     image = tiler.map(conserve)
-    residual, sums = np.zeros(shape, np.float32), {}
+    residual = new_plane(shape)
 
-    def finish(tile: Tile) -> None:
-        seen, light = tiler.observe(tile), tiler.read(image, tile)
-        misfit = (seen.data - seen.operator.forward(light)) * np.sqrt(seen.weight) / seen.sigma
-        place = _shifted(tile.core, field.window[0].start, field.window[1].start)
-        paste(residual, place, misfit[0][tile.inner])
-        values = light[0][scaled(tile.inner, scale)] + pyramid.repeat(
-            cut(field.sky, tile.core) / scale**2, scale
-        )
-        values *= pyramid.repeat(cut(covered, tile.core), scale)
+    def finish(tile: Tile) -> list[float]:
+        """Store a tile; return its output and input flux, and the squares and count of clean residuals."""
+        seen, light, covered = tiler.observe(tile), tiler.read(image, tile), field.covered(tile.core)
+        misfit = ((seen.data - seen.operator.forward(light)) * np.sqrt(seen.weight) / seen.sigma)[0][
+            tile.inner
+        ]
+        place = shifted(tile.core, corner(field.window))
+        paste(residual, place, misfit)
+        sky = pyramid.repeat(cut(field.sky, tile.core) / scale**2, scale)
+        values = (light[0][scaled(tile.inner, scale)] + sky) * pyramid.repeat(covered, scale)
         inside, part = overlap(place, shape)
-        output.write(scaled(_shifted(inside, first_row, 0), scale), values[scaled(part, scale)])
-        sums[place[0].start, place[1].start] = values.sum(dtype=float)
+        output[scaled(shifted(inside, (first_row, 0)), scale)] = values[scaled(part, scale)]
+        clean = misfit[cut(field.flags, tile.core, Flag.NO_DATA) == 0]
+        return [
+            *(each.sum(dtype=float) for each in (values, cut(band.data, place)[covered], clean**2)),
+            clean.size,
+        ]
 
-    tiler.each(finish)
-
-    flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
-    clean = residual[flags == 0]
-    observed = float(band.data.sum(where=flags & Flag.NO_DATA == 0, dtype=float))
+    flux, observed, squares, count = np.sum(tiler.each(finish), axis=0).tolist()
     return BandRecord(
         residual=residual,
-        flags=flags,
-        invvar=field.on_coadd(shape, field.invvar),
+        flags=stored(field.on_coadd(shape, field.flags, Flag.NO_DATA)),
+        invvar=stored(field.on_coadd(shape, field.invvar)),
         psf=field.psf,
         psf_window=field.window,
         fwhm=(float(field.fwhm.min()), float(np.median(field.fwhm)), float(field.fwhm.max())),
-        noise=float(np.median(field.noise.sigma.values)),
-        grain=float(np.median(field.noise.grain.values)),
-        flux_ratio=float(sum(sums[key] for key in sorted(sums)) / observed) if observed else np.nan,
-        chi_square=float(np.mean(clean**2, dtype=float)) if clean.size else np.nan,
+        noise=field.noise,
+        sky=field.sky_level,
+        grain=float(np.median(field.grain.values)),
+        flux_ratio=flux / observed if observed else np.nan,
+        chi_square=squares / count if count else np.nan,
     )

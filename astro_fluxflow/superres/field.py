@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..io.coadd import Band
-from ..io.planes import Window, cut, paste
+from ..io.planes import Plane, View
 from ..io.record import Flag
+from ..io.windows import Window, corner, cut, shifted, strips, widened
 from ..optics import coverage
-from ..optics.arrays import Array, Image, Mask, Shape
-from ..optics.noise import Noise, measure_noise, measure_sky
+from ..optics.arrays import Image, Mask, Shape
+from ..optics.mesh import Mesh
+from ..optics.noise import measure_noise, measure_sky
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField, fit_psf
 from .seeing import StarFit
@@ -21,6 +22,8 @@ from .seeing import StarFit
 _MARGIN = 8
 # Holes up to twice this wide are inferred from their surroundings.
 _HOLE_REACH = 2
+#: The maps of a `Field`, and their types.
+MAPS = {"data": "f4", "sky": "f4", "weight": "f4", "bluntness": "f4", "modelled": "?", "flags": "u1"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,46 +38,64 @@ class Field:
         The relative weight, zero where a pixel is unknown.
     modelled
         Where the sampler may put light.
-    sharpness
-        1 where the output is sharpened, 0 where it is the input.
+    bluntness
+        0 where the output is sharpened, 1 where it is the input.
+    sigma, grain, noise_ratio
+        As in `astro_fluxflow.optics.noise.Noise`.
     """
 
     window: Window
-    data: Image
-    sky: Image
-    weight: Image
-    noise: Noise
+    data: Plane
+    sky: Plane
+    weight: Plane
+    modelled: Plane
+    bluntness: Plane
+    flags: Plane
+    sigma: Mesh
+    grain: Mesh
+    noise_ratio: float | None
+    sky_level: float
     psf: PSFField
     fwhm: Image
-    modelled: Mask
-    sharpness: Image
-    flags: NDArray[np.uint8]
 
     @property
-    def invvar(self) -> Image:
+    def noise(self) -> float:
+        """The median noise of a pixel, at the seeing scale."""
+        return float(np.median(self.sigma.values))
+
+    @property
+    def invvar(self) -> View:
         """The measured inverse variance, at the seeing scale."""
-        return self.weight / self.noise.sigma.full() ** 2
+        return View(self.data.shape, "f4", lambda window: self.weight[window] / self.sigma.at(*window) ** 2)
 
-    def on_coadd(self, shape: Shape, values: Array, outside: int = 0) -> Array:
+    def covered(self, window: Window) -> Mask:
+        """Say where the output has pixels."""
+        return cut(self.flags, window, Flag.NO_DATA) & Flag.NO_DATA == 0
+
+    def on_coadd(self, shape: Shape, plane: Plane, outside: int = 0) -> View:
         """Place one of the field's maps on the whole coadd."""
-        array = np.full(shape, outside, values.dtype)
-        paste(array, self.window, values)
-        return array
+        return View(
+            shape, plane.dtype, lambda window: cut(plane, shifted(window, -corner(self.window)), outside)
+        )
 
 
-def _extent(known: Mask) -> Window:
-    rows, columns = (np.flatnonzero(known.any(axis=axis)) for axis in (1, 0))
-    down, across = (slice(int(used[0]) - _MARGIN, int(used[-1]) + 1 + _MARGIN) for used in (rows, columns))
-    return down, across
+def extent(known: Plane) -> Window:
+    """Return the window that holds all known pixels, with a margin."""
+    rows, columns = np.zeros(known.shape[0], bool), np.zeros(known.shape[1], bool)
+    for strip in strips(known.shape):
+        part = known[strip]
+        rows[strip], columns = part.any(axis=1), columns | part.any(axis=0)
+    down, across = (slice(int(used[0]), int(used[-1]) + 1) for used in map(np.flatnonzero, (rows, columns)))
+    return widened((down, across), _MARGIN)
 
 
-def prepare_field(band: Band, choose_psf: Callable[[StarFit], PSFField]) -> Field:
-    """Measure a band's noise, sky and PSF, and decide where it can be sharpened."""
-    window = _extent(band.known)
+def measure_field(band: Band, window: Window, choose_psf: Callable[[StarFit], PSFField]) -> Field:
+    """Measure in memory the noise, sky and PSF of a band's `extent`, and where it can be sharpened."""
     data, known, saturated = (cut(each, window) for each in (band.data, band.known, band.saturated))
     blank = ~known & (data == 0)
     noise = measure_noise(data, known, None if band.invvar is None else cut(band.invvar, window))
-    sky, sigma = measure_sky(data, known, noise).full(), noise.sigma.full()
+    floor = measure_sky(data, known, noise)
+    sky, sigma = floor.full(), noise.sigma.full()
     data -= sky
     significance = data / sigma
     clipped = coverage.flat_tops(significance * known)
@@ -104,10 +125,13 @@ def prepare_field(band: Band, choose_psf: Callable[[StarFit], PSFField]) -> Fiel
         data=data * (known | cores),
         sky=sky,
         weight=noise.weight * known,
-        noise=noise,
+        sigma=noise.sigma,
+        grain=noise.grain,
+        noise_ratio=noise.ratio,
+        sky_level=float(np.median(floor.values)),
         psf=psf,
         fwhm=fwhm,
         modelled=coverage.grow(covered, _MARGIN),
-        sharpness=sharpness,
+        bluntness=1 - sharpness,
         flags=flags,
     )

@@ -1,31 +1,32 @@
 """From any input to a `Result`."""
 
-import logging
+import math
 import os
 from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..io.atomic import check_destination, check_space
 from ..io.coadd import Coadd
-from ..io.files import blaming, identify
-from ..io.planes import new_plane
+from ..io.files import blaming, digests, identify
+from ..io.planes import Plane, new_plane, scratch_folder, scratch_in
 from ..io.reader import read_coadd
-from ..runtime.card import ModelCard
+from ..io.record import BandRecord
+from ..io.writer import check_name, file_bytes
 from ..runtime.devices import DEVICES
-from ..runtime.model import load_model
+from ..runtime.model import Model, load_model
 from ..runtime.threads import allocated_cpus
 from .band import sharpen_band, sweep_count
-from .field import Field, prepare_field
 from .result import Result
-from .seeing import choose_psf, describe
+from .seeing import choose_psf
+from .space import disk_needed
+from .stitching import prepare_field
+from .summary import report
 from .tiles import DEFAULT_TILE_SIZE, Tiler
-
-log = logging.getLogger(__name__)
 
 # Each tile in flight takes a few hundred megabytes; further threads go inside the network.
 _MOST_WORKERS = 8
@@ -41,15 +42,31 @@ def _check_settings(scale: int | None, device: str, **counts: tuple[int, int]) -
             raise InputError(f"{name} must be an integer of at least {least}, not {value!r}.")
 
 
-def _report(name: str, field: Field, card: ModelCard) -> None:
-    label = f"band {name}: " if name else ""
-    least, greatest = field.fwhm.min(), field.fwhm.max()
-    seeing = f'{least:.2f}"' if greatest - least < 0.005 else f'{least:.2f}" to {greatest:.2f}"'
-    ratio = "measured" if field.noise.ratio is None else f"measured, {field.noise.ratio:.2f} of the invvar's"
-    noise = np.median(field.noise.sigma.values)
-    log.info("%sseeing %s %s; noise %.3g (%s)", label, seeing, describe(field.psf), noise, ratio)
-    if least < card.fwhm_range[0] or greatest > card.fwhm_range[1]:
-        log.warning('%sthe model was trained only for seeing of %.1f" to %.1f"', label, *card.fwhm_range)
+def _sharpen(
+    coadd: Coadd,
+    network: Model,
+    psf: Any,
+    fwhm: Any,
+    tiling: dict[str, int],
+    *,
+    steps: int,
+    seed: int,
+    progress: bool,
+) -> tuple[Plane, tuple[BandRecord, ...]]:
+    (rows, columns), scale, records = coadd.shape, network.card.scale, []
+    image = new_plane((len(coadd.planes) * rows * scale, columns * scale))
+    for index, plane in enumerate(coadd.planes):
+        field = prepare_field(plane, partial(choose_psf, coadd, plane, psf, fwhm))
+        report(plane.name, field, network.card, coadd.unit)
+        style, hidden = "{l_bar}{bar}| {elapsed}", None if progress else True
+        # The small excess keeps rounding from running past the end.
+        with tqdm(
+            desc=plane.name, total=sweep_count(steps) + 1e-6, bar_format=style, leave=False, disable=hidden
+        ) as bar:
+            tiler = Tiler(field, network, advance=bar.update, **tiling)
+            records.append(sharpen_band(plane, tiler, image, index * rows, steps=steps, seed=seed))
+        del field, tiler
+    return image, tuple(records)
 
 
 def superresolve(
@@ -57,9 +74,12 @@ def superresolve(
     *,
     scale: int | None = None,
     band: str | None = None,
+    hdu: int | str | None = None,
     wcs: Any = None,
     invvar: Any = None,
+    weight_kind: str | None = None,
     zero_point: float | None = None,
+    flux_per: str | None = None,
     psf: Any = None,
     fwhm: Any = None,
     model: str | os.PathLike[str] = "default",
@@ -68,6 +88,8 @@ def superresolve(
     device: str = "auto",
     threads: int | None = None,
     tile_size: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
     scratch_dir: str | os.PathLike[str] | None = None,
     progress: bool = False,
 ) -> Result:
@@ -79,7 +101,7 @@ def superresolve(
         The image or cube.
     scale : {2, 4}, optional
         Output pixels to one survey pixel of 0.262 arcsec. The default is 2, or a model file's own.
-    band, wcs, invvar, zero_point : optional
+    band, hdu, wcs, invvar, weight_kind, zero_point, flux_per : optional
         Passed to `read_coadd`.
     psf : path, array, or dict of arrays by band, optional
         An image of the input's PSF. By default the PSF is fitted to the field's stars.
@@ -97,8 +119,13 @@ def superresolve(
         The default is the number of CPUs allocated to the process.
     tile_size : int, optional
         The largest tile side, in survey pixels. It changes memory and speed, not the result.
+    output : path, optional
+        A file to write the result to. Its name and its disk are checked before the work starts.
+    overwrite : bool
+        Let ``output`` replace a file.
     scratch_dir : path, optional
-        Where large intermediate images go. The default is the system's temporary folder.
+        Where large intermediate images go. The default is beside ``output``, or else the system's
+        temporary folder.
     progress : bool
         Show a progress bar, if standard error is a terminal.
 
@@ -106,6 +133,8 @@ def superresolve(
     ------
     InputError
         If the input or a setting cannot be used.
+    OutputError
+        If ``output`` cannot or must not be written, or a disk has too little space.
     DeviceError
         If ``device`` is ``cuda`` and ONNX Runtime does not run there.
     """
@@ -114,39 +143,39 @@ def superresolve(
     _check_settings(
         scale, device, steps=(steps, 1), seed=(seed, 0), threads=(threads, 1), tile_size=(tile_size, 16)
     )
-    reading: dict[str, Any] = {"band": band, "wcs": wcs, "invvar": invvar, "zero_point": zero_point}
-    if isinstance(source, Coadd) and any(value is not None for value in reading.values()):
-        raise InputError("band, wcs, invvar and zero_point cannot change a Coadd; give them to read_coadd.")
-    coadd = source if isinstance(source, Coadd) else read_coadd(source, **reading)
+    reading: dict[str, Any] = {"band": band, "hdu": hdu, "wcs": wcs, "invvar": invvar}
+    reading |= {"weight_kind": weight_kind, "zero_point": zero_point, "flux_per": flux_per}
+    if isinstance(source, Coadd) and (
+        given := [name for name, value in reading.items() if value is not None]
+    ):
+        raise InputError(f"{given[0]} cannot change a Coadd; give it to read_coadd.")
+    scratch = None if scratch_dir is None else Path(scratch_dir)
+    if (destination := None if output is None else Path(output)) is not None:
+        check_name(destination)
+        check_destination(destination, overwrite=overwrite)
+        scratch = scratch or destination.parent
 
-    rows, columns = coadd.planes[0].data.shape
-    workers = min(threads, _MOST_WORKERS, -(-rows // tile_size) * -(-columns // tile_size))
-    network = load_model(model, scale, device, threads // workers)
-    scale, scratch = network.card.scale, None if scratch_dir is None else Path(scratch_dir)
-    image = new_plane((len(coadd.planes) * rows * scale, columns * scale), scratch)
-    records = []
-    for index, plane in enumerate(coadd.planes):
+    with scratch_in(scratch):
+        coadd = source if isinstance(source, Coadd) else read_coadd(source, **reading)
+        workers = min(threads, _MOST_WORKERS, math.prod(-(-side // tile_size) for side in coadd.shape))
+        network = load_model(model, scale, device, threads // workers)
+        files = {**coadd.files, "model": (network.name, network.sha256)}
+        if isinstance(psf, str | os.PathLike) and Path(psf).is_file():
+            files["psf"] = identify(Path(psf))
+        if destination is not None:
+            check_destination(destination, overwrite=overwrite, inputs=digests(files))
+            check_space(destination.parent, file_bytes(coadd, network.card.scale))
+        shared = destination is not None and scratch == destination.parent
+        check_space(scratch_folder(), disk_needed(coadd, network.card.scale, steps, writing=shared))
+        tiling = {"tile_size": tile_size, "workers": workers}
         with blaming(source if isinstance(source, str | os.PathLike) else coadd.name):
-            field = prepare_field(plane, partial(choose_psf, coadd, plane, psf, fwhm))
-        _report(plane.name, field, network.card)
-        style, hidden = "{l_bar}{bar}| {elapsed}", None if progress else True
-        # The small excess keeps rounding from running past the end.
-        with tqdm(
-            desc=plane.name, total=sweep_count(steps) + 1e-6, bar_format=style, leave=False, disable=hidden
-        ) as bar:
-            tiler = Tiler(
-                field, network, tile_size=tile_size, workers=workers, scratch=scratch, advance=bar.update
+            image, records = _sharpen(
+                coadd, network, psf, fwhm, tiling, steps=steps, seed=seed, progress=progress
             )
-            records.append(sharpen_band(plane, tiler, image, index * rows, steps=steps, seed=seed))
-        del field, tiler
-
-    files = {**coadd.files, "model": (network.name, network.sha256)}
-    if isinstance(psf, str | os.PathLike):
-        files["psf"] = identify(Path(psf))
-    return Result(
+    result = Result(
         image=image,
         coadd=coadd,
-        band_records=tuple(records),
+        band_records=records,
         card=network.card,
         files=files,
         steps=int(steps),
@@ -154,3 +183,6 @@ def superresolve(
         tile_size=int(tile_size),
         device=network.device,
     )
+    if destination is not None:
+        result.write(destination, overwrite=overwrite)
+    return result

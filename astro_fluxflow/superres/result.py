@@ -15,7 +15,7 @@ from ..io.headers import primary_cards
 from ..io.record import Record
 from ..io.writer import target_psf, write_record
 from ..optics import pyramid
-from ..optics.arrays import Array, Image
+from ..optics.arrays import Image
 
 if TYPE_CHECKING:
     from astropy.nddata import CCDData
@@ -24,13 +24,10 @@ if TYPE_CHECKING:
 class Result(Record):
     """A super-resolved image. Arrays have a leading band axis if the input was a cube."""
 
-    def _stacked(self, planes: list[Array]) -> Array:
-        return np.stack(planes) if self.coadd.is_cube else planes[0]
-
     @property
     def data(self) -> Image:
         """Flux an output pixel, in `unit`. A large image is mapped from a temporary file."""
-        return self.image.array.reshape(self.shape)
+        return np.asarray(self.image).reshape(self.shape)
 
     @property
     def wcs(self) -> WCS:
@@ -55,12 +52,12 @@ class Result(Record):
     @property
     def mask(self) -> NDArray[np.uint8]:
         """The `Flag` bits of each output pixel."""
-        return pyramid.repeat(self._stacked([band.flags for band in self.band_records]), self.scale)
+        return pyramid.repeat(self.coadd.stacked([band.flags for band in self.band_records]), self.scale)
 
     @property
     def residual(self) -> Image:
         """The input minus the re-observed output, in sigma, on the survey grid."""
-        return self._stacked([band.residual for band in self.band_records])
+        return self.coadd.stacked([band.residual for band in self.band_records])
 
     @property
     def psf(self) -> Image:
@@ -80,6 +77,6 @@ class Result(Record):
         Raises
         ------
         OutputError
-            If the file exists and ``overwrite`` is not set, or it cannot be written.
+            If the file exists and ``overwrite`` is not set, is an input, or cannot be written.
         """
         write_record(self, Path(path), overwrite=overwrite)

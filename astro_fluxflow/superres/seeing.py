@@ -1,7 +1,9 @@
 """Choose each band's PSF: the user's, the stars', or the one that the files state."""
 
+import logging
 import os
 from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,18 @@ from ..optics.arrays import Image
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
 
+log = logging.getLogger(__name__)
+
 #: Fits the PSF to a band's stars, if it has any.
 StarFit = Callable[[], PSFField | None]
 
 # Outside this range of FWHM, in arcsec, the grid or the stamp cannot hold the PSF.
 _POSSIBLE = (0.4, 4.0)
+# A given width further than this factor from the stars' is probably a mistake.
+_SUSPECT = 1.15
+#: The seeing in arcsec that photometry falls back on. A profile fit can make up for a PSF that is
+#: too narrow, but not for one too wide.
+ASSUMED_FWHM = 0.8
 
 
 class NoSeeingError(InputError):
@@ -37,14 +46,23 @@ def _check_width(arcsec: float, remedy: str) -> None:
         )
 
 
-def _from_width(arcsec: float, source: str) -> PSFField:
+def from_width(arcsec: float, source: str) -> PSFField:
+    """Return the typical PSF of a FWHM."""
     _check_width(arcsec, "give the FWHM in arcsec")
     return PSFField.uniform(stamps.moffat_stamp(arcsec / SURVEY_PIXEL), source)
 
 
 def _from_image(image: Image, pixel: float | None, coadd: Coadd, band: Band, fit: StarFit) -> PSFField:
-    if image.ndim != 2 or min(image.shape) < 5 or not np.isfinite(image).all() or not image.sum() > 0:
-        raise InputError("it is not a finite, positive 2-D image; give an image of a star.")
+    if (
+        image.ndim != 2
+        or min(image.shape) < 5
+        or not np.isfinite(image).all()
+        or not image.max() > np.median(image)
+    ):
+        raise InputError("it is not a finite 2-D image with a peak; give an image of a star.")
+    image = stamps.without_pedestal(image)
+    if np.median(stamps.rim(image)) > 0.05 * image.max():
+        raise InputError("its edges cut off much of the star's light; give a wider image of it.")
     unstated = SURVEY_PIXEL if legacy.is_legacy(coadd.header) else coadd.input_pixel
     step = float(np.mean(pixel_arcsec(coadd.wcs))) / (pixel or unstated)
     stamp = stamps.standardise(image, step)
@@ -73,8 +91,7 @@ def _for_band(value: Any, band: Band, option: str) -> Any:
     return values[band.name]
 
 
-def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
-    """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` arguments of `superresolve`."""
+def _given(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
     if psf is not None and fwhm is not None:
         raise InputError("psf and fwhm both give the PSF; leave one out.")
     if isinstance(psf, str | os.PathLike):
@@ -83,12 +100,31 @@ def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> P
     if psf is not None:
         with blaming("psf"):
             return _from_image(np.asarray(_for_band(psf, band, "psf"), float), None, coadd, band, fit)
-    if fwhm is not None:
-        return _from_width(float(units.Quantity(_for_band(fwhm, band, "--fwhm"), units.arcsec).value), "fwhm")
+    width = _for_band(fwhm, band, "--fwhm")
+    try:
+        arcsec = float(units.Quantity(width, units.arcsec).value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"fwhm must be a width in arcsec, not {width!r}.") from error
+    return from_width(arcsec, "fwhm")
+
+
+def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
+    """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` arguments of `superresolve`."""
+    if psf is not None or fwhm is not None:
+        given = _given(coadd, band, psf, fwhm, fit := cache(fit))
+        if (stars := fit()) is not None:
+            ours, theirs = (stamps.fwhm(each.stamps[0]) * SURVEY_PIXEL for each in (given, stars))
+            if max(ours / theirs, theirs / ours) > _SUSPECT:
+                log.warning(
+                    'the given seeing is %.2f" but the stars show %.2f"; leave it out to use them',
+                    ours,
+                    theirs,
+                )
+        return given
     if (fitted := fit()) is not None:
         return fitted
     if band.seeing is not None:
-        return _from_width(*band.seeing)
+        return from_width(*band.seeing)
     where = f" in band {band.name}" if band.name else ""
     raise NoSeeingError(
         f"no star to fit the PSF to{where}; give --fwhm ARCSEC or --psf FILE, or use a larger field."

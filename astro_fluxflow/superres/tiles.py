@@ -6,30 +6,35 @@ Its origin is a multiple of the network's stride, and its maps are cut from the 
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache, partial
+from typing import TypeVar
 
 import numpy as np
 from scipy.fft import next_fast_len
 
 from ..flow import conservation, corrections, faithful
 from ..flow.observation import Observation
-from ..io.planes import Plane, Window, cut, new_plane
+from ..io.planes import Plane, new_plane
+from ..io.windows import Tile, cut, paste, scaled
 from ..optics import pyramid
 from ..optics.arrays import Array, Image, Shape, transfer
 from ..optics.kernels import build_kernels
 from ..optics.mesh import Mesh
 from ..optics.operator import Component, Operator
+from ..runtime.card import ModelCard
 from ..runtime.model import Model
 from .field import Field
 
 DEFAULT_TILE_SIZE = 504
+# Enough for the PSFs of the four panels of a mosaic that one tile can touch.
+_CACHED_PSFS = 24
+
+Answer = TypeVar("Answer")
 
 
-def scaled(window: Window, scale: int) -> Window:
-    """Return a window's pixels on a grid ``scale`` times finer."""
-    rows, columns = (slice(span.start * scale, span.stop * scale) for span in window)
-    return rows, columns
+def _spectra(stamps: Image, card: ModelCard, shape: Shape, index: int) -> tuple[Array, Image]:
+    kernels = build_kernels(stamps[index], card.target_psf, card.scale)
+    return transfer(kernels.stack, shape), kernels.descriptors[:, None, None]
 
 
 def _round_up(value: float, multiple: int) -> int:
@@ -39,15 +44,6 @@ def _round_up(value: float, multiple: int) -> int:
 def core_shape(shape: Shape, tile_size: int, stride: int) -> Shape:
     """Return the shape of the fewest equal tiles, of about ``tile_size`` at most, that cover ``shape``."""
     return tuple(_round_up(length / np.ceil(length / tile_size), stride) for length in shape)
-
-
-@dataclass(frozen=True)
-class Tile:
-    """The pixels that a tile keeps, those it computes, and the former's place in the latter."""
-
-    core: Window
-    window: Window
-    inner: Window
 
 
 class Tiler:
@@ -60,11 +56,10 @@ class Tiler:
         *,
         tile_size: int,
         workers: int,
-        scratch: Path | None,
         advance: Callable[[float], object],
     ) -> None:
         self.field, self.model, self.scale = field, model, model.card.scale
-        self._workers, self._scratch, self._advance = workers, scratch, advance
+        self._workers, self._advance = workers, advance
         stride, shape = model.card.stride, field.data.shape
         self._halo = halo = _round_up(
             max(faithful.FEATURE_REACH + model.card.reach, corrections.REACH, conservation.REACH), stride
@@ -75,16 +70,12 @@ class Tiler:
             Tile(
                 (slice(y, y + height), slice(x, x + width)),
                 (slice(y - halo, y - halo + tall), slice(x - halo, x - halo + wide)),
-                (slice(halo, halo + height), slice(halo, halo + width)),
             )
             for y in range(0, shape[0], height)
             for x in range(0, shape[1], width)
         )
         self._tiles = [tile for tile in tiles if field.modelled[tile.core].any()]
-        kernels = [build_kernels(stamp, model.card.target_psf, self.scale) for stamp in field.psf.stamps]
-        self._psfs = [
-            (transfer(each.stack, (tall, wide)), each.descriptors[:, None, None]) for each in kernels
-        ]
+        self._psf = lru_cache(_CACHED_PSFS)(partial(_spectra, field.psf.stamps, model.card, (tall, wide)))
 
     def network(self, features: Image) -> Image:
         """Run the model on only as much of a tile as its core depends on."""
@@ -99,37 +90,37 @@ class Tiler:
     def observe(self, tile: Tile) -> Observation:
         """Cut a tile's observation out of the field."""
         field, window = self.field, tile.window
-        if len(self._psfs) == 1:
-            components = [Component(*self._psfs[0])]
+        if len(used := field.psf.used_in(window, field.data.shape)) == 1:
+            components = [Component(*self._psf(used[0]))]
         else:
-            shares = (Mesh(values, field.data.shape).at(*window) for values in field.psf.shares)
-            components = [
-                Component(*psf, share) for psf, share in zip(self._psfs, shares, strict=True) if share.any()
-            ]
+            shares = {index: Mesh(field.psf.shares[index], field.data.shape).at(*window) for index in used}
+            components = [Component(*self._psf(index), share) for index, share in shares.items()]
         return Observation(
             data=cut(field.data, window)[None],
-            sigma=field.noise.sigma.at(*window)[None],
+            sigma=field.sigma.at(*window)[None],
             weight=cut(field.weight, window)[None],
-            grain=field.noise.grain.at(*window)[None],
+            grain=field.grain.at(*window)[None],
             operator=Operator(components, self.scale),
         )
 
     def new_plane(self) -> Plane:
         """Return an empty fine-grid plane over the field."""
-        return new_plane(tuple(side * self.scale for side in self.field.data.shape), self._scratch)
+        return new_plane(tuple(side * self.scale for side in self.field.data.shape))
 
     def read(self, plane: Plane, tile: Tile) -> Image:
         """Return a tile's window of a fine-grid plane."""
-        return plane.read(scaled(tile.window, self.scale))[None]
+        return cut(plane, scaled(tile.window, self.scale))[None]
 
-    def each(self, work: Callable[[Tile], None]) -> None:
+    def each(self, work: Callable[[Tile], Answer]) -> list[Answer]:
         """Call ``work`` on every tile that has data."""
-        pool = ThreadPoolExecutor(self._workers)
+        pool, answers = ThreadPoolExecutor(self._workers), []
         try:
-            for _ in pool.map(work, self._tiles):
+            for answer in pool.map(work, self._tiles):
+                answers.append(answer)
                 self._advance(1 / len(self._tiles))
         finally:
             pool.shutdown(cancel_futures=True)
+        return answers
 
     def map(self, operation: Callable[[Tile], Image]) -> Plane:
         """Stitch the cores of the fine-grid windows that ``operation`` returns."""
@@ -139,7 +130,7 @@ class Tiler:
             core = operation(tile)[0][scaled(tile.inner, self.scale)]
             if not (modelled := cut(self.field.modelled, tile.core)).all():
                 core = core * pyramid.repeat(modelled, self.scale)
-            result.write(scaled(tile.core, self.scale), core)
+            paste(result, scaled(tile.core, self.scale), core)
 
         self.each(work)
         return result

@@ -58,9 +58,3 @@ def test_the_demo_writes_an_image_and_a_picture(run):
     run("demo")
     assert fits.getheader("demo_x2.fits")["FLUXR0"] == pytest.approx(1, abs=0.01)
     assert Path("demo_x2.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_info_names_the_device_and_the_models(run):
-    report = run("info").stdout
-    assert "device: " in report
-    assert "default_x4.onnx" in report

@@ -55,15 +55,6 @@ def test_a_cube_keeps_the_bands_that_have_data(caplog):
         read_coadd(source, band="i")
 
 
-@pytest.mark.parametrize("missing", [0, np.nan, np.inf])
-def test_missing_pixels_are_unknown(missing):
-    image = IMAGE.copy()
-    image[:, :20] = missing
-    band = read_coadd(fields.hdus(image)).planes[0]
-    np.testing.assert_array_equal(band.known, np.broadcast_to(np.arange(80) >= 20, SHAPE))
-    assert not band.data[:, :20].any()
-
-
 @pytest.mark.parametrize(
     ("cards", "zero_point", "unit", "factor"),
     [({"MAGZERO": 30.0}, None, "nanomaggy", 1e-3), ({}, 25, "nanomaggy", 0.1), ({}, None, "ADU", 1)],
@@ -72,10 +63,6 @@ def test_units_are_converted_only_where_they_are_known(cards, zero_point, unit, 
     coadd = read_coadd(fields.hdus(IMAGE, fields.header(SHAPE, BUNIT="ADU", **cards)), zero_point=zero_point)
     assert coadd.unit == unit
     np.testing.assert_allclose(coadd.data, factor * IMAGE, rtol=1e-6)
-
-
-def test_rescaled_pixels_under_a_legacy_header_claim_no_unit():
-    assert read_coadd(fields.hdus(1e4 * IMAGE, fields.viewer_header(SHAPE, "r"))).unit is None
 
 
 def test_objects_in_memory_are_read_like_files():
@@ -96,7 +83,7 @@ def test_objects_in_memory_are_read_like_files():
         (fields.hdus(IMAGE, fields.header(SHAPE, 1.0)), {}, "too coarse.*pixscale=0.262"),
         (fields.hdus(IMAGE, fields.header(SHAPE, IMTYPE="invvar")), {}, "a weight map"),
         (fields.hdus(0 * IMAGE), {}, "no usable data"),
-        (fields.hdus(IMAGE), {"invvar": np.ones((3, 3))}, "inverse variance has shape"),
+        (fields.hdus(IMAGE), {"invvar": np.ones((3, 3))}, "weight map has shape"),
         (fits.HDUList([fits.PrimaryHDU(), fits.BinTableHDU()]), {}, "a table"),
         (IMAGE, {}, "no celestial WCS.*--wcs"),
         (IMAGE[0], {}, "not an image"),

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from astro_fluxflow import Flag, superresolve
+from astro_fluxflow import Flag, SourceFlag, measure, superresolve
 
 from .. import fields
 
@@ -70,3 +70,38 @@ def test_the_result_does_not_depend_on_the_unit(scale):
     np.testing.assert_allclose(
         sharpen(image * 2**20, scale).data / 2**20, sharpen(image, scale).data, rtol=1e-3, atol=1e-5
     )
+
+
+@pytest.mark.parametrize("missing", [0, np.nan])
+def test_a_sky_that_was_never_subtracted_changes_only_the_level(missing, scale, caplog):
+    image, sky = fields.star_field(SHAPE, 64)[0], 2000 * fields.NOISE
+    hole = np.broadcast_to(np.arange(128) < 10, SHAPE)
+    plain, raised = (
+        superresolve(fields.hdus(np.where(hole, missing, image + level)), scale=scale) for level in (0, sky)
+    )
+    assert "background of 10" in caplog.text
+    np.testing.assert_allclose(raised.data - sky / scale**2 * (plain.data != 0), plain.data, 1e-3, 1e-4)
+    np.testing.assert_allclose(measure(raised)["flux"], measure(plain)["flux"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("marked", ["weights", "card", "crater", "nothing"])
+def test_a_bleed_trail_is_flagged_and_makes_no_source(marked, scale):
+    image = (fields.star(SHAPE, 64, 64, 2e4) + fields.noise(SHAPE)).clip(max=30)
+    image[20:110, 63:66] = 30
+    full, cards = image == 30, fields.header(SHAPE, SATURATE=30.0 if marked == "card" else None)
+    image[full] = 10 if marked == "crater" else 30
+    invvar = ~full / fields.NOISE**2 if marked in ("weights", "crater") else None
+    result = superresolve(fields.hdus(image, cards, invvar), scale=scale, psf=fields.psf())
+    assert (result.mask[::scale, ::scale][full] & (Flag.SATURATED | Flag.FILLED)).all()
+    assert fields.binned(result.data, scale).max() < 32
+    assert (measure(result)["flags"] & SourceFlag.SATURATED).all()
+
+
+@pytest.mark.parametrize("width", [3, 12])
+def test_a_hole_gains_no_source(width, scale):
+    image = fields.noise(SHAPE) + fields.galaxy(SHAPE, 64, 40, 100, 3)
+    image[60 : 60 + width, 55 : 55 + width] = image[20 : 20 + width, 100 : 100 + width] = np.nan
+    result = sharpen(image, scale)
+    assert result.mask[::scale, ::scale][np.isnan(image)].all()
+    assert fields.binned(result.data, scale)[np.isnan(image)].max() < 1.5 * np.nanmax(image[:, 54:])
+    assert len(measure(result)) == 1

@@ -42,9 +42,38 @@ def test_seeing_outside_the_training_range_is_said(caplog):
         ({"fwhm": 12}, "give the FWHM in arcsec"),
         ({"fwhm": {"g": 1.0}}, "no value for band r"),
         ({"psf": np.zeros((9, 9))}, "image of a star"),
+        ({"psf": fields.psf()[28:35, 28:35]}, "give a wider image"),
+        ({"fwhm": "good"}, "width in arcsec"),
         ({"psf": fields.psf(), "fwhm": 1}, "leave one out"),
     ],
 )
 def test_an_unusable_psf_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         superresolve(CUBE, **options)
+
+
+@pytest.mark.parametrize(
+    ("stamp", "cards"),
+    [
+        (7e4 * fields.star((48, 48), 23.5, 23.5), {}),
+        (fields.star((51, 64), 20.3, 37.8), {}),
+        (fields.star((63, 63), 31, 31) + 0.002, {}),
+        (fields.star((63, 63), 31, 31) - 0.001, {}),
+        (fields.star((161, 161), 80, 80, pixel=0.1), {"PIXSCALE": 0.1}),
+    ],
+    ids=["unnormalised and even", "off centre", "on sky", "below zero", "finer"],
+)
+def test_any_stamp_of_one_psf_gives_one_image(stamp, cards, field_file, tmp_path):
+    fits.writeto(tmp_path / "psf.fits", stamp, fits.Header(cards))
+    given, plain = (superresolve(field_file, psf=each).data for each in (tmp_path / "psf.fits", fields.psf()))
+    for y, x in fields.star_field()[1]:
+        (flux, centre), (expected, place) = (fields.aperture(each, y, x, 1, 2) for each in (given, plain))
+        assert flux == pytest.approx(expected, rel=0.005)
+        assert np.hypot(*(centre - place)) * fields.PIXEL < 0.002
+
+
+def test_a_given_seeing_that_the_stars_contradict_is_said(field_file, caplog):
+    superresolve(field_file, fwhm=1.15)
+    assert "stars show" not in caplog.text
+    superresolve(field_file, fwhm=1.4)
+    assert "stars show 1.1" in caplog.text

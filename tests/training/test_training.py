@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -83,3 +84,13 @@ def test_flow_matching_weighs_by_depth_and_doubles_sources():
 def test_the_flux_divergence_is_least_at_the_mean():
     truths, guesses = torch.tensor([0.0, 0, 0, 40]), torch.arange(1.0, 30)
     assert guesses[losses.flux_divergence(guesses[:, None], truths).sum(1).argmin()] == 10
+
+
+def test_a_checkpoint_never_runs_code(run):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (Path("ran"),)
+
+    torch.save({"format_version": 1, "settings": Trap()}, "trap.pt")
+    assert "not a readable checkpoint" in run("export", "trap.pt", "-o", "model.onnx", status=1).stderr
+    assert not Path("ran").exists()

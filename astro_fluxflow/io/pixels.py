@@ -1,0 +1,111 @@
+"""Read stored pixels, and decide which of them are measurements."""
+
+import numpy as np
+from scipy import ndimage
+
+from ..errors import InputError
+from ..optics.arrays import Array, Image, Mask
+from . import legacy
+from .cards import number
+from .coadd import Band
+from .files import DAMAGED
+from .labels import WEIGHT_POWERS
+from .layers import Layer, Layers
+from .windows import Window
+
+#: How many pixels around one decide whether it is known.
+REACH = 11
+# Programs mark missing pixels with a value or two beyond this. Shifted bytes give thousands.
+_HUGE, _MOST_MARKERS = 1e19, 8
+# RMS maps mark bad pixels with a vast value, which leaves under this fraction of the usual weight.
+_LEAST_WEIGHT = 1e-8
+# A coadd's SATURATE card is only the least of its exposures' scaled limits.
+_SATURATION_MARGIN = 0.8
+
+
+def _finite(values: Array) -> Mask:
+    if values.dtype.kind != "f":
+        return np.ones(values.shape, bool)
+    finite = abs(values) < np.float64(_HUGE)
+    if not finite.all() and len(np.unique(values[~finite & np.isfinite(values)])) > _MOST_MARKERS:
+        raise InputError(f"it holds impossible values, so {DAMAGED}")
+    return finite
+
+
+def _fill_values(data: Array, known: Mask) -> set[float]:
+    """Find the values that stand for no data: a marker such as -999, or a flat area."""
+    found = set()
+    lowest = data.min(where=known, initial=0)
+    if lowest <= -99 and lowest == np.rint(lowest) and data.min(where=data > lowest, initial=0) > lowest / 2:
+        found.add(lowest)
+    # Noise never repeats one value over four pixels by four. Padding does, as does padding less a sky.
+    rows, columns = (length - length % 4 for length in data.shape)
+    first = data[:rows:4, :columns:4]
+    flat = known[:rows:4, :columns:4]
+    for down, across in np.ndindex(4, 4):
+        if flat.any():
+            flat = flat & (data[down:rows:4, across:columns:4] == first)
+    values, others = np.unique(first[flat]), first[~flat & known[:rows:4, :columns:4]]
+    if 0 < len(values) <= _MOST_MARKERS and others.size:
+        # A bright plateau is saturation, and a level that is common elsewhere is coarsely quantised sky.
+        dark = values[values <= np.quantile(others, 0.75)]
+        found |= {each for each in dark if np.mean(others == each) < 0.15}
+    return found
+
+
+def _blank(data: Array) -> Mask:
+    """Find the exact zeros that mean no data. Quantised sky has honest zeros too, but scattered."""
+    zero = data == 0
+    if not zero.any() or zero.all():
+        return zero
+    sizes = (3, 3), (1, REACH), (REACH, 1)
+    areas = np.logical_or.reduce([ndimage.grey_opening(zero, size) for size in sizes])
+    levels = abs(data[~zero])
+    quantised = np.count_nonzero(levels < 1.01 * levels.min()) > max(0.5 * np.count_nonzero(zero & ~areas), 2)
+    return areas if quantised else zero
+
+
+def _inverse_variance(stored: Array, kind: str, factor: float) -> Image:
+    negative = stored < 0
+    if negative.mean() > 0.05 and len(np.unique(stored[negative])) > _MOST_MARKERS:
+        raise InputError("its weight map is full of negative values; give the right one with --invvar.")
+    with np.errstate(all="ignore"):
+        power = WEIGHT_POWERS[kind]
+        scaled = np.multiply(stored, factor ** (-2 / power), dtype=np.result_type(stored, np.float32))
+        invvar = scaled.astype(np.float32, copy=False) ** power
+        invvar[negative | ~np.isfinite(invvar)] = 0
+    if (sample := invvar[::3, ::3]).any():
+        invvar[invvar < _LEAST_WEIGHT * np.quantile(sample[sample > 0], 0.9)] = 0
+    return invvar
+
+
+def take_band(layers: Layers, layer: Layer, window: Window, factor: float) -> Band:
+    """Read a window of one band on the file's own grid, with its flux multiplied by ``factor``."""
+    stored = layer.data[window]
+    known = _finite(stored)
+    data, invvar = np.where(known, stored, 0), None
+    if layer.weights is not None:
+        invvar = _inverse_variance(layer.weights[window], layers.weight_kind, factor)
+        known &= invvar > 0
+    # A simulation without noise has weights, no negative pixel, and honest flat areas.
+    if invvar is None or data.min() < 0:
+        fills = _fill_values(data, known)
+        for value in fills - {0}:
+            known &= data != value
+            data[data == value] = 0
+        if invvar is None or 0 in fills:
+            known &= ~_blank(data)
+    if layer.masked is not None:
+        known &= layer.masked[window] == 0
+
+    saturated = np.zeros(data.shape, bool)
+    if layers.maskbits is not None:
+        bits = layers.maskbits[window].astype(np.int32, copy=False)
+        bad, bright = legacy.fault_bits(layer.name)
+        saturated = bits & bright != 0
+        known &= bits & (bad if invvar is not None else bad | bright) == 0
+    if (limit := number(layers.header, "SATURATE") or 0) > 0:
+        clipped = data > _SATURATION_MARGIN * limit
+        saturated, known = saturated | clipped, known & ~clipped
+    data = np.multiply(data, factor, dtype=np.result_type(data, np.float32)).astype(np.float32, copy=False)
+    return Band(name=layer.name, data=data, known=known, invvar=invvar, saturated=saturated)

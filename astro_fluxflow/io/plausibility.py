@@ -1,0 +1,65 @@
+"""Check what a file says of its values against the noise in them."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import InputError
+from ..optics.noise import rough_noise
+from .coadd import Band
+from .labels import KINDS, WEIGHT_POWERS
+from .windows import strips
+
+log = logging.getLogger(__name__)
+
+# Legacy coadds have a sky noise of 0.001 to 0.03 nanomaggies a pixel.
+_LEGACY_NOISE = (1e-4, 0.15)
+# Beyond this range of noise, squares and inverse variances overflow in float32.
+_WORKABLE = (1e-14, 1e12)
+
+
+def typical_noise(bands: Sequence[Band]) -> float:
+    """Return the rough noise of the deepest band, or NaN if none shows any."""
+    levels = []
+    for band in bands:
+        found = np.array(
+            [rough_noise(band.data[rows], band.known[rows], 2) for rows in strips(band.data.shape)]
+        )
+        levels.append(np.median(found[found > 0]) if (found > 0).any() else np.nan)
+    return float(np.fmin.reduce(levels))
+
+
+def check_range(noise: float) -> None:
+    """Refuse values that single precision cannot work with."""
+    if noise < _WORKABLE[0] or noise > _WORKABLE[1]:
+        raise InputError(f"its values, with a noise of {noise:.1g}, are out of range; give --zero-point.")
+
+
+def is_legacy_noise(noise: float) -> bool:
+    """Say whether a Legacy header's nanomaggies can be believed."""
+    if noise < _LEGACY_NOISE[0] or noise > _LEGACY_NOISE[1]:
+        log.warning("a noise of %.2g is not that of nanomaggies; give --zero-point to calibrate", noise)
+        return False
+    return True
+
+
+def check_weights(band: Band, kind: str, factor: float, lag: int) -> None:
+    """Refuse an uncertainty map that fits the noise as another kind than its own.
+
+    ``band`` has been multiplied by ``factor``, and its pixels are independent ``lag`` apart.
+    """
+    if band.invvar is None or kind == "weight" or not (noise := rough_noise(band.data, band.known, lag)) > 0:
+        return
+    stored = (float(np.median(band.invvar[band.known][::7])) * factor**2) ** (1 / WEIGHT_POWERS[kind])
+    misfit = {
+        name: abs(np.log(noise / factor * stored ** (power / 2)))
+        for name, power in WEIGHT_POWERS.items()
+        if name != "weight"
+    }
+    best = min(misfit, key=lambda name: misfit[name])
+    if misfit[kind] > np.log(5) and misfit[best] < np.log(2.5):
+        raise InputError(
+            f"its weights are taken as {kind}, but they fit its noise as {KINDS[best][0]}; "
+            f"give --weight-kind {best}, or --weight-kind {kind} to insist."
+        )

@@ -1,0 +1,19 @@
+"""How much disk a run takes."""
+
+from ..io.coadd import Coadd
+from ..io.planes import disk_bytes
+from ..io.writer import file_bytes
+from .field import MAPS
+
+
+def disk_needed(coadd: Coadd, scale: int, steps: int, *, writing: bool) -> int:
+    """Return the most bytes that scratch files, and if ``writing`` the output, hold at one time."""
+    shape, count = coadd.shape, len(coadd.planes)
+    fine = shape[0] * scale, shape[1] * scale
+    result = disk_bytes((count * fine[0], fine[1])) + count * (
+        2 * disk_bytes(shape) + disk_bytes(shape, bool)
+    )
+    sweeps = (2 if steps == 1 else 3) * disk_bytes(fine) + sum(
+        disk_bytes(shape, each) for each in MAPS.values()
+    )
+    return result + max(sweeps, writing * file_bytes(coadd, scale))
