@@ -8,7 +8,7 @@ from astropy.wcs import WCS
 
 from ..optics.arrays import Array, Image, Shape
 from .planes import Plane
-from .windows import Window, cut
+from .windows import Window, cut, strips
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,14 @@ class Band:
     invvar: Plane | None
     saturated: Plane
     seeing: tuple[float, str] | None = None
+
+    @property
+    def coverage(self) -> float:
+        """The fraction of pixels that are known."""
+        rows, columns = self.known.shape
+        return (
+            sum(int(np.count_nonzero(self.known[each])) for each in strips((rows, columns))) / rows / columns
+        )
 
     def arrays(self) -> dict[str, Plane]:
         """Return the maps that it has, by name."""

@@ -7,7 +7,7 @@ from .field import MAPS
 
 
 def disk_needed(coadd: Coadd, scale: int, steps: int, *, writing: bool) -> int:
-    """Return the most bytes that scratch files, and if ``writing`` the output, hold at one time."""
+    """Estimate the most bytes that scratch files, and if ``writing`` the output, hold at one time."""
     shape, count = coadd.shape, len(coadd.planes)
     fine = shape[0] * scale, shape[1] * scale
     result = disk_bytes((count * fine[0], fine[1])) + count * (
@@ -16,4 +16,6 @@ def disk_needed(coadd: Coadd, scale: int, steps: int, *, writing: bool) -> int:
     sweeps = (2 if steps == 1 else 3) * disk_bytes(fine) + sum(
         disk_bytes(shape, each) for each in MAPS.values()
     )
-    return result + max(sweeps, writing * file_bytes(coadd, scale))
+    # Tiles without data are never written, and take no space.
+    used = min(2 * max(band.coverage for band in coadd.planes) + 0.1, 1) if result else 0
+    return int(used * result + max(used * sweeps, writing * file_bytes(coadd, scale)))

@@ -12,10 +12,9 @@ from ..io.coadd import Band, Coadd
 from ..io.coordinates import pixel_arcsec
 from ..io.files import blaming, open_fits
 from ..io.labels import KINDS, kind_of
-from ..io.planes import Plane
 from ..io.reader import read_coadd
 from ..io.sources import output_hdu
-from ..io.windows import corner, shifted, strips
+from ..io.windows import corner, shifted
 from ..io.writer import file_bytes
 from ..optics.psf_field import PSFField
 from ..runtime.card import ModelCard
@@ -60,10 +59,6 @@ def report(name: str, field: Field, card: ModelCard, unit: str | None) -> None:
         log.warning("%s%s", label, caution)
 
 
-def _fraction(mask: Plane) -> float:
-    return sum(np.count_nonzero(mask[rows]) for rows in strips(mask.shape)) / np.prod(mask.shape)
-
-
 def _band_lines(coadd: Coadd, band: Band, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:
     problems = []
 
@@ -74,7 +69,7 @@ def _band_lines(coadd: Coadd, band: Band, card: ModelCard, psf: Any, fwhm: Any) 
             problems.append(f"unknown: {error}")
             return from_width(ASSUMED_FWHM, "assumed")
 
-    yield f"  coverage: {_fraction(band.known):.1%}"
+    yield f"  coverage: {band.coverage:.1%}"
     window = extent(band.known)
     if len(tiles := fullest_first(band, window)) > 1:
         yield f"  the rest is measured on the fullest of {len(tiles)} panels"
