@@ -15,6 +15,8 @@ _LEAST_TOTAL_SNR = 35
 _MOST_PEAKS = 1200
 # Narrower peaks are cosmic rays and hot pixels; wider ones are galaxies.
 _WIDTH_RANGE = (0.5 / SURVEY_PIXEL, 2.6 / SURVEY_PIXEL)
+# Few coadds have worse seeing than this, and many galaxies are as wide.
+_WIDEST_ALONE = 2.1 / SURVEY_PIXEL
 _FIT_HALF = 9
 _PROFILE_HALF = 31
 _BETA = 3.0
@@ -148,6 +150,6 @@ def find_stars(significance: Image, usable: Mask) -> Peaks | None:
     if len(stars) < 5:
         # In a field without stars the narrowest round peak is a galaxy, which any narrower peak betrays.
         narrower = np.log(peaks.minor_width / np.median(stars.minor_width)) < -0.07 - 3 * peaks.width_error
-        if np.count_nonzero(narrower) > len(peaks) // 20:
+        if np.count_nonzero(narrower) > len(peaks) // 20 or np.median(stars.width) > _WIDEST_ALONE:
             return None
     return stars if np.linalg.norm(stars.snr) >= _LEAST_TOTAL_SNR else None

@@ -34,13 +34,15 @@ def _stripes(light: Image, sigma: float) -> Image:
     """Map the long, narrow, faint bands along either axis that a detector leaves in a coadd."""
     cells = cell_counts(light.shape, _STRIPE_CELL)
     medians, found = cell_quantiles(light, cells, 0.5), np.zeros(cells)
-    for level, stripes in ((medians, found), (medians.T, found.T)):
+    # A cell without data repeats its nearest neighbour, which would draw a source at an edge into a band.
+    covered = cell_quantiles(np.float32(np.isfinite(light)), cells, 0.5) > 0
+    for level, stripes, real in ((medians, found, covered), (medians.T, found.T, covered.T)):
         if len(level) > _STRIPE_LENGTH:
             along = ndimage.median_filter(level, (_STRIPE_LENGTH, 1))
             narrow = along - ndimage.median_filter(along, (1, 2 * _STRIPE_WIDTH + 1), mode="mirror")
             labels, _ = ndimage.label(abs(narrow) > _LIT / 3 * sigma)
             for label, box in enumerate(ndimage.find_objects(labels), 1):
-                strong = (labels[box] == label) & (abs(narrow[box]) > _LIT * sigma)
+                strong = (labels[box] == label) & real[box] & (abs(narrow[box]) > _LIT * sigma)
                 if strong.any(axis=1).sum() >= _STRIPE_LENGTH and abs(narrow[box]).max() < 3 * sigma:
                     stripes[labels == label] += narrow[labels == label]
     return Mesh(found, light.shape).full()

@@ -139,6 +139,13 @@ def test_a_sky_stripe_is_no_source():
     assert table["flux"].value == pytest.approx([3], rel=0.06)
 
 
+def test_empty_sky_beyond_the_data_changes_no_flux():
+    shape = (600, 100)
+    image = fields.noise(shape) + fields.galaxy(shape, 590, 50, 5, 1.5)
+    alone, padded = (catalogue(np.pad(image, [(0, rows), (0, 0)]), 1) for rows in (0, 900))
+    assert padded["flux"].value == pytest.approx(alone["flux"].value, rel=0.03)
+
+
 def test_faults_are_flagged(zoom):
     places = [(3, 30), (40, 90), (100, 30), (105, 110)]
     image = sum(fields.star(SHAPE, *at, flux) for at, flux in zip(places, (20, 2000, 5, 20), strict=True))
