@@ -6,6 +6,7 @@ from .demo import demo
 from .evaluate import evaluate
 from .export import export
 from .info import info
+from .pairs import pairs
 from .photometry import photometry
 from .simulate import simulate
 from .superres import superres
@@ -13,7 +14,7 @@ from .train import train
 
 
 @click.group(
-    commands=[superres, photometry, evaluate, demo, info, simulate, train, export],
+    commands=[superres, photometry, evaluate, demo, info, simulate, pairs, train, export],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="astro-fluxflow")

@@ -17,6 +17,17 @@ log = logging.getLogger("astro_fluxflow")
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(min=1)
 
+
+class _PatchSide(click.IntRange):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if (side := super().convert(value, param, ctx)) % 8:
+            self.fail("give a multiple of 8", param, ctx)
+        return side
+
+
+#: A side in survey pixels that every network's stride divides.
+PATCH_SIDE = _PatchSide(16, 1024)
+
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing output.")
 seed_option = click.option(
     "--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="Random seed.  [default: 0]"

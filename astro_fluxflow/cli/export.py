@@ -11,17 +11,24 @@ from .common import PATH, log
 @common.command
 @click.argument("checkpoint", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="ONNX file to write.")
+@click.option("--normalize", type=PATH, help="The normalize.json of a checkpoint from FluxFlow's authors.")
+@click.option("--scale", type=click.Choice([2, 4]), help="The scale that such a checkpoint was trained for.")
 @common.overwrite_option
-def export(checkpoint: Path, output: Path, overwrite: bool) -> None:
+def export(
+    checkpoint: Path, output: Path, normalize: Path | None, scale: int | None, overwrite: bool
+) -> None:
     """Convert a checkpoint to one ONNX file for `superres --model`.
 
     \b
     Example:
       astro-fluxflow export run.pt -o model.onnx
     """
+    if (normalize is None) != (scale is None):
+        raise click.UsageError("give both --normalize and --scale, or neither.")
     from ..training.export import export as convert
+    from ..training.foreign import read_foreign
+    from ..training.weights import read_weights
 
-    jobs.protect(output, [checkpoint])
-    log.info(
-        "wrote %s, which matches torch to %.0e", output, convert(checkpoint, output, overwrite=overwrite)
-    )
+    jobs.protect(output, [checkpoint, normalize])
+    weights = read_foreign(checkpoint, normalize, scale) if normalize and scale else read_weights(checkpoint)
+    log.info("wrote %s, which matches torch to %.0e", output, convert(weights, output, overwrite=overwrite))

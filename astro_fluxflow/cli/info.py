@@ -9,10 +9,10 @@ from . import common
 
 
 def _show_installation() -> None:
-    from ..runtime.model import load_model
+    from ..runtime.model import PACKAGED, load_model
     from ..runtime.threads import allocated_cpus
 
-    models = [load_model("default", scale, "auto", 1) for scale in (2, 4)]
+    models = [load_model(path, None, "auto", 1) for path in sorted(PACKAGED.glob("*.onnx"))]
     click.echo(f"device: {models[0].device}\nthreads: {allocated_cpus()}")
     for model in models:
         card = model.card

@@ -29,10 +29,25 @@ def run_one(source: Path, output: Path, overwrite: bool, **settings: Any) -> Any
 @common.scale_option
 @click.option("--band", help="Take one band of a cube, and write a 2-D image.")
 @common.coadd_options
-@click.option("--model", default="default", metavar="NAME|FILE.onnx", show_default=True)
 @click.option(
-    "--steps", type=COUNT, default=1, metavar="N", help="1 (default) is closest to the truth; 10 is a sample."
+    "--model", default="default", metavar="NAME|FILE.onnx", help="default, fluxflow, firm or your own."
 )
+@click.option(
+    "--steps",
+    type=COUNT,
+    metavar="N",
+    help="1 is closest to the truth; 10 is a sample.  [default: the model's]",
+)
+@click.option(
+    "--correction",
+    type=click.Choice(["wiener", "adjoint", "none"]),
+    help="FluxFlow's MC-FS.  [default: wiener]",
+)
+@click.option(
+    "--psf-sigma", type=float, metavar="PIXELS", help="Its Gaussian, in output pixels.  [default: 2]"
+)
+@click.option("--snr", type=float, help="Its Wiener regularisation.  [default: 50]")
+@click.option("--eta", type=float, help="Its first step size.  [default: 0.5]")
 @common.seed_option
 @common.device_option
 @common.threads_option

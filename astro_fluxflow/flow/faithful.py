@@ -6,33 +6,29 @@ than any it was trained on poses the same problem and is never clipped.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
 
 from ..optics import kernels, pyramid, smoothing
 from ..optics.arrays import Array, namespace
+from .corrections import CORRECTIONS
 from .observation import Observation
-
-NAME = "faithful"
-#: Maps ``(batch, input_channels, H, W)`` to ``(batch, output_channels, H, W)``.
-Network = Callable[[Array], Array]
+from .sampler import Network, Plane, Sweep
 
 _ENVELOPE_SIGMA = 1.0
 #: How far the input features reach, in survey pixels.
 FEATURE_REACH = smoothing.FILL_REACH + kernels.WIENER_REACH
 
 
-def input_channels(scale: int) -> int:
-    """Count the network's inputs: images, brightness, weight, grain, time, PSF and state."""
-    return 1 + len(kernels.WIENER_NOISE) + 4 + kernels.DESCRIPTORS + scale**2
-
-
-def output_channels(scale: int) -> int:
-    """Count the network's outputs: the fine pixels, and the trust it puts in the state."""
-    return scale**2 + 1
-
-
 def _unit(seen: Observation) -> Array:
     scale = seen.operator.scale
     return pyramid.repeat(seen.sigma / scale**2, scale)
+
+
+def envelope_of(data: Array, seen: Observation) -> Array:
+    """Return the local brightness of ``data`` in units of the noise, and at least 1."""
+    return namespace(data).sqrt(1 + (smoothing.smooth(data, _ENVELOPE_SIGMA) / seen.sigma) ** 2)
 
 
 def encode(image: Array, seen: Observation) -> Array:
@@ -48,7 +44,7 @@ def predict(network: Network, seen: Observation, state: Array | None, time: Arra
     """
     xp, scale = namespace(seen.data), seen.operator.scale
     data = smoothing.fill(seen.data, seen.weight > 0)
-    envelope = xp.sqrt(1 + (smoothing.smooth(data, _ENVELOPE_SIGMA) / seen.sigma) ** 2)
+    envelope = envelope_of(data, seen)
     views = [data, *seen.operator.wiener(data, len(kernels.WIENER_NOISE))]
     brightness = xp.log(envelope)
     features = [
@@ -78,3 +74,42 @@ def predict(network: Network, seen: Observation, state: Array | None, time: Arra
 def velocity(end: Array, state: Array, time: Array, seen: Observation) -> Array:
     """Return the straight-line velocity from ``state`` to a predicted ``end`` image."""
     return (encode(end, seen) - state) / (1 - time)
+
+
+@dataclass(frozen=True)
+class Faithful:
+    """The default recipe, which has no settings."""
+
+    name: ClassVar[str] = "default"
+    normalisation: ClassVar[str] = "asinh of the flux a survey pixel over the local noise"
+    steps: ClassVar[int] = 1
+    caveat: ClassVar[str] = ""
+
+    def channels(self, scale: int) -> tuple[int, int]:
+        """Count the images, brightness, weight, grain, time, PSF and state; and the pixels and the trust."""
+        return 1 + len(kernels.WIENER_NOISE) + 4 + kernels.DESCRIPTORS + scale**2, scale**2 + 1
+
+    def sweep_count(self, steps: int) -> int:
+        """Count the sweeps that `sample` makes."""
+        return steps * (len(CORRECTIONS) + 2) - 1
+
+    def sample(self, sweep: Sweep[Plane], network: Network, steps: int, noise: Callable[[], Plane]) -> Plane:
+        """Predict the end point, correct it towards the data, and move straight at it.
+
+        The last step arrives, so a single step is the posterior mean and needs no noise.
+        """
+
+        def guess(state: Array | None = None, *, seen: Observation, time: float) -> Array:
+            return predict(network, seen, state, time)
+
+        def euler(state: Array, end: Array, *, seen: Observation, time: float) -> Array:
+            return state + velocity(end, state, time, seen) / steps
+
+        state: list[Plane] = []
+        for index in range(steps):
+            end = sweep(partial(guess, time=index / steps), *state)
+            for correction in CORRECTIONS:
+                end = sweep(correction, end)
+            if index < steps - 1:
+                state = [sweep(partial(euler, time=index / steps), *(state or [noise()]), end)]
+        return end

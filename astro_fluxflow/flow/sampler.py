@@ -1,53 +1,43 @@
-"""Euler integration of the flow, with MC-FS corrections at every step."""
+"""What every recipe offers: a way from noise to an image, by operations of limited reach."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Protocol, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 from ..optics.arrays import Array
-from . import faithful
-from .corrections import CORRECTIONS
-from .observation import Observation
 
 Plane = TypeVar("Plane")
+#: Maps ``(batch, input channels, H, W)`` to ``(batch, output channels, H, W)``.
+Network = Callable[[Array], Array]
 
 
 class Sweep(Protocol[Plane]):
-    """Applies an operation of limited reach to fine-grid planes of any size."""
+    """Applies an operation of limited reach to fine-grid planes of any size.
+
+    Every operation covers the whole field before the next begins, which keeps the result free of
+    the tiling however many steps there are.
+    """
 
     def __call__(self, operation: Callable[..., Array], *planes: Plane) -> Plane:
         """Return the plane of ``operation(*windows of planes, seen=observation)``."""
 
 
-def _predict(
-    state: Array | None = None, *, seen: Observation, network: faithful.Network, time: float
-) -> Array:
-    return faithful.predict(network, seen, state, time)
+class Recipe(Protocol):
+    """A frozen dataclass, whose fields a model's card stores.
 
-
-def _euler(state: Array, end: Array, *, seen: Observation, time: float, step: float) -> Array:
-    return state + step * faithful.velocity(end, state, time, seen)
-
-
-def sweep_count(steps: int) -> int:
-    """Count the sweeps that `sample` makes."""
-    return steps * (len(CORRECTIONS) + 2) - 1
-
-
-def sample(sweep: Sweep[Plane], network: faithful.Network, steps: int, noise: Callable[[], Plane]) -> Plane:
-    """Follow the flow from ``noise()`` to an image in physical units.
-
-    Each step predicts the end point, corrects it towards the data, and moves straight at it. The
-    last step arrives, so a single step is the posterior mean and needs no noise. Every operation
-    covers the whole field before the next begins, which keeps the result free of the tiling
-    however many steps there are.
+    ``steps`` is the default number of Euler steps. A recipe with a ``caveat`` is run as published,
+    with no step that conserves its flux.
     """
-    state: list[Plane] = []
-    for index in range(steps):
-        time = index / steps
-        end = sweep(partial(_predict, network=network, time=time), *state)
-        for correction in CORRECTIONS:
-            end = sweep(correction, end)
-        if index < steps - 1:
-            state = [sweep(partial(_euler, time=time, step=1 / steps), *(state or [noise()]), end)]
-    return end
+
+    name: ClassVar[str]
+    normalisation: ClassVar[str]
+    steps: ClassVar[int]
+    caveat: ClassVar[str]
+
+    def channels(self, scale: int) -> tuple[int, int]:
+        """Count the network's inputs and outputs."""
+
+    def sweep_count(self, steps: int) -> int:
+        """Count the sweeps that `sample` makes."""
+
+    def sample(self, sweep: Sweep[Plane], network: Network, steps: int, noise: Callable[[], Plane]) -> Plane:
+        """Follow the flow from unit Gaussian ``noise()`` to an image in physical units."""

@@ -27,6 +27,16 @@ _FILE_KEYS = {
     "psf": "PSF",
     "model": "MOD",
 }
+_RECIPE_KEYS = {
+    "correction": ("CORRECT", "MC-FS back-projection"),
+    "psf_sigma": ("MCFSSIG", "[output pixels] sigma of its Gaussian"),
+    "snr": ("MCFSSNR", "its Wiener regularisation"),
+    "eta": ("MCFSETA", "its first step size"),
+    "bridge": ("BRIDGE", "the flow starts from the input"),
+    "passes": ("FIRMK", "passes of the inner loop"),
+    "beta": ("FIRMBETA", "its damping"),
+    "rho": ("FIRMRHO", "its coupling"),
+}
 
 
 def ascii_text(value: str) -> str:
@@ -89,9 +99,10 @@ def primary_cards(record: Record) -> fits.Header:
             ("V_NUMPY", np.__version__, "NumPy version"),
             ("V_SCIPY", scipy.__version__, "SciPy version"),
             ("RECIPE", record.card.recipe, "recipe of the model"),
+            ("FLUXCONS", not record.recipe.caveat, "flux is conserved locally"),
             ("TRAINED", ascii_text(record.card.training_data)),
             ("SRSCALE", record.scale, "output pixels to a survey pixel"),
-            ("STEPS", record.steps, "Euler steps; 1 is the posterior mean"),
+            ("STEPS", record.steps, "Euler steps"),
             ("SEED", record.seed, "seed of the sampling noise"),
             ("TILESIZE", record.tile_size, "[survey pixels]"),
             ("DEVICE", record.device, "where the network ran"),
@@ -100,6 +111,9 @@ def primary_cards(record: Record) -> fits.Header:
             ("INFACTOR", record.coadd.factor, "input values were multiplied by this"),
         ]
     )
+    for name, (key, comment) in _RECIPE_KEYS.items():
+        if hasattr(record.recipe, name):
+            header[key] = getattr(record.recipe, name), comment
     for key, value, comment in (
         ("INHDU", record.coadd.hdu, "HDU of the input image"),
         ("INWEIGHT", record.coadd.weight_kind, "kind of the input's uncertainty map"),
@@ -112,4 +126,6 @@ def primary_cards(record: Record) -> fits.Header:
     header.extend(_band_cards(record))
     header["COMMENT"] = "Model-generated: detail finer than the seeing is inferred, not measured."
     header["COMMENT"] = "Flux is per output pixel. Take errors from INVVAR, not from the scatter."
+    if record.recipe.caveat:
+        header["COMMENT"] = f"{record.recipe.caveat}."
     return header

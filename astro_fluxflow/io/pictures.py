@@ -1,7 +1,8 @@
 """Read any image on its own grid, to compare it with another."""
 
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,12 +23,17 @@ from .layers import Layer, Layers
 from .layout import find_layers
 from .pixels import take_band
 from .planes import Plane, View, resized
+from .plausibility import check_weights
 from .record import Flag, Record
-from .sources import from_memory, output_hdu
+from .sources import from_memory, output_hdu, replace_weights
 from .windows import Window, corner, overlap, shape_of, whole, widened
 
 # In arcsec: more than any astrometric offset.
 _MARGIN = 3.0
+
+
+class MismatchError(InputError):
+    """Two images do not show the same sky."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Picture:
     wcs: WCS | None
     unit: str | None
     origin: tuple[str, str]
+    invvar: Image | None = None
 
 
 def _empty(flags: Plane) -> Plane:
@@ -72,35 +79,70 @@ def _open(source: Any, stack: ExitStack) -> tuple[Layers, tuple[str, str]]:
     return layers, ("array", "")
 
 
-def _window(layers: Layers, wcs: WCS | None, around: Picture | None) -> Window:
-    if wcs is None or around is None or around.wcs is None:
-        return whole(layers.shape)
-    margin = int(_MARGIN / min(pixel_arcsec(wcs))) + 2
-    window = overlap(widened(footprint(around.wcs, around.data.shape, wcs), margin), layers.shape)[0]
-    if not all(shape_of(window)):
-        raise InputError("the two images do not overlap on the sky; give matching ones.")
-    return window
+class PictureFile:
+    """One band of an open image, which is read a part at a time."""
+
+    def __init__(
+        self, layers: Layers, origin: tuple[str, str], band: str | None, zero_point: float | None
+    ) -> None:
+        header, self._layers, self._origin, self.shape = layers.header, layers, origin, layers.shape
+        self.wcs = (
+            celestial(layers.wcs) if layers.wcs else wcs_from_header(header) if "CTYPE1" in header else None
+        )
+        self._pixel = SURVEY_PIXEL if self.wcs is None else float(np.sqrt(np.prod(pixel_arcsec(self.wcs))))
+        units = calibrate(header, self._pixel, zero_point, "pixel" if "BUNIT" in header else None)
+        self._factor, self.unit, self.check_weights = units.factor, units.unit, False
+        # A reference's filter has a name of its own.
+        if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:
+            raise InputError(f"it has {len(chosen)} bands; choose one with --band.")
+        self._layer = layers.bands[chosen[0]]
+
+    def _window(self, around: Picture | None) -> Window:
+        if self.wcs is None or around is None or around.wcs is None:
+            return whole(self.shape)
+        near = widened(footprint(around.wcs, around.data.shape, self.wcs), int(_MARGIN / self._pixel) + 2)
+        if not all(shape_of(window := overlap(near, self.shape)[0])):
+            raise MismatchError("the two images do not overlap on the sky; give matching ones.")
+        return window
+
+    def read(self, around: Picture | None = None) -> Picture:
+        """Read the whole band, or only its part ``around`` another picture."""
+        layer, window = self._layer, self._window(around)
+        plane = take_band(self._layers, layer, window, self._factor)
+        if self.check_weights:
+            check_weights(plane, self._layers.weight_kind, self._factor, 3, "--hst-weight-kind")
+        # Zeros are data in a simulation without noise, which has no negative pixel.
+        simulated = plane.data.min() >= 0 and plane.data.any() and layer.masked is None
+        data = np.where(plane.known | (simulated and layer.data[window] == 0), plane.data, np.nan)
+        return Picture(
+            data, self.wcs and moved(self.wcs, corner(window)), self.unit, self._origin, plane.invvar
+        )
+
+
+@contextmanager
+def open_picture(
+    source: Any,
+    *,
+    zero_point: float | None,
+    band: str | None = None,
+    invvar: Any = None,
+    weight_kind: str | None = None,
+    role: str = "image",
+) -> Iterator[PictureFile]:
+    """Open an output, a coadd, an HST image or an array. Errors in the block blame it, or the ``role``."""
+    with blaming(source if isinstance(source, str | os.PathLike) else role), ExitStack() as stack:
+        layers, origin = _open(source, stack)
+        if invvar is not None:
+            replace_weights(layers, layers.bands, invvar, stack)
+        layers.weight_kind = weight_kind or layers.weight_kind
+        picture = PictureFile(layers, origin, band, zero_point)
+        picture.check_weights = invvar is not None and weight_kind is None
+        yield picture
 
 
 def read_picture(
     source: Any, *, band: str | None, zero_point: float | None, role: str, around: Picture | None = None
 ) -> Picture:
-    """Read an output, a coadd, an HST image or an array, or only its part ``around`` another picture.
-
-    Errors blame the file, or else the ``role``.
-    """
-    with blaming(source if isinstance(source, str | os.PathLike) else role), ExitStack() as stack:
-        layers, origin = _open(source, stack)
-        header = layers.header
-        wcs = celestial(layers.wcs) if layers.wcs else wcs_from_header(header) if "CTYPE1" in header else None
-        pixel = SURVEY_PIXEL if wcs is None else float(np.sqrt(np.prod(pixel_arcsec(wcs))))
-        units = calibrate(header, pixel, zero_point, "pixel" if "BUNIT" in header else None)
-        # A reference's filter has a name of its own.
-        if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:
-            raise InputError(f"it has {len(chosen)} bands; choose one with --band.")
-        layer, window = layers.bands[chosen[0]], _window(layers, wcs, around)
-        plane = take_band(layers, layer, window, units.factor)
-        # Zeros are data in a simulation without noise, which has no negative pixel.
-        simulated = plane.data.min() >= 0 and layer.masked is None
-        data = np.where(plane.known | (simulated and layer.data[window] == 0), plane.data, np.nan)
-        return Picture(data, wcs and moved(wcs, corner(window)), units.unit, origin)
+    """Read an image, or only its part ``around`` another picture."""
+    with open_picture(source, band=band, zero_point=zero_point, role=role) as picture:
+        return picture.read(around)

@@ -44,7 +44,7 @@ def is_legacy_noise(noise: float) -> bool:
     return True
 
 
-def check_weights(band: Band, kind: str, factor: float, lag: int) -> None:
+def check_weights(band: Band, kind: str, factor: float, lag: int, option: str = "--weight-kind") -> None:
     """Refuse an uncertainty map that fits the noise as another kind than its own.
 
     ``band`` has been multiplied by ``factor``, and its pixels are independent ``lag`` apart.
@@ -61,5 +61,5 @@ def check_weights(band: Band, kind: str, factor: float, lag: int) -> None:
     if misfit[kind] > np.log(5) and misfit[best] < np.log(2.5):
         raise InputError(
             f"its weights are taken as {kind}, but they fit its noise as {KINDS[best][0]}; "
-            f"give --weight-kind {best}, or --weight-kind {kind} to insist."
+            f"give {option} {best}, or {option} {kind} to insist."
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import IntFlag
 
+from ..flow.sampler import Recipe
 from ..optics.arrays import Shape
 from ..optics.psf_field import PSFField
 from ..runtime.card import ModelCard
@@ -24,6 +25,11 @@ class Flag(IntFlag):
     UNSHARPENED = 8
     #: The data end within a seeing width.
     EDGE = 16
+
+
+def without(flags: Plane, bit: Flag) -> View:
+    """Clear one bit of a mask."""
+    return View(flags.shape, flags.dtype, lambda window: flags[window] & (0xFF ^ bit.value))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +62,7 @@ class Record:
     coadd: Coadd = field(repr=False)
     band_records: tuple[BandRecord, ...] = field(repr=False)
     card: ModelCard = field(repr=False)
+    recipe: Recipe
     files: dict[str, tuple[str, str]]
     steps: int
     seed: int

@@ -125,7 +125,7 @@ def _digest(layers: Layers) -> str:
     return digest.hexdigest()
 
 
-def _replace_weights(layers: Layers, chosen: list[Layer], invvar: Any, stack: ExitStack) -> None:
+def replace_weights(layers: Layers, chosen: list[Layer], invvar: Any, stack: ExitStack) -> None:
     """Attach a map of every band, or of the ``chosen`` ones."""
     layers.weight_kind = "invvar"
     if isinstance(invvar, str | os.PathLike):
@@ -158,7 +158,7 @@ def gather(
         if band is not None and layers.names == ("",):
             chosen[0].name = str(band).strip().lower()
         if invvar is not None:
-            _replace_weights(layers, chosen, invvar, stack)
+            replace_weights(layers, chosen, invvar, stack)
         if layers.maskbits is not None and layers.maskbits.shape != layers.shape:
             raise InputError(
                 f"its maskbits has shape {layers.maskbits.shape}, not {layers.shape}; give the matching map."

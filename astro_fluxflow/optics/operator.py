@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
 
 from . import pyramid
-from .arrays import Array, from_spectrum, spectrum
+from .arrays import Array, Shape, from_spectrum, spectrum
 from .psf import STAMP_SIZE
 
 #: How far `Operator.forward` and `Operator.adjoint` reach, in survey pixels.
@@ -70,3 +73,32 @@ class Operator:
     def _filter(self, modes: Array, transfers: Sequence[Array], like: Array) -> Array:
         pairs = zip(self.components, transfers, strict=True)
         return sum(part.share * from_spectrum(modes * gain, like.shape) for part, gain in pairs)
+
+
+@lru_cache(maxsize=4)
+def gaussian_transfer(sigma: float, shape: Shape) -> Array:
+    """Return the real spectrum of a Gaussian of ``sigma`` pixels, sampled on a periodic grid."""
+    down, across = (np.exp(-0.5 * (np.fft.fftfreq(length, 1 / length) / sigma) ** 2) for length in shape)
+    return spectrum(np.outer(down / down.sum(), across / across.sum())).real.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class FineOperator:
+    """FluxFlow's ``A = D H``: a symmetric filter ``H`` of real spectrum ``gain``, then a block mean.
+
+    Its Gaussian is too narrow to be applied on the survey grid as `Operator` applies a real PSF.
+    """
+
+    gain: Array
+    scale: int
+
+    def _filter(self, image: Array) -> Array:
+        return from_spectrum(spectrum(image) * self.gain, image.shape)
+
+    def forward(self, image: Array) -> Array:
+        """Observe a fine-grid image."""
+        return pyramid.bin_pixels(self._filter(image), self.scale) / self.scale**2
+
+    def adjoint(self, observed: Array) -> Array:
+        """Apply the transpose of `forward`."""
+        return self._filter(pyramid.repeat(observed, self.scale) / self.scale**2)

@@ -71,3 +71,23 @@ def bin_pixels(image: Array, factor: int) -> Array:
     """Sum blocks of ``factor`` by ``factor`` pixels; both sides must be multiples of it."""
     rows: Array = sum(image[..., first::factor, :] for first in range(factor))
     return sum(rows[..., first::factor] for first in range(factor))
+
+
+def _cubic(distance: float) -> float:
+    """Evaluate Keys's kernel with torch's ``a = -0.75``."""
+    if distance < 1:
+        return (1.25 * distance - 2.25) * distance**2 + 1
+    return -0.75 * (distance - 1) * (distance - 2) ** 2 * (distance < 2)
+
+
+def bicubic(image: Array, scale: int) -> Array:
+    """Interpolate pixel values onto the fine grid as torch does, but periodically."""
+    xp = namespace(image)
+    for axis in (-1, -2):
+        taps = {offset: xp.roll(image, -offset, axis=axis) for offset in range(-2, 3)}
+        places = ((index + 0.5) / scale - 0.5 for index in range(scale))
+        phases = [sum(_cubic(abs(offset - place)) * tap for offset, tap in taps.items()) for place in places]
+        shape = list(image.shape)
+        shape[axis] *= scale
+        image = xp.reshape(xp.stack(phases, axis=axis), tuple(shape))
+    return image

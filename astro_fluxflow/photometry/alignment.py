@@ -7,7 +7,7 @@ from astropy.wcs import WCS
 
 from ..errors import InputError
 from ..io.coordinates import footprint, moved, pixel_arcsec, zoomed
-from ..io.pictures import Picture
+from ..io.pictures import MismatchError, Picture
 from ..io.windows import Window, corner, overlap, shape_of, whole
 from ..optics.arrays import Image
 from ..optics.pyramid import bin_pixels
@@ -30,7 +30,7 @@ class Aligned:
     offset: Image
 
 
-def _project(reference: Picture, theirs: WCS, ours: WCS, window: Window, offset: Image) -> Image:
+def project(reference: Image, theirs: WCS, ours: WCS, window: Window, offset: Image) -> Image:
     """Interpolate onto pixels no larger than the reference's own, and add these up."""
     from reproject import reproject_interp
 
@@ -42,7 +42,7 @@ def _project(reference: Picture, theirs: WCS, ours: WCS, window: Window, offset:
         strip = moved(fine, zoom * (np.array([start, columns.start]) + offset))
         shape = (min(step, rows.stop - start) * zoom, (columns.stop - columns.start) * zoom)
         values = reproject_interp(
-            (reference.data, theirs), strip, shape, return_footprint=False, roundtrip_coords=False
+            (reference, theirs), strip, shape, return_footprint=False, roundtrip_coords=False
         )
         parts.append(bin_pixels(values, zoom) * (ratio / zoom) ** 2)
     return np.concatenate(parts).astype(np.float32)
@@ -64,7 +64,7 @@ def _offset(image: Image, reference: Image, largest: float) -> Image:
         return np.zeros(2)
     offset = phase_cross_correlation(theirs, ours, upsample_factor=50, normalization=None)[0]
     if np.hypot(*offset) > largest:
-        raise InputError(f'their sources do not line up within {_LARGEST_OFFSET}"; check both WCSs.')
+        raise MismatchError(f'their sources do not line up within {_LARGEST_OFFSET}"; check both WCSs.')
     return offset.astype(float)
 
 
@@ -85,15 +85,22 @@ def align(image: Picture, reference: Picture, *, fit_offset: bool) -> Aligned:
     else:
         window = overlap(footprint(theirs, reference.data.shape, ours), image.data.shape)[0]
         if min(shape_of(window)) < 4:
-            raise InputError("the two images do not overlap on the sky; give matching ones.")
-        projected = _project(reference, theirs, ours, window, offset)
+            raise MismatchError("the two images do not overlap on the sky; give matching ones.")
+        projected = project(reference.data, theirs, ours, window, offset)
     data = image.data[window]
     if np.count_nonzero(np.isfinite(data + projected)) < 100:
-        raise InputError("the two images have no data in common; give matching ones.")
+        raise MismatchError("the two images have no data in common; give matching ones.")
     if fit_offset and ours is not None and theirs is not None:
         offset = _offset(data, projected, _LARGEST_OFFSET / min(pixel_arcsec(ours)))
         if offset.any():
-            projected = _project(reference, theirs, ours, window, offset)
+            projected = project(reference.data, theirs, ours, window, offset)
     unknown = ~np.isfinite(data + projected)
     ours, theirs = (np.where(unknown, np.nan, each) for each in (data, projected))
     return Aligned(ours, theirs, corner(window), offset)
+
+
+def sky_offset(wcs: WCS, place: Image, offset: Image) -> tuple[float, float]:
+    """Turn an offset of (y, x) pixels at ``place`` into arcsec east and north."""
+    start, end = (wcs.pixel_to_world(*each[::-1]).icrs for each in (place, place + offset))
+    east, north = (float(each.arcsec) for each in start.spherical_offsets_to(end))
+    return east, north

@@ -5,7 +5,7 @@ import sep
 
 from ..errors import InputError
 from ..optics.arrays import Array, Image
-from .segments import Footprints, extract
+from .segments import Footprints, Labels, extract
 
 #: Labels of fewer pixels are fragments.
 FEWEST_PIXELS = 10
@@ -19,11 +19,14 @@ def without_background(image: Image, cell: int) -> tuple[Image, Image]:
     return (data - background.back()) * ~unknown, background.rms()
 
 
-def label(image: Image, rms: Image, **options: float) -> tuple[Array, Footprints]:
+def segment(image: Image, rms: Image, **options: float) -> tuple[Array, Labels]:
     """Find at least five connected pixels above twice ``rms``."""
     if not np.median(rms) > 0:
         raise InputError("the reference has no noise to set a threshold by; add noise to it.")
-    objects, labels = extract(
-        image, 2.0, err=rms.clip(0.1 * np.median(rms)), minarea=5, filter_type="conv", **options
-    )
+    return extract(image, 2.0, err=rms.clip(0.1 * np.median(rms)), minarea=5, filter_type="conv", **options)
+
+
+def label(image: Image, rms: Image, **options: float) -> tuple[Array, Footprints]:
+    """Return the sources of `segment` with their pixels."""
+    objects, labels = segment(image, rms, **options)
     return objects, Footprints.from_labels(labels, len(objects))

@@ -17,7 +17,7 @@ from ..io.labels import choose_bands
 from ..io.planes import View, stored
 from ..io.product import Product, ProductBand, product_from_file, product_from_record
 from ..io.reader import read_coadd
-from ..io.record import Flag, Record
+from ..io.record import Flag, Record, without
 from ..io.sources import output_hdu
 from ..io.windows import Tile, Window, corner, cut, shifted, widened
 from ..optics import smoothing
@@ -56,7 +56,7 @@ def _coadd_band(coadd: Coadd, band: Band, psf: Any, fwhm: Any) -> ProductBand:
         image=image,
         observed=image,
         invvar=stored(field.on_coadd(shape, field.invvar)),
-        flags=stored(View(shape, np.uint8, lambda window: flags[window] & ~np.uint8(Flag.UNSHARPENED))),
+        flags=stored(without(flags, Flag.UNSHARPENED)),
         residual=None,
         psf=field.psf,
         psf_window=field.window,

@@ -11,7 +11,7 @@ from ..io.calibration import NANOMAGGY
 from ..io.files import blaming
 from ..io.pictures import read_picture
 from . import columns
-from .alignment import align
+from .alignment import align, sky_offset
 from .columns import MASS_TO_LIGHT, add
 from .labelling import FEWEST_PIXELS, label, without_background
 from .shapes import ellipse, on_sky
@@ -77,9 +77,7 @@ def compare(
     bright = (found.total() >= FEWEST_PIXELS) & (found.total(found.values(truth)) >= min_flux)
     found = found.reassigned(np.where(bright, np.cumsum(bright) - 1, -1))
 
-    middle = pair.corner + np.divide(truth.shape, 2)
-    start, end = (ours.wcs.pixel_to_world(*each[::-1]).icrs for each in (middle, middle + pair.offset))
-    east, north = (float(each.arcsec) for each in start.spherical_offsets_to(end))
+    east, north = sky_offset(ours.wcs, pair.corner + np.divide(truth.shape, 2), pair.offset)
     names = {
         "IMGFILE": ours.origin[0],
         "IMGHASH": ours.origin[1],

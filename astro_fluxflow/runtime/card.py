@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from ..errors import InputError
-from ..flow import faithful
+from ..flow.recipes import RECIPES, build_recipe
 from ..optics.psf import GaussianMixture
 
 FORMAT_VERSION = 1
@@ -15,13 +16,16 @@ FORMAT_VERSION = 1
 class ModelCard:
     """What a network was trained for, and how.
 
+    ``parameters`` are the fields of the recipe, and ``widths`` the channels of the network.
     ``stride`` and ``reach`` are in survey pixels, ``fwhm_range`` in arcsec and ``noise_range`` in
     nanomaggies a survey pixel. ``commands`` reproduce the model.
     """
 
     recipe: str
+    parameters: dict[str, Any]
     scale: int
     normalisation: str
+    widths: tuple[int, ...]
     stride: int
     reach: int
     target_psf: GaussianMixture
@@ -44,12 +48,13 @@ class ModelCard:
             raise InputError(f"its format is {version}, not {FORMAT_VERSION}; upgrade astro-fluxflow.")
         try:
             card = cls(**json.loads(metadata["astro_fluxflow_card"]))
+            if card.recipe in RECIPES:
+                build_recipe(card.recipe, card.parameters)
+            sizes = (card.scale, (2, 4)), (card.stride, range(1, 65)), (card.reach, range(1, 513))
+            if not all(type(value) is int and value in allowed for value, allowed in sizes):
+                raise ValueError("impossible sizes")
         except (KeyError, TypeError, ValueError) as error:
             raise InputError("its model card is damaged; export it again.") from error
-        if card.recipe != faithful.NAME:
+        if card.recipe not in RECIPES:
             raise InputError(f"its recipe {card.recipe!r} is unknown; upgrade astro-fluxflow.")
-        if card.scale not in (2, 4) or not all(
-            type(each) is int and 0 < each <= 512 for each in (card.stride, card.reach)
-        ):
-            raise InputError("its model card is damaged; export it again.")
         return card

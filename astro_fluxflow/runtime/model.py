@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as status
 
 from ..errors import InputError
-from ..flow import faithful
+from ..flow.recipes import RECIPES, build_recipe
 from ..optics.arrays import Image
 from .card import ModelCard
 from .devices import open_session
@@ -27,13 +27,14 @@ _BAD_GRAPH = (
 
 @dataclass(frozen=True)
 class Model:
-    """An ONNX Runtime session with its card, its file's SHA-256 and the device it runs on."""
+    """An ONNX Runtime session with its card, its file's bytes and SHA-256, and the device it runs on."""
 
     name: str
     sha256: str
     card: ModelCard
     device: str
     session: onnxruntime.InferenceSession
+    graph: bytes = field(repr=False)
 
     def __call__(self, features: Image) -> Image:
         """Run the network. Both image sides must be multiples of the card's stride."""
@@ -47,22 +48,26 @@ def _open(name: str, graph: bytes, device: str, threads: int) -> Model:
     except _BAD_GRAPH as error:
         raise InputError("it is not an ONNX model; make one with `astro-fluxflow export`.") from error
     card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map)
-    expected = [("features", faithful.input_channels(card.scale))]
+    expected = [("features", build_recipe(card.recipe, card.parameters).channels(card.scale)[0])]
     if [(each.name, *each.shape[1:2]) for each in session.get_inputs()] != expected:
         raise InputError("its network does not match its card; export it again.")
-    return Model(name, hashlib.sha256(graph).hexdigest(), card, used, session)
+    return Model(name, hashlib.sha256(graph).hexdigest(), card, used, session, graph)
 
 
 def load_model(model: str | os.PathLike[str], scale: int | None, device: str, threads: int) -> Model:
-    """Open the packaged ``default`` model or an ONNX file, reusing an open session if there is one.
+    """Open the packaged model of a recipe or an ONNX file, reusing an open session if there is one.
 
-    Without a ``scale``, a file gives its own and ``default`` gives 2.
+    Without a ``scale``, a file gives its own and a name gives 2.
     """
-    path = PACKAGED / f"default_x{scale or 2}.onnx" if model == "default" else Path(model)
+    path = PACKAGED / f"{model}_x{scale or 2}.onnx" if model in RECIPES else Path(model)
+    if model in RECIPES and not path.exists():
+        raise InputError(f"model {model} is packaged for scale 2 only; leave out --scale, or train your own.")
     try:
         loaded = _open(path.name, path.read_bytes(), device, threads)
     except OSError as error:
-        raise InputError(f"model {model}: {error.strerror}; give `default` or an ONNX file.") from error
+        raise InputError(
+            f"model {model}: {error.strerror}; give {', '.join(RECIPES)} or an ONNX file."
+        ) from error
     except InputError as error:
         raise InputError(f"model {model}: {error}") from error
     if scale not in (None, loaded.card.scale):

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from ..flow import sampler
 from ..flow.conservation import conserve_flux
+from ..flow.sampler import Recipe
 from ..io.coadd import Band
 from ..io.planes import Plane, new_plane, stored
-from ..io.record import BandRecord, Flag
+from ..io.record import BandRecord, Flag, without
 from ..io.windows import Tile, corner, cut, overlap, paste, scaled, shifted
 from ..optics import pyramid
 from ..optics.arrays import Image
 from .tiles import Tiler
 
 
-def sweep_count(steps: int) -> int:
+def sweep_count(recipe: Recipe, steps: int) -> int:
     """Count the sweeps that `sharpen_band` makes."""
-    return sampler.sweep_count(steps) + 2
+    return recipe.sweep_count(steps) + (1 if recipe.caveat else 2)
 
 
 def _noise(tiler: Tiler, seed: int) -> Plane:
@@ -28,17 +28,21 @@ def _noise(tiler: Tiler, seed: int) -> Plane:
 
 
 def sharpen_band(
-    band: Band, tiler: Tiler, output: Plane, first_row: int, *, steps: int, seed: int
+    band: Band, tiler: Tiler, output: Plane, first_row: int, *, recipe: Recipe, steps: int, seed: int
 ) -> BandRecord:
     """Write a band's image into ``output`` from survey row ``first_row`` on, and describe it."""
     field, scale, shape = tiler.field, tiler.scale, band.data.shape
-    image = sampler.sample(tiler.sweep, tiler.network, steps, lambda: _noise(tiler, seed))
+    image = recipe.sample(tiler.sweep, tiler.network, steps, lambda: _noise(tiler, seed))
 
     def conserve(tile: Tile) -> Image:
         covered, sharpness = field.covered(tile.window), 1 - cut(field.bluntness, tile.window)
         return conserve_flux(tiler.read(image, tile), tiler.observe(tile), covered[None], sharpness[None])
 
-    image = tiler.map(conserve)
+    flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
+    if recipe.caveat:
+        flags = without(flags, Flag.UNSHARPENED)
+    else:
+        image = tiler.map(conserve)
     residual = new_plane(shape)
 
     def finish(tile: Tile) -> list[float]:
@@ -62,7 +66,7 @@ def sharpen_band(
     flux, observed, squares, count = np.sum(tiler.each(finish), axis=0).tolist()
     return BandRecord(
         residual=residual,
-        flags=stored(field.on_coadd(shape, field.flags, Flag.NO_DATA)),
+        flags=stored(flags),
         invvar=stored(field.on_coadd(shape, field.invvar)),
         psf=field.psf,
         psf_window=field.window,

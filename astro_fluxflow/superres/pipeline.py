@@ -1,5 +1,6 @@
 """From any input to a `Result`."""
 
+import logging
 import math
 import os
 from functools import partial
@@ -10,7 +11,11 @@ from typing import Any
 from tqdm import tqdm
 
 from ..errors import InputError
+from ..flow.fluxflow import FluxFlow
+from ..flow.recipes import build_recipe
+from ..flow.sampler import Recipe
 from ..io.atomic import check_destination, check_space
+from ..io.calibration import NANOMAGGY
 from ..io.coadd import Coadd
 from ..io.files import blaming, digests, identify
 from ..io.planes import Plane, new_plane, scratch_folder, scratch_in
@@ -27,6 +32,8 @@ from .space import disk_needed
 from .stitching import prepare_field
 from .summary import report
 from .tiles import DEFAULT_TILE_SIZE, Tiler
+
+log = logging.getLogger(__name__)
 
 # Each tile in flight takes a few hundred megabytes; further threads go inside the network.
 _MOST_WORKERS = 8
@@ -49,10 +56,15 @@ def _sharpen(
     fwhm: Any,
     tiling: dict[str, int],
     *,
+    recipe: Recipe,
     steps: int,
     seed: int,
     progress: bool,
 ) -> tuple[Plane, tuple[BandRecord, ...]]:
+    if isinstance(recipe, FluxFlow) and coadd.unit != NANOMAGGY:
+        raise InputError("a FluxFlow model needs nanomaggies, and it has no zero point; give --zero-point.")
+    if recipe.caveat:
+        log.warning("%s", recipe.caveat)
     (rows, columns), scale, records = coadd.shape, network.card.scale, []
     image = new_plane((len(coadd.planes) * rows * scale, columns * scale))
     for index, plane in enumerate(coadd.planes):
@@ -61,10 +73,16 @@ def _sharpen(
         style, hidden = "{l_bar}{bar}| {elapsed}", None if progress else True
         # The small excess keeps rounding from running past the end.
         with tqdm(
-            desc=plane.name, total=sweep_count(steps) + 1e-6, bar_format=style, leave=False, disable=hidden
+            desc=plane.name,
+            total=sweep_count(recipe, steps) + 1e-6,
+            bar_format=style,
+            leave=False,
+            disable=hidden,
         ) as bar:
             tiler = Tiler(field, network, advance=bar.update, **tiling)
-            records.append(sharpen_band(plane, tiler, image, index * rows, steps=steps, seed=seed))
+            records.append(
+                sharpen_band(plane, tiler, image, index * rows, recipe=recipe, steps=steps, seed=seed)
+            )
         del field, tiler
     return image, tuple(records)
 
@@ -83,7 +101,11 @@ def superresolve(
     psf: Any = None,
     fwhm: Any = None,
     model: str | os.PathLike[str] = "default",
-    steps: int = 1,
+    steps: int | None = None,
+    correction: str | None = None,
+    psf_sigma: float | None = None,
+    snr: float | None = None,
+    eta: float | None = None,
     seed: int = 0,
     device: str = "auto",
     threads: int | None = None,
@@ -108,11 +130,16 @@ def superresolve(
     fwhm : float, `~astropy.units.Quantity`, or dict of them by band, optional
         The seeing in arcsec, for a Moffat PSF.
     model : str or path
-        ``default``, or an ONNX file from ``astro-fluxflow export``.
-    steps : int
+        ``default``, the published ``fluxflow`` or ``firm``, or an ONNX file from ``astro-fluxflow export``.
+    steps : int, optional
         Euler steps. One gives the estimate closest to the truth; ten give a sharper random sample.
+        The default is 1, or as published: 10 for FluxFlow and 2 for FIRM.
+    correction : {"wiener", "adjoint", "none"}, optional
+        The back-projection of a FluxFlow model's MC-FS.
+    psf_sigma, snr, eta : float, optional
+        Its Gaussian's sigma in output pixels, its Wiener regularisation and its first step size.
     seed : int
-        Chooses the sample when there is more than one step.
+        Chooses the sample. One step of the default model does not depend on it.
     device : {"auto", "cpu", "cuda"}
         Where the network runs.
     threads : int, optional
@@ -141,7 +168,12 @@ def superresolve(
     threads = allocated_cpus() if threads is None else threads
     tile_size = DEFAULT_TILE_SIZE if tile_size is None else tile_size
     _check_settings(
-        scale, device, steps=(steps, 1), seed=(seed, 0), threads=(threads, 1), tile_size=(tile_size, 16)
+        scale,
+        device,
+        steps=(1 if steps is None else steps, 1),
+        seed=(seed, 0),
+        threads=(threads, 1),
+        tile_size=(tile_size, 16),
     )
     reading: dict[str, Any] = {"band": band, "hdu": hdu, "wcs": wcs, "invvar": invvar}
     reading |= {"weight_kind": weight_kind, "zero_point": zero_point, "flux_per": flux_per}
@@ -159,6 +191,9 @@ def superresolve(
         coadd = source if isinstance(source, Coadd) else read_coadd(source, **reading)
         workers = min(threads, _MOST_WORKERS, math.prod(-(-side // tile_size) for side in coadd.shape))
         network = load_model(model, scale, device, threads // workers)
+        tuning = {"correction": correction, "psf_sigma": psf_sigma, "snr": snr, "eta": eta}
+        recipe = build_recipe(network.card.recipe, network.card.parameters, **tuning)
+        steps = steps or recipe.steps
         files = {**coadd.files, "model": (network.name, network.sha256)}
         if isinstance(psf, str | os.PathLike) and Path(psf).is_file():
             files["psf"] = identify(Path(psf))
@@ -170,13 +205,14 @@ def superresolve(
         tiling = {"tile_size": tile_size, "workers": workers}
         with blaming(source if isinstance(source, str | os.PathLike) else coadd.name):
             image, records = _sharpen(
-                coadd, network, psf, fwhm, tiling, steps=steps, seed=seed, progress=progress
+                coadd, network, psf, fwhm, tiling, recipe=recipe, steps=steps, seed=seed, progress=progress
             )
     result = Result(
         image=image,
         coadd=coadd,
         band_records=records,
         card=network.card,
+        recipe=recipe,
         files=files,
         steps=int(steps),
         seed=int(seed),

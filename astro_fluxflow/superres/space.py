@@ -13,7 +13,7 @@ def disk_needed(coadd: Coadd, scale: int, steps: int, *, writing: bool) -> int:
     result = disk_bytes((count * fine[0], fine[1])) + count * (
         2 * disk_bytes(shape) + disk_bytes(shape, bool)
     )
-    sweeps = (2 if steps == 1 else 3) * disk_bytes(fine) + sum(
+    sweeps = (2 if steps == 1 else 4) * disk_bytes(fine) + sum(
         disk_bytes(shape, each) for each in MAPS.values()
     )
     # Tiles without data are never written, and take no space.

@@ -15,7 +15,7 @@ from scipy.fft import next_fast_len
 from ..flow import conservation, corrections, faithful
 from ..flow.observation import Observation
 from ..io.planes import Plane, new_plane
-from ..io.windows import Tile, cut, paste, scaled
+from ..io.windows import Tile, cut, paste, scaled, shifted, whole, widened
 from ..optics import pyramid
 from ..optics.arrays import Array, Image, Shape, transfer
 from ..optics.kernels import build_kernels
@@ -66,6 +66,7 @@ class Tiler:
         )
         self._core = height, width = core_shape(shape, tile_size, stride)
         tall, wide = (stride * next_fast_len((side + 2 * halo) // stride, real=True) for side in self._core)
+        self._width = wide
         tiles = (
             Tile(
                 (slice(y, y + height), slice(x, x + width)),
@@ -81,7 +82,8 @@ class Tiler:
         """Run the model on only as much of a tile as its core depends on."""
         card = self.model.card
         reach = _round_up(card.reach, card.stride)
-        rows, columns = (slice(self._halo - reach, self._halo + side + reach) for side in self._core)
+        needed = widened(shifted(whole(self._core), (self._halo, self._halo)), reach)
+        rows, columns = scaled(needed, features.shape[-1] // self._width)
         part = self.model(np.ascontiguousarray(features[..., rows, columns]))
         answer = np.zeros((*part.shape[:2], *features.shape[2:]), np.float32)
         answer[..., rows, columns] = part

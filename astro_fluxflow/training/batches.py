@@ -1,76 +1,70 @@
-"""Training batches: stored scenes, observed afresh each time."""
+"""What a training step sees, whether it was simulated or observed."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from ..flow.observation import Observation
-from ..optics import psf
-from ..optics.arrays import Array, Image, transfer
-from ..optics.kernels import build_kernels
+from ..io.windows import Window
+from ..optics.arrays import Array, Image
 from ..optics.operator import Component, Operator
-from ..optics.pyramid import bin_pixels
-from . import defects, seeing
-from .sources import SKY_SCALE
-
-#: The range of sky noise, in nanomaggies a survey pixel.
-NOISE_RANGE = (0.0008, 0.04)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Observations and their fine-grid truth, both in units of the noise."""
+    """Periodic observations and their fine-grid truth, in units of each one's noise ``depth``.
+
+    ``truth_weight`` is the truth's relative inverse variance and ``sources`` its source mask.
+    ``window`` is the survey pixels to use where no margin is needed.
+    """
 
     seen: Observation
-    truth: torch.Tensor
+    truth: Tensor
+    truth_weight: Tensor
+    sources: Tensor
+    depth: Tensor
+    window: Window
 
 
-class BatchMaker:
-    """Observe ``scenes`` through a bank of ``psf_count`` random PSFs, at random depths."""
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What a model card says of its data. ``command`` makes them, as the file called ``name``."""
 
-    def __init__(self, scenes: Image, scale: int, psf_count: int, seed: int, device: torch.device) -> None:
-        self.scenes = bin_pixels(scenes, SKY_SCALE // scale)
-        self.scale, self.device = scale, device
-        self.size = scenes.shape[-1] // SKY_SCALE
-        rng = np.random.default_rng(seed)
-        self._bank = [self._random_psf(rng) for _ in range(psf_count)]
+    description: str
+    name: str
+    command: str
+    fwhm_range: tuple[float, float]
+    noise_range: tuple[float, float]
 
-    def _random_psf(self, rng: Generator) -> tuple[Array, Array, Image]:
-        width = seeing.random_width(rng)
-        profile = seeing.random_profile(rng, width)
-        true, assumed = (
-            build_kernels(seeing.draw(each), psf.ACS_F814W, self.scale)
-            for each in (profile, seeing.misjudge(rng, profile, width))
-        )
-        shape = (self.size, self.size)
-        return transfer(true.stack[:1], shape), transfer(assumed.stack, shape), assumed.descriptors
 
-    def _random_scene(self, rng: Generator) -> Image:
-        scene = np.rot90(self.scenes[rng.integers(len(self.scenes))], int(rng.integers(4)))
-        shift = tuple(rng.integers(len(scene), size=2))
-        return np.roll(scene.T if rng.random() < 0.5 else scene, shift, (0, 1))
+class Batches(Protocol):
+    """A set of training examples."""
 
-    def _tensor(self, values: Array) -> torch.Tensor:
-        return torch.as_tensor(np.asarray(values, np.float32), device=self.device)
+    origin: Origin
+
+    def __len__(self) -> int: ...
 
     def __call__(self, rng: Generator, count: int) -> Batch:
-        """Draw a batch of ``count`` scenes."""
-        depths = np.clip(rng.lognormal(np.log(0.0048), 0.7, count), *NOISE_RANGE).astype(np.float32)
-        truth = np.stack([self._random_scene(rng) / depth for depth in depths])
-        chosen = [self._bank[index] for index in rng.integers(len(self._bank), size=count)]
-        true, assumed, descriptors = (np.stack(part, axis=1) for part in zip(*chosen, strict=True))
-        clean = Operator([Component(true, None)], self.scale).forward(truth)
-        data, weight, grain = map(
-            self._tensor, zip(*(defects.degrade(rng, one) for one in clean), strict=True)
-        )
+        """Draw a batch of ``count`` examples."""
 
-        component = Component(
-            torch.as_tensor(assumed, device=self.device), self._tensor(descriptors)[..., None, None]
-        )
-        # The noise level and its grain are measured on real images, so they are never exact.
-        sigma, error = self._tensor(rng.lognormal(0, 0.06, (2, count, 1, 1)))
-        operator = Operator([component], self.scale)
-        seen = Observation(data, sigma.expand_as(data), weight, grain[:, None, None] * error, operator)
-        return Batch(seen, self._tensor(truth))
+    def each(self) -> Iterator[Batch]:
+        """Yield the examples whole, one at a time."""
+
+
+def tensor(values: Array, device: torch.device) -> Tensor:
+    """Copy values to a device as float32."""
+    return torch.as_tensor(np.asarray(values, np.float32), device=device)
+
+
+def batch_operator(psfs: Sequence[tuple[Array, Image]], scale: int, device: torch.device) -> Operator:
+    """Make the operator of a batch from each example's kernel spectra and descriptors."""
+    transfers, descriptors = (np.stack(part, axis=1) for part in zip(*psfs, strict=True))
+    component = Component(
+        torch.as_tensor(transfers, device=device), tensor(descriptors, device)[..., None, None]
+    )
+    return Operator([component], scale)

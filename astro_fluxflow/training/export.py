@@ -1,7 +1,8 @@
-"""Convert a checkpoint to one self-describing ONNX file."""
+"""Convert trained weights to one self-describing ONNX file."""
 
 import logging
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -9,51 +10,49 @@ import onnx
 import torch
 
 from ..errors import FluxFlowError
-from ..flow import faithful
-from ..io.atomic import atomic_path, check_destination
+from ..io.atomic import atomic_path
 from ..optics.psf import ACS_F814W
 from ..runtime.card import ModelCard
 from ..runtime.model import load_model
-from . import network
-from .batches import NOISE_RANGE
-from .checkpoint import Settings, load_checkpoint
-from .seeing import FWHM_RANGE
+from .weights import Weights
 
 _OPSET = 20
 _TOLERANCE = 1e-4
 
 
-def _card(settings: Settings, steps: int, simulate: str) -> ModelCard:
-    train = (
-        f"astro-fluxflow train --data sky.fits -o run.pt --scale {settings.scale} --steps {steps} "
-        f"--batch-size {settings.batch_size} --psf-count {settings.psf_count} --seed {settings.seed}"
-    )
+def _card(weights: Weights) -> ModelCard:
+    trainer, origin = weights.trainer, weights.origin
+    _, stride, reach = trainer.geometry()
     return ModelCard(
-        recipe=faithful.NAME,
-        scale=settings.scale,
-        normalisation="asinh of the flux a survey pixel over the local noise",
-        stride=network.STRIDE,
-        reach=network.REACH,
+        recipe=trainer.recipe.name,
+        parameters=asdict(trainer.recipe),
+        scale=trainer.settings.scale,
+        normalisation=trainer.recipe.normalisation,
+        widths=trainer.settings.widths,
+        stride=stride,
+        reach=reach,
         target_psf=ACS_F814W,
-        fwhm_range=FWHM_RANGE,
-        noise_range=NOISE_RANGE,
-        training_data="simulated sky",
-        commands=(simulate, train, "astro-fluxflow export run.pt -o model.onnx"),
+        fwhm_range=origin.fwhm_range,
+        noise_range=origin.noise_range,
+        training_data=origin.description,
+        commands=weights.commands,
     )
 
 
-def _to_graph(module: torch.nn.Module, channels: int) -> onnx.ModelProto:
-    sides = {axis: network.STRIDE * torch.export.Dim(name, min=2) for axis, name in ((2, "h"), (3, "w"))}
+def _to_graph(module: torch.nn.Module, channels: int, stride: int) -> onnx.ModelProto:
+    sides = {axis: stride * torch.export.Dim(name, min=2) for axis, name in ((2, "h"), (3, "w"))}
     # The exporter reports on torch's own deprecations and on optional packages.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module,
-            (torch.zeros(2, channels, 32, 48),),
+            (torch.zeros(2, channels, 8 * stride, 12 * stride),),
             input_names=["features"],
             output_names=["answer"],
             dynamic_shapes=({0: torch.export.Dim("batch"), **sides},),
             opset_version=_OPSET,
+            # The weights keep their names, for fine-tuning. ONNX Runtime optimises as it loads.
+            optimize=False,
             verbose=False,
         )
     assert program is not None
@@ -65,26 +64,20 @@ def _to_graph(module: torch.nn.Module, channels: int) -> onnx.ModelProto:
     return proto
 
 
-def export(checkpoint: Path, output: Path, *, overwrite: bool = False) -> float:
-    """Write a checkpoint's averaged weights as a model; return its relative difference from torch."""
-    check_destination(output, overwrite=overwrite)
-    state = load_checkpoint(checkpoint)
-    settings = Settings(**state["settings"])
-    module = settings.build_network().eval().requires_grad_(False)
-    module.load_state_dict(state["average"])
-    channels = faithful.input_channels(settings.scale)
-    proto = _to_graph(module, channels)
-    onnx.helper.set_model_props(proto, _card(settings, state["step"], state["data"]).to_metadata())
-
+def export(weights: Weights, output: Path, *, overwrite: bool = False) -> float:
+    """Write a model, and return its relative difference from torch."""
+    module, card = weights.module.eval().requires_grad_(False), _card(weights)
+    channels = weights.trainer.recipe.channels(card.scale)[0]
+    stride = card.stride * weights.trainer.geometry()[0]
     with atomic_path(output, overwrite=overwrite) as partial:
+        proto = _to_graph(module, channels, stride)
+        onnx.helper.set_model_props(proto, card.to_metadata())
         partial.write_bytes(proto.SerializeToString())
-        probe = np.random.default_rng(0).standard_normal((1, channels, 52, 40), np.float32)
+        probe = np.random.default_rng(0).standard_normal((1, channels, 7 * stride, 5 * stride), np.float32)
         expected = module(torch.from_numpy(probe)).numpy()
         difference = float(
             abs(load_model(partial, None, "cpu", 1)(probe) - expected).max() / abs(expected).max()
         )
         if not difference < _TOLERANCE:
-            raise FluxFlowError(
-                f"{checkpoint}: ONNX Runtime differs from torch by {difference:.1e}; retrain."
-            )
+            raise FluxFlowError(f"ONNX Runtime differs from torch by {difference:.1e}; check the weights.")
     return difference

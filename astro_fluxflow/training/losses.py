@@ -6,17 +6,26 @@ from torch.nn import functional
 
 from ..flow import faithful
 from ..flow.corrections import CORRECTIONS
+from ..flow.sampler import Network
 from ..optics import pyramid, smoothing
 from .batches import Batch
 
 # A fine pixel belongs to a source above this value of the flow, about the noise of HST.
 _SOURCE_LEVEL = 1.0
+# FIRM's least ``1 - t`` in its loss, which its paper does not give.
+_LEAST_REMAINDER = 0.5
 
 
 def weighted_flow_matching(velocity: Tensor, target: Tensor, weight: Tensor, sources: Tensor) -> Tensor:
     """Return FluxFlow's Eq. 5 for each image: squared error weighted by ``sqrt(W) (1 + M)``."""
     importance = weight.sqrt() * (1 + sources)
-    return (importance * (velocity - target) ** 2).sum((-2, -1)) / importance.sum((-2, -1))
+    return (importance * (velocity - target) ** 2).sum((-2, -1)) / importance.sum((-2, -1)).clamp(min=1e-20)
+
+
+def firm_error(error: Tensor, time: Tensor) -> Tensor:
+    """Return FIRM's squared error of the velocity, weighted by the time, from that of the end point."""
+    remainder = (1 - time).clamp(min=_LEAST_REMAINDER)
+    return (1 + remainder**3) / remainder * (error / remainder) ** 2
 
 
 def flux_divergence(image: Tensor, truth: Tensor) -> Tensor:
@@ -35,17 +44,21 @@ def _known(batch: Batch) -> Tensor:
     return (4 * smoothing.smooth((batch.seen.weight > 0).float(), 1.5) - 1).clamp(0, 1)
 
 
-def flow_loss(network: faithful.Network, batch: Batch, time: Tensor, noise: Tensor) -> Tensor:
+def trusted(batch: Batch) -> Tensor:
+    """Weigh the fine pixels that have a truth, and data nearby."""
+    return pyramid.repeat(_known(batch), batch.seen.operator.scale) * batch.truth_weight.clamp(max=1)
+
+
+def flow_loss(network: Network, batch: Batch, time: Tensor, noise: Tensor) -> Tensor:
     """Match the velocity along the straight path from ``noise`` to the truth, at ``time``."""
     seen = batch.seen
     end = faithful.encode(batch.truth, seen)
     state = (1 - time) * noise + time * end
     velocity = faithful.velocity(faithful.predict(network, seen, state, time), state, time, seen)
-    weight = pyramid.repeat(_known(batch), seen.operator.scale)
-    return weighted_flow_matching(velocity, end - noise, weight, (end > _SOURCE_LEVEL).float()).mean()
+    return weighted_flow_matching(velocity, end - noise, trusted(batch), (end > _SOURCE_LEVEL).float()).mean()
 
 
-def mean_loss(network: faithful.Network, batch: Batch) -> Tensor:
+def mean_loss(network: Network, batch: Batch) -> Tensor:
     """Make the first step, before and after its corrections, the posterior mean of the flux."""
     seen, scale = batch.seen, batch.seen.operator.scale
     predicted = corrected = faithful.predict(network, seen, None, 0.0)
@@ -60,4 +73,4 @@ def mean_loss(network: faithful.Network, batch: Batch) -> Tensor:
     error = 0.8 * flux_divergence(corrected * scale**2, truth) + 0.2 * flux_divergence(
         predicted * scale**2, truth
     )
-    return (weight * functional.avg_pool2d(error, scale)).mean()
+    return (weight * functional.avg_pool2d(error * batch.truth_weight.clamp(max=1), scale)).mean()

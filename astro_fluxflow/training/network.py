@@ -1,4 +1,4 @@
-"""The default velocity network: a small residual U-Net on the survey grid.
+"""The network of the default recipe and of FIRM: a small residual U-Net on the survey grid.
 
 It has no normalisation layers, so a pixel's output depends only on its neighbourhood and tiles
 agree. In training mode it wraps around the edges, as the simulated scenes do.
@@ -68,7 +68,7 @@ class _Block(nn.Module):
 class UNet(nn.Module):
     """Map ``inputs`` feature channels to ``outputs`` through three levels of ``widths``."""
 
-    def __init__(self, inputs: int, outputs: int, widths: tuple[int, int, int]) -> None:
+    def __init__(self, inputs: int, outputs: int, widths: tuple[int, ...]) -> None:
         super().__init__()
         top, middle, bottom = widths
         self.stem = _Conv(inputs, top, 3)

@@ -1,0 +1,148 @@
+"""Cut aligned patches from a ground coadd and a space mosaic (FluxFlow's Appendix B).
+
+The mosaic is read a block at a time, and each block gets its own astrometric offset.
+"""
+
+import itertools
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.wcs import WCS
+
+from ..errors import InputError
+from ..io.calibration import NANOMAGGY
+from ..io.coordinates import footprint, moved, pixel_arcsec, zoomed
+from ..io.files import blaming
+from ..io.headers import ascii_text
+from ..io.pictures import MismatchError, Picture, PictureFile, open_picture
+from ..io.reader import read_coadd
+from ..io.windows import Window, corner, cut, overlap, scaled, shape_of, shifted, whole, widened
+from ..optics import psf
+from ..optics.arrays import Image
+from ..optics.mesh import Mesh
+from ..photometry.alignment import align, project, sky_offset
+from ..photometry.labelling import segment, without_background
+from ..superres.field import Field
+from ..superres.seeing import choose_psf
+from ..superres.stitching import prepare_field
+from .pair_file import Patch
+
+log = logging.getLogger(__name__)
+
+# In survey pixels: a block holds enough sources to fit an offset, and takes little memory at 0.03".
+_BLOCK, _MARGIN = 256, 8
+_LEAST_COVERAGE = 0.7
+_BACKGROUND_CELL = 32
+
+
+def _blocks(shared: Window, size: int) -> Iterator[Window]:
+    """Divide the middle of a window into blocks of whole patches."""
+    spans = []
+    for span in shared:
+        count = (span.stop - span.start) // size
+        start, step = span.start + (span.stop - span.start - count * size) // 2, max(_BLOCK // size, 1) * size
+        stop = start + count * size
+        spans.append([slice(first, min(first + step, stop)) for first in range(start, stop, step)])
+    return itertools.product(*spans)
+
+
+def _sharp_block(
+    ground: Picture, mosaic: PictureFile, scale: int, fit_offset: bool
+) -> tuple[Image, Image, Image]:
+    """Return the mosaic and its weights on the fine grid of ``ground``, and the offset taken out."""
+    assert ground.wcs is not None
+    space = mosaic.read(around=ground)
+    assert space.wcs is not None
+    offset = align(ground, space, fit_offset=True).offset if fit_offset else np.zeros(2)
+    fine, window = zoomed(ground.wcs, (scale, scale), (1, 1)), scaled(whole(ground.data.shape), scale)
+    image = project(space.data, space.wcs, fine, window, offset * scale)
+    weight = np.ones_like(image)
+    if space.invvar is not None:
+        gathered = np.prod(pixel_arcsec(fine)) / np.prod(pixel_arcsec(space.wcs))
+        weight = project(space.invvar, space.wcs, fine, window, offset * scale) / gathered**2
+    return image, np.where(np.isfinite(image + weight), weight, 0), offset
+
+
+def _label(image: Image, weight: Image) -> tuple[Image, Any, Any]:
+    """Return a patch less the level of its blank sky, with SEP's catalogue and labels."""
+    known = weight > 0
+    sources, labels = segment(*without_background(np.where(known, image, np.nan), _BACKGROUND_CELL))
+    blank = known & (labels == 0)
+    return np.where(known, image - (np.median(image[blank]) if blank.any() else 0), 0), sources, labels
+
+
+def _ground_patch(field: Field, wcs: WCS, window: Window) -> tuple[dict[str, Image], dict[str, float]]:
+    """Return the ground planes and the table row of a window of the field, whose grid is ``wcs``."""
+    middle = corner(window)[None] + (np.array(shape_of(window)) - 1) / 2
+    shares = [Mesh(each, field.data.shape).sample(middle)[0] for each in field.psf.shares]
+    stamp, sky = np.tensordot(shares, field.psf.stamps, 1), wcs.pixel_to_world(*middle[0, ::-1]).icrs
+    planes = {"GROUND": cut(field.data, window), "GROUNDIV": cut(field.invvar, window), "PSF": stamp}
+    row = {"ra": sky.ra.deg, "dec": sky.dec.deg, "fwhm": psf.fwhm(stamp) * psf.SURVEY_PIXEL}
+    return planes, row | {"noise": field.sigma.sample(middle)[0], "grain": field.grain.sample(middle)[0]}
+
+
+def _patches(
+    field: Field, wcs: WCS, mosaic: PictureFile, shared: Window, size: int, scale: int, fit_offset: bool
+) -> Iterator[Patch]:
+    for block in _blocks(shared, size):
+        around = widened(block, _MARGIN)
+        data = np.where(cut(field.weight, around) > 0, cut(field.data, around), np.nan)
+        if np.isfinite(data).sum() < _LEAST_COVERAGE * size**2:
+            continue
+        ground = Picture(data, moved(wcs, corner(around)), NANOMAGGY, ("", ""))
+        try:
+            image, weight, offset = _sharp_block(ground, mosaic, scale, fit_offset)
+        except MismatchError as error:
+            log.info("leaving out the block from x = %d, y = %d: %s", *corner(block)[::-1], error)
+            continue
+        east, north = sky_offset(wcs, corner(block), offset)
+        for y, x in itertools.product(*(range(span.start, span.stop, size) for span in block)):
+            window = slice(y, y + size), slice(x, x + size)
+            fine = scaled(shifted(window, -corner(around)), scale)
+            planes, row = _ground_patch(field, wcs, window)
+            if min(np.mean(each > 0) for each in (planes["GROUNDIV"], weight[fine])) >= _LEAST_COVERAGE:
+                sharp, sources, labels = _label(image[fine], weight[fine])
+                planes |= {"SHARP": sharp, "SHARPIV": weight[fine], "LABELS": labels}
+                yield Patch(planes, row | {"offset_east": east, "offset_north": north}, sources)
+
+
+def cut_pairs(
+    ground: Path,
+    space: Path,
+    *,
+    number: int,
+    size: int,
+    scale: int,
+    fit_offset: bool,
+    space_options: dict[str, Any],
+    psf: Path | None,
+    fwhm: Any,
+    **reading: Any,
+) -> Iterator[Patch]:
+    """Yield the patches, ``size`` survey pixels wide, that both images of field ``number`` cover."""
+    coadd = read_coadd(ground, **reading)
+    with blaming(ground):
+        if coadd.is_cube or coadd.unit != NANOMAGGY:
+            raise InputError(
+                "it is a cube; choose --band."
+                if coadd.is_cube
+                else "it has no zero point; give --zero-point."
+            )
+        field = prepare_field(coadd.planes[0], partial(choose_psf, coadd, coadd.planes[0], psf, fwhm))
+    wcs, names = moved(coadd.wcs, corner(field.window)), {"field": number, "ground": ascii_text(ground.name)}
+    with open_picture(space, **space_options) as mosaic:
+        if mosaic.wcs is None or mosaic.unit != NANOMAGGY:
+            raise InputError("it needs a celestial WCS and a zero point; add them, or give --hst-zero-point.")
+        covered = overlap(footprint(mosaic.wcs, mosaic.shape, coadd.wcs), coadd.shape)[0]
+        if min(shape_of(covered)) < size:
+            raise InputError(
+                f"it shares under {size} pixels with {ground}; give matching images or lower --size."
+            )
+        shared = shifted(covered, -corner(field.window))
+        for patch in _patches(field, wcs, mosaic, shared, size, scale, fit_offset):
+            yield replace(patch, row={**names, "space": ascii_text(space.name), **patch.row})

@@ -1,0 +1,155 @@
+"""How each recipe is trained: its network, its schedule and its loss."""
+
+import math
+from dataclasses import asdict, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from ..flow.firm import Units, denoise
+from ..flow.fluxflow import FluxFlow, normalised
+from ..flow.recipes import build_recipe
+from ..flow.sampler import Network
+from ..io.windows import scaled
+from ..optics.solve import DataStep
+from . import fluxflow_network, losses, network
+from .batches import Batch, Batches
+from .calibration import clipping_limits, fit_gaussian
+from .settings import Settings
+
+
+def _like(values: Any, batch: Batch) -> Tensor:
+    return torch.as_tensor(values).to(batch.truth)
+
+
+def _noise(rng: Generator, image: Tensor) -> Tensor:
+    return torch.as_tensor(rng.standard_normal(image.shape, np.float32)).to(image)
+
+
+def _around_peak(layers: Tensor, side: int, rng: Generator) -> Tensor:
+    """Crop images around a bright pixel of the first. Going by the input alone leaves the flow unbiased."""
+    size = layers.shape[-1]
+    chance = layers[0, ::4, ::4].cpu().numpy().clip(1e-3).astype(float) ** 2
+    peak = 4 * np.array(
+        np.unravel_index(rng.choice(chance.size, p=chance.ravel() / chance.sum()), chance.shape)
+    )
+    y, x = (peak - rng.integers(side // 4, 3 * side // 4, 2)).clip(0, max(size - side, 0)) // 4 * 4
+    return layers[:, y : y + side, x : x + side]
+
+
+class Trainer:
+    """Trains the default recipe, whose fields are ``parameters``. The others change what they must."""
+
+    warm_up: ClassVar[int] = 100
+    ema_decay: ClassVar[float] = 0.998
+    largest_gradient: ClassVar[float] = 0.3
+    bfloat16: ClassVar[bool] = True
+    # One step in this many trains the later times of the flow; the others train its first step.
+    _FLOW_PERIOD = 6
+
+    def __init__(self, settings: Settings, parameters: dict[str, Any]) -> None:
+        self.settings = settings
+        self.recipe: Any = build_recipe(settings.recipe, parameters)
+
+    @classmethod
+    def fit_parameters(cls, settings: Settings, batches: Batches) -> dict[str, Any]:
+        """Measure on the data what the recipe fixes before training."""
+        return asdict(build_recipe(settings.recipe, {}))  # type: ignore[call-overload]
+
+    def geometry(self) -> tuple[int, int, int]:
+        """Return the network's pixels to a survey pixel, and its stride and reach in survey pixels."""
+        return 1, network.STRIDE, network.REACH
+
+    def build_network(self) -> nn.Module:
+        """Return an untrained network."""
+        inputs, outputs = self.recipe.channels(self.settings.scale)
+        return network.UNet(inputs, outputs, self.settings.widths)
+
+    def rate(self, step: int, done: float) -> float:
+        """Return the learning rate when a fraction ``done`` of the budget is spent."""
+        return self.settings.learning_rate * min(step / self.warm_up, 1) * (1.002 - done)
+
+    def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
+        """Return the loss of one step."""
+        if step % self._FLOW_PERIOD < self._FLOW_PERIOD - 1:
+            return losses.mean_loss(run, batch)
+        time = _like(rng.uniform(0.05, 0.92, (len(batch.truth), 1, 1)), batch)
+        return 0.3 * losses.flow_loss(run, batch, time, _noise(rng, batch.truth))
+
+
+class FluxFlowTrainer(Trainer):
+    """The schedule and the loss of the paper's Section 6 and Appendix D."""
+
+    warm_up, ema_decay, largest_gradient, bfloat16 = 1000, 0.9999, 1.0, False
+
+    @classmethod
+    def fit_parameters(cls, settings: Settings, batches: Batches) -> dict[str, Any]:
+        """Fit the normalisation, and if asked the Gaussian's width."""
+        observed, sharp = clipping_limits(batches, settings.clip_percent / 100)
+        recipe = FluxFlow(observed_range=observed, sharp_range=sharp, bridge=settings.bridge)
+        return asdict(replace(recipe, psf_sigma=fit_gaussian(batches)) if settings.fit_sigma else recipe)
+
+    def geometry(self) -> tuple[int, int, int]:
+        """Return the geometry of a network that runs on the fine grid."""
+        scale = self.settings.scale
+        return scale, fluxflow_network.STRIDE // scale, fluxflow_network.REACH // scale
+
+    def build_network(self) -> nn.Module:
+        """Return the published U-Net."""
+        return fluxflow_network.FluxFlowNet(*self.settings.widths)
+
+    def rate(self, step: int, done: float) -> float:
+        """Warm up linearly, and then fall as a cosine to zero."""
+        if step <= self.warm_up:
+            return self.settings.learning_rate * step / self.warm_up
+        warming = done * self.warm_up / step
+        return self.settings.learning_rate * (1 + math.cos(math.pi * (done - warming) / (1 - warming))) / 2
+
+    def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
+        """Return Eq. 5 on the straight path from the start to the normalised truth."""
+        settings, recipe = self.settings, self.recipe
+        guide = recipe.guide(replace(batch.seen, data=batch.seen.data * batch.depth))
+        end = normalised(batch.truth * batch.depth, recipe.sharp_range)
+        weight = torch.ones_like(end) if settings.no_weight_map else batch.truth_weight
+        layers = torch.stack([guide, end, weight, batch.sources * (not settings.no_source_weight)], 1)
+        layers = layers[..., *scaled(batch.window, settings.scale)]
+        if settings.crop:
+            layers = torch.stack([_around_peak(each, settings.crop * settings.scale, rng) for each in layers])
+        guide, end, weight, sources = layers.unbind(1)
+        start, time = (
+            recipe.start(_noise(rng, end), guide),
+            _like(rng.uniform(0, settings.latest_time, (len(end), 1, 1)), batch),
+        )
+        velocity = recipe.velocity(run, (1 - time) * start + time * end, time, guide)
+        return losses.weighted_flow_matching(velocity, end - start, weight, sources).mean()
+
+
+class FirmTrainer(Trainer):
+    """Trains one network through all the passes of the inner loop, after a warm-up without it."""
+
+    largest_gradient = 1.0
+    # The paper's warm-up is 20 of 500 epochs.
+    _WITHOUT_DATA = 0.04
+    _ITERATIONS = 4
+
+    def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
+        """Return the time-weighted error of the end point, in the units of the flow."""
+        seen, recipe, units = batch.seen, self.recipe, Units.of(batch.seen)
+        time = _like(rng.random((len(batch.truth), 1, 1)), batch)
+        state = time * batch.truth + (1 - time) * units.flux * _noise(rng, batch.truth)
+
+        def refine(image: Tensor) -> Tensor:
+            return recipe.damped(image, denoise(run, image, state, time, units))
+
+        if done < self._WITHOUT_DATA:
+            end = denoise(run, state, state, time, units)
+        else:
+            solve = DataStep(seen.operator, seen.data, seen.weight, recipe.rho, self._ITERATIONS)
+            end = recipe.end_point(state, solve, refine)
+        return (losses.trusted(batch) * losses.firm_error((end - batch.truth) / units.flux, time)).mean()
+
+
+TRAINERS: dict[str, type[Trainer]] = {"default": Trainer, "fluxflow": FluxFlowTrainer, "firm": FirmTrainer}
