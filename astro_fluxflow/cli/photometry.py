@@ -103,7 +103,8 @@ def photometry(
 ) -> None:
     """Catalogue sharpened images or ordinary coadds.
 
-    The options from --hdu to --flux-per describe an ordinary coadd; a sharpened image holds its own.
+    The options from --hdu to --flux-per describe an ordinary coadd. Of them, a sharpened image takes
+    only --zero-point.
 
     \b
     Examples:

@@ -53,8 +53,9 @@ def _range_option(name: str, limits: tuple[float, float], unit: str) -> Any:
 @click.option(
     "--clip-percent",
     type=click.FloatRange(0, 10),
-    metavar="P",
-    help="FluxFlow: tails to clip.  [default: 0.01]",
+    nargs=2,
+    metavar="GROUND HST",
+    help="FluxFlow: tails to clip.  [default: 0.01 0.01]",
 )
 @click.option("--no-weight-map", is_flag=True, help="FluxFlow: leave sqrt(WHT) out of the loss.")
 @click.option("--no-source-weight", is_flag=True, help="FluxFlow: leave the source mask out of the loss.")

@@ -83,7 +83,7 @@ def _is_interpolated(header: fits.Header, pixel: float, flux_per: str | None) ->
     # Finer pixels than the survey's come from the viewer, which writes no unit, or from another program.
     if legacy.is_legacy(header) and not legacy.is_viewer(header) and pixel < 0.99 * SURVEY_PIXEL:
         raise InputError(
-            f'it has Legacy Surveys cards, a BUNIT and {pixel:.3g}" pixels, so its flux scale is unknown; '
+            f'it has Legacy Surveys cards, units and {pixel:.3g}" pixels, so its flux scale is unknown; '
             "give --flux-per survey-pixel if the values are the viewer's or interpolated, "
             "or else --flux-per pixel."
         )
@@ -107,6 +107,7 @@ def calibrate(
     if (zero_point := _zero_point(header, unit) if zero_point is None else zero_point) is None:
         log.info("no zero point: keeping the input's units (see --zero-point)")
         return Calibration(factor, unit or None, interpolated)
-    if not -50 <= zero_point <= 50:
+    zero_point = getattr(zero_point, "value", zero_point)
+    if not isinstance(zero_point, float | int | np.number) or not -50 <= zero_point <= 50:
         raise InputError(f"a zero point of {zero_point} is no magnitude; give --zero-point from -50 to 50.")
-    return Calibration(factor * 10 ** (0.4 * (ZERO_POINT - zero_point)), NANOMAGGY, interpolated)
+    return Calibration(factor * 10 ** (0.4 * (ZERO_POINT - float(zero_point))), NANOMAGGY, interpolated)

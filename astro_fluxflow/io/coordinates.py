@@ -13,7 +13,7 @@ from astropy.wcs.utils import wcs_to_celestial_frame
 
 from ..errors import InputError
 from ..optics.arrays import Array, Shape
-from .cards import number, word
+from .cards import card, number, word
 from .files import blaming, open_fits
 from .windows import Window
 
@@ -22,9 +22,13 @@ log = logging.getLogger(__name__)
 _SIP = re.compile(r"(A|B|AP|BP)_(\d+)_(\d+)")
 _NUMERIC = re.compile(r"(CRVAL|CRPIX|CDELT|CROTA)[12]|(CD|PC)[12]_[12]|(PV[12]|[AB]_\d+)_\d+")
 _ANY_SIP = re.compile(r"(A|B|AP|BP)_(ORDER|DMAX|\d+_\d+)")
-_THIRD_AXIS = re.compile(r"WCSAXES|(CTYPE|CUNIT|CRVAL|CRPIX|CDELT)[3-9]|(CD|PC)([3-9]_\d|\d_[3-9])")
-
+# The cards of the first two axes. A plane may keep those of the cube that it was cut from.
+_SKY_CARD = re.compile(
+    r"(NAXIS|CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA|C[PQ]DIS|D2IMDIS)[12]|(CD|PC)([12]_[12]|00[12]00[12])"
+    r"|P[VS][12]_\d+|D[PQ][12].*|L(ON|AT)POLE|RADEC?SYS|EQUINOX|EPOCH"
+)
 _UPPER_CASE = ("CTYPE1", "CTYPE2", "RADESYS", "RADECSYS")
+_UNITS = ("CUNIT1", "CUNIT2")
 _STRAY_SIP = "ignoring SIP terms that CTYPE does not declare; if they apply, end CTYPE1 and CTYPE2 in -SIP"
 
 
@@ -54,15 +58,13 @@ def wcs_from_header(header: fits.Header) -> WCS:
     for key in filter(_NUMERIC.fullmatch, header):
         if number(header, key) is None:
             raise InputError(f"its {key} card is not a number; correct it or give --wcs FILE.")
-    if "A_ORDER" in header and not word(header, "CTYPE1").endswith("-sip"):
+    declared = word(header, "CTYPE1").endswith("-sip")
+    if "A_ORDER" in header and not declared:
         log.warning(_STRAY_SIP)
-        header = fits.Header([each for each in header.cards if not _ANY_SIP.fullmatch(each.keyword)])
-    header = header.copy()
+    keys = (key for key in header if _SKY_CARD.fullmatch(key) or (declared and _ANY_SIP.fullmatch(key)))
+    header = fits.Header({key: value for key in keys if (value := card(header, key)) is not None})
     header.update({key: word(header, key).upper() for key in _UPPER_CASE if key in header})
-    header.update({key: word(header, key) for key in ("CUNIT1", "CUNIT2") if key in header})
-    # These describe the cube that a plane may have been cut from.
-    for key in filter(_THIRD_AXIS.fullmatch, list(header)):
-        header.remove(key, ignore_missing=True, remove_all=True)
+    header.update({key: re.sub("degrees?", "deg", word(header, key)) for key in _UNITS if key in header})
     try:
         with warnings.catch_warnings(action="ignore", category=AstropyWarning):
             wcs = WCS(header, naxis=2)
@@ -88,7 +90,12 @@ def read_wcs(path: Path) -> WCS:
                 text = path.read_text(encoding="utf-8-sig")
             except UnicodeError as error:
                 raise InputError("it is neither FITS nor UTF-8 text; save it as one of them.") from error
-            cards = "\n".join(line.strip() for line in text.splitlines())
+            cards = "\n".join(
+                re.sub(r"^([\w-]{1,8})\s*=\s*", lambda typed: f"{typed[1].upper():8}= ", line.strip())
+                if len(line) < 160
+                else line
+                for line in text.splitlines()
+            )
             with warnings.catch_warnings(action="ignore", category=AstropyWarning):
                 header = fits.Header.fromstring(cards, sep="\n" if "\n" in cards else "")
         return wcs_from_header(header)

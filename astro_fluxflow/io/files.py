@@ -17,8 +17,9 @@ from astropy.utils.exceptions import AstropyWarning
 
 from ..errors import FluxFlowError, InputError
 from ..optics.arrays import Array, Shape
+from .dither import with_zeros
 from .planes import Plane, View, scratch_folder, writing_scratch
-from .windows import Window
+from .windows import Window, whole
 
 #: The longest side of an input, in its own pixels, and the most bands.
 LONGEST_SIDE, MOST_BANDS = 100_000, 64
@@ -114,11 +115,12 @@ def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[Plane]:
     _check_shape(hdu.shape)
     if not lazy:
         with _decoding(DAMAGED):
-            return array_planes(hdu.data)
+            planes = zip(np.ndindex(hdu.shape[:-2]), array_planes(hdu.data), strict=True)
+            return [with_zeros(hdu, index, whole(plane.shape), plane) for index, plane in planes]
 
     def read(index: Shape, window: Window) -> Array:
         with blaming(name) if name else nullcontext(), _decoding(DAMAGED):
-            return hdu.section[*index, *window]
+            return with_zeros(hdu, index, window, hdu.section[*index, *window])
 
     indices, (rows, columns) = list(np.ndindex(hdu.shape[:-2])), hdu.shape[-2:]
     # The last pixel shows that a compressed image has all the tiles it claims.

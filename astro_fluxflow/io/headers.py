@@ -26,6 +26,8 @@ _FILE_KEYS = {
     "wcs": "WCS",
     "psf": "PSF",
     "model": "MOD",
+    "opened": "OPEN",
+    "positions": "POS",
 }
 _RECIPE_KEYS = {
     "correction": ("CORRECT", "MC-FS back-projection"),
@@ -44,12 +46,21 @@ def ascii_text(value: str) -> str:
     return value.encode("unicode_escape").decode("ascii")
 
 
-def unit_cards(record: Record) -> fits.Header:
+def file_keys(files: dict[str, tuple[str, str]]) -> dict[str, str]:
+    """Return the name and the SHA-256 of each file, under the keys of its role."""
+    return {
+        f"{_FILE_KEYS[role]}{ending}": text
+        for role, identity in files.items()
+        for ending, text in zip(("FILE", "HASH"), identity, strict=True)
+    }
+
+
+def unit_cards(unit: str | None) -> fits.Header:
     """Return the cards that give the unit of flux."""
     header = fits.Header()
-    if record.coadd.unit is not None:
-        header["BUNIT"] = ascii_text(record.coadd.unit)
-    if record.coadd.unit == NANOMAGGY:
+    if unit is not None:
+        header["BUNIT"] = ascii_text(unit)
+    if unit == NANOMAGGY:
         header["MAGZERO"] = ZERO_POINT, "AB magnitude of a flux of 1"
     return header
 
@@ -82,12 +93,13 @@ def _band_cards(record: Record) -> fits.Header:
 
 def primary_cards(record: Record) -> fits.Header:
     """Return every card of the primary header but those that describe the array."""
-    header = unit_cards(record)
+    header = unit_cards(record.coadd.unit)
     header.extend(wcs_cards(record.coadd.wcs, (record.scale, record.scale)))
     header["LONGSTRN"] = "OGIP 1.0", "long strings may continue on the next card"
     for key in _INHERITED:
         if isinstance(value := card(record.coadd.header, key), str | int | float):
-            header[key] = value
+            printable = not isinstance(value, str) or (value.isascii() and value.isprintable())
+            header[key] = value if printable else ascii_text(str(value))
     header.extend(
         [
             ("AFFFMT", FORMAT_VERSION, "astro-fluxflow output format version"),
@@ -120,9 +132,7 @@ def primary_cards(record: Record) -> fits.Header:
     ):
         if value is not None:
             header[key] = value, comment
-    for role, (name, digest) in record.files.items():
-        header[f"{_FILE_KEYS[role]}FILE"] = ascii_text(name)
-        header[f"{_FILE_KEYS[role]}HASH"] = digest
+    header.update({key: ascii_text(text) for key, text in file_keys(record.files).items()})
     header.extend(_band_cards(record))
     header["COMMENT"] = "Model-generated: detail finer than the seeing is inferred, not measured."
     header["COMMENT"] = "Flux is per output pixel. Take errors from INVVAR, not from the scatter."

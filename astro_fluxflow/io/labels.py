@@ -14,7 +14,7 @@ KINDS = {
     "invvar": ("a weight map (inverse variance)", "invvar ivar ivm invvariance inversevariance"),
     "weight": ("a weight map", "wgt wht weight weights weightmap"),
     "variance": ("a variance map", "var variance varianceuncertainty"),
-    "rms": ("an RMS map", "rms rmsmap err error errors sigma std stddev uncert stddevuncertainty"),
+    "rms": ("an RMS map", "rms rmsmap err error errors sigma stddev uncert stddevuncertainty"),
     "maskbits": ("a mask", "maskbits"),
     "mask": ("a mask", "mask msk dq"),
     "depth": ("a depth map", "depth psfdepth galdepth"),

@@ -19,6 +19,7 @@ from .windows import strips
 log = logging.getLogger(__name__)
 
 _LARGEST_STAMP = 256
+_OWNER_KEYS = ("BRICK", "BAND", "FILTER", "FILTERX", "EXTVER")
 
 
 def attach_weights(bands: Sequence[Layer], planes: Sequence[Plane]) -> None:
@@ -75,7 +76,7 @@ def _partner(hdus: fits.HDUList, sky: Any, kinds: Container[str]) -> Any:
     """Find the next HDU of one of ``kinds`` whose cards do not give it to another image."""
 
     def agrees(other: Any) -> bool:
-        pairs = ((word(sky.header, key), word(other.header, key)) for key in ("BRICK", "BAND", "EXTVER"))
+        pairs = ((word(sky.header, key), word(other.header, key)) for key in _OWNER_KEYS)
         return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)
 
     found = [each for each in image_hdus(hdus) if kind_of(each.header) in kinds and agrees(each)]
@@ -87,6 +88,15 @@ def _header(hdus: fits.HDUList, hdu: Any) -> fits.Header:
     if not hdus[0].header.get("NAXIS"):
         header.extend(hdus[0].header, unique=True)
     return header
+
+
+def _check_sense(mask: Plane, data: Plane) -> None:
+    balance = 0
+    for rows in strips(mask.shape):
+        measured = np.nan_to_num(data[rows]) != 0
+        balance += np.sum(np.where(mask[rows] == 0, 1, -1), where=measured)
+    if balance < 0:
+        raise InputError("its mask is 1 on most measured pixels; invert or delete it, since 1 means unknown.")
 
 
 def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bool) -> Layers:
@@ -107,6 +117,7 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
             # As CCDData saves it. Other bit masks have unknown meanings.
             if all(np.isin(mask[rows], (0, 1)).all() for mask in masks for rows in strips(mask.shape)):
                 for band, mask in zip(bands, masks, strict=True):
+                    _check_sense(mask, band.data)
                     band.masked = mask
         layers.bands += bands
     if (found := _partner(hdus, sky[0], ["maskbits"])) is not None:

@@ -29,14 +29,18 @@ def fault_bits(band: str) -> tuple[int, int]:
 
 def is_legacy(header: fits.Header) -> bool:
     """Say whether a header is that of a brick or a viewer cutout."""
-    named = word(header, "SURVEY").startswith(("decals", "legacysurvey", "bass", "mzls"))
-    marks = (("BANDS", "BAND0"), ("BRICK", "BAND", "IMAGETYP"))
-    return named or any(all(key in header for key in keys) for keys in marks)
+    if "AFFFMT" in header:
+        return False
+    if survey := word(header, "SURVEY"):
+        return re.sub(r"[\W_]", "", survey).startswith(("decals", "legacy", "desilegacy", "bass", "mzls"))
+    return any(
+        all(key in header for key in keys) for keys in (("BANDS", "BAND0"), ("BRICK", "BAND", "IMAGETYP"))
+    )
 
 
 def is_viewer(header: fits.Header) -> bool:
     """Say whether values are per native pixel whatever the pixel scale, as in a viewer cutout."""
-    return is_legacy(header) and card(header, "BUNIT") is None
+    return is_legacy(header) and card(header, "BUNIT", "MAGZERO", "FLUXMAG0") is None
 
 
 def may_be_bass(header: fits.Header, band: str, wcs: WCS) -> bool:

@@ -1,6 +1,7 @@
 """Read any image on its own grid, to compare it with another."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,8 +14,11 @@ from astropy.wcs import WCS
 
 from ..errors import InputError
 from ..optics.arrays import Image
+from ..optics.noise import rough_noise
 from ..optics.psf import SURVEY_PIXEL
+from . import legacy
 from .calibration import calibrate
+from .coadd import Coadd
 from .coordinates import celestial, footprint, moved, pixel_arcsec, wcs_from_header, zoomed
 from .files import blaming, hdu_planes, identify, open_fits
 from .headers import unit_cards
@@ -22,14 +26,19 @@ from .labels import choose_bands
 from .layers import Layer, Layers
 from .layout import find_layers
 from .pixels import take_band
-from .planes import Plane, View, resized
-from .plausibility import check_weights
+from .planes import Plane, View, loaded, resized
+from .plausibility import LEGACY_NOISE, check_weights
 from .record import Flag, Record
 from .sources import from_memory, output_hdu, replace_weights
 from .windows import Window, corner, overlap, shape_of, whole, widened
 
 # In arcsec: more than any astrometric offset.
 _MARGIN = 3.0
+_WITHOUT_OPTIONS = {
+    "--hdu": "save the right one alone.",
+    "--wcs": "correct its header.",
+    "--flux-per": "delete BUNIT and MAGZERO if the values are the viewer's, or else SURVEY and BANDS.",
+}
 
 
 class MismatchError(InputError):
@@ -57,7 +66,14 @@ def _from_record(record: Record) -> Layers:
         Layer(name=name, data=record.plane(index), masked=_empty(resized(band.flags, shape, np.uint8)))
         for index, (name, band) in enumerate(zip(coadd.bands, record.band_records, strict=True))
     ]
-    return Layers(bands=bands, header=unit_cards(record), wcs=zoomed(coadd.wcs, (record.scale,) * 2, shape))
+    return Layers(
+        bands=bands, header=unit_cards(coadd.unit), wcs=zoomed(coadd.wcs, (record.scale,) * 2, shape)
+    )
+
+
+def _from_coadd(coadd: Coadd) -> Layers:
+    bands = [Layer(name=band.name, data=band.data, masked=~loaded(band.known)) for band in coadd.planes]
+    return Layers(bands=bands, header=unit_cards(coadd.unit), wcs=coadd.wcs)
 
 
 def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> Layers:
@@ -73,6 +89,8 @@ def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> Layers:
 def _open(source: Any, stack: ExitStack) -> tuple[Layers, tuple[str, str]]:
     if isinstance(source, Record):
         return _from_record(source), source.files["image"]
+    if isinstance(source, Coadd):
+        return _from_coadd(source), source.files["image"]
     if isinstance(source, str | os.PathLike):
         return _from_hdus(stack.enter_context(open_fits(Path(source))), lazy=True), identify(Path(source))
     layers = _from_hdus(source, lazy=False) if isinstance(source, fits.HDUList) else from_memory(source)
@@ -90,7 +108,8 @@ class PictureFile:
             celestial(layers.wcs) if layers.wcs else wcs_from_header(header) if "CTYPE1" in header else None
         )
         self._pixel = SURVEY_PIXEL if self.wcs is None else float(np.sqrt(np.prod(pixel_arcsec(self.wcs))))
-        units = calibrate(header, self._pixel, zero_point, "pixel" if "BUNIT" in header else None)
+        units = calibrate(header, self._pixel, zero_point, None)
+        self._trusted = zero_point is not None or not legacy.is_legacy(header)
         self._factor, self.unit, self.check_weights = units.factor, units.unit, False
         # A reference's filter has a name of its own.
         if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:
@@ -110,13 +129,29 @@ class PictureFile:
         layer, window = self._layer, self._window(around)
         plane = take_band(self._layers, layer, window, self._factor)
         if self.check_weights:
-            check_weights(plane, self._layers.weight_kind, self._factor, 3, "--hst-weight-kind")
+            check_weights(plane, self._layers.weight_kind, self._factor, 3)
+        if not self._trusted and rough_noise(plane.data, plane.known, 2) > LEGACY_NOISE[1]:
+            raise InputError("its noise is not that of nanomaggies; give --zero-point.")
         # Zeros are data in a simulation without noise, which has no negative pixel.
         simulated = plane.data.min() >= 0 and plane.data.any() and layer.masked is None
         data = np.where(plane.known | (simulated and layer.data[window] == 0), plane.data, np.nan)
         return Picture(
             data, self.wcs and moved(self.wcs, corner(window)), self.unit, self._origin, plane.invvar
         )
+
+
+@contextmanager
+def _options_of(role: str) -> Iterator[None]:
+    """Reword the remedies of reading a coadd for the options that a picture has."""
+    try:
+        yield
+    except InputError as error:
+        cause, _, remedy = str(error).rpartition("; ")
+        for option, other in _WITHOUT_OPTIONS.items():
+            remedy = other if option in remedy else remedy
+        if role != "image":
+            remedy = re.sub(r"--(zero-point|weight)", rf"--{role}-\1", remedy.replace("--invvar", "--weight"))
+        raise InputError(f"{cause}; {remedy}" if cause else remedy) from error
 
 
 @contextmanager
@@ -130,7 +165,8 @@ def open_picture(
     role: str = "image",
 ) -> Iterator[PictureFile]:
     """Open an output, a coadd, an HST image or an array. Errors in the block blame it, or the ``role``."""
-    with blaming(source if isinstance(source, str | os.PathLike) else role), ExitStack() as stack:
+    name = source if isinstance(source, str | os.PathLike) else role
+    with blaming(name), _options_of(role), ExitStack() as stack:
         layers, origin = _open(source, stack)
         if invvar is not None:
             replace_weights(layers, layers.bands, invvar, stack)

@@ -1,13 +1,13 @@
 """Read stored pixels, and decide which of them are measurements."""
 
 import numpy as np
-from scipy import ndimage
 
 from ..errors import InputError
 from ..optics.arrays import Array, Image, Mask
 from . import legacy
 from .cards import number
 from .coadd import Band
+from .dither import zero_areas
 from .files import DAMAGED
 from .labels import WEIGHT_POWERS
 from .layers import Layer, Layers
@@ -38,7 +38,7 @@ def _fill_values(data: Array, known: Mask) -> set[float]:
     lowest = data.min(where=known, initial=0)
     if lowest <= -99 and lowest == np.rint(lowest) and data.min(where=data > lowest, initial=0) > lowest / 2:
         found.add(lowest)
-    # Noise never repeats one value over four pixels by four. Padding does, as does padding less a sky.
+    # Noise never repeats one value over four pixels by four, or along an edge. Padding does.
     rows, columns = (length - length % 4 for length in data.shape)
     first = data[:rows:4, :columns:4]
     flat = known[:rows:4, :columns:4]
@@ -46,6 +46,9 @@ def _fill_values(data: Array, known: Mask) -> set[float]:
         if flat.any():
             flat = flat & (data[down:rows:4, across:columns:4] == first)
     values, others = np.unique(first[flat]), first[~flat & known[:rows:4, :columns:4]]
+    for edge in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
+        levels, counts = np.unique(data[edge][known[edge]], return_counts=True)
+        values = np.union1d(values, levels[counts > max(16, len(data[edge]) / 2)])
     if 0 < len(values) <= _MOST_MARKERS and others.size:
         # A bright plateau is saturation, and a level that is common elsewhere is coarsely quantised sky.
         dark = values[values <= np.quantile(others, 0.75)]
@@ -58,8 +61,7 @@ def _blank(data: Array) -> Mask:
     zero = data == 0
     if not zero.any() or zero.all():
         return zero
-    sizes = (3, 3), (1, REACH), (REACH, 1)
-    areas = np.logical_or.reduce([ndimage.grey_opening(zero, size) for size in sizes])
+    areas = zero_areas(zero)
     levels = abs(data[~zero])
     quantised = np.count_nonzero(levels < 1.01 * levels.min()) > max(0.5 * np.count_nonzero(zero & ~areas), 2)
     return areas if quantised else zero

@@ -14,7 +14,7 @@ from .windows import strips
 log = logging.getLogger(__name__)
 
 # Legacy coadds have a sky noise of 0.001 to 0.03 nanomaggies a pixel.
-_LEGACY_NOISE = (1e-4, 0.15)
+LEGACY_NOISE = (1e-4, 0.15)
 # Beyond this range of noise, squares and inverse variances overflow in float32.
 _WORKABLE = (1e-14, 1e12)
 
@@ -38,13 +38,13 @@ def check_range(noise: float) -> None:
 
 def is_legacy_noise(noise: float) -> bool:
     """Say whether a Legacy header's nanomaggies can be believed."""
-    if noise < _LEGACY_NOISE[0] or noise > _LEGACY_NOISE[1]:
+    if noise < LEGACY_NOISE[0] or noise > LEGACY_NOISE[1]:
         log.warning("a noise of %.2g is not that of nanomaggies; give --zero-point to calibrate", noise)
         return False
     return True
 
 
-def check_weights(band: Band, kind: str, factor: float, lag: int, option: str = "--weight-kind") -> None:
+def check_weights(band: Band, kind: str, factor: float, lag: int) -> None:
     """Refuse an uncertainty map that fits the noise as another kind than its own.
 
     ``band`` has been multiplied by ``factor``, and its pixels are independent ``lag`` apart.
@@ -61,5 +61,5 @@ def check_weights(band: Band, kind: str, factor: float, lag: int, option: str = 
     if misfit[kind] > np.log(5) and misfit[best] < np.log(2.5):
         raise InputError(
             f"its weights are taken as {kind}, but they fit its noise as {KINDS[best][0]}; "
-            f"give {option} {best}, or {option} {kind} to insist."
+            f"give --weight-kind {best}, or --weight-kind {kind} to insist."
         )

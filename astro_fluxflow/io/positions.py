@@ -22,6 +22,7 @@ from .files import blaming
 _AFTER = r"(j?2000|icrs|mean)?(?P<unit>deg(ree)?s?|h(ou)?rs?|hms|h|dms)?"
 _RA = re.compile(r"(target|obj|s)?(ra|alpha(win)?|rightascension)" + _AFTER)
 _DEC = re.compile(r"(target|obj|s)?(dec?|decl|delta(win)?|declination)" + _AFTER)
+_MINUTES = {axis + part for axis in ("ra", "de", "dec") for part in ("m", "min", "arcmin")}
 _LABELS = ("name", "id", "object", "target", "objid", "sourceid", "lsid", "targetid", "mainid")
 
 
@@ -51,6 +52,12 @@ def _parse_text(text: str) -> Table:
     lines = [line for line in text.splitlines() if line.strip(" \t,;")]
     if all(line.endswith((",", ";")) for line in lines):
         lines = [line[:-1] for line in lines]
+    body = next((index for index, line in enumerate(lines) if not line.startswith("#")), 0)
+    if re.fullmatch(r"[-+\d.:hdms\s,;\N{MINUS SIGN}]+", lines[body]) and re.search(r"\d", lines[body]):
+        # Rows start at once, so only the last comment can name the columns.
+        named = body and re.search(r"\bra|alpha", lines[body - 1], re.IGNORECASE)
+        bare = "col1" + (re.findall(r"[,;\t]", lines[body]) or [" "])[0] + "col2"
+        lines = [lines[body - 1].lstrip("# ") if named else bare, *lines[body:]]
     # Every column stays text, so that a label such as 007 survives.
     options = {"converters": {"*": str}, "fast_reader": False}
     heading = next((line for line in lines if not line.startswith("#")), "")
@@ -126,6 +133,8 @@ def _from_table(table: Table) -> Targets:
     if len(found) < 2:
         raise InputError(f"its columns are {', '.join(table.colnames[:8])}; name the positions ra and dec.")
     ra, dec = _degrees(table, found[0], is_ra=True), _degrees(table, found[1], is_ra=False)
+    if not _MINUTES.isdisjoint(plain) and any((each == np.rint(each)).all() for each in (ra, dec)):
+        raise InputError("its sexagesimal parts are separate columns; join them, as in 10:00:24 +02:12:00.")
     return Targets(SkyCoord(ra, dec, unit="deg"), names)
 
 

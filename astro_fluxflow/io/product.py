@@ -9,11 +9,12 @@ from astropy.wcs import WCS
 
 from ..errors import InputError
 from ..optics.arrays import Shape
-from ..optics.psf import GaussianMixture
+from ..optics.psf import SURVEY_PIXEL, GaussianMixture
 from ..optics.psf_field import PSFField
 from ..optics.pyramid import bin_pixels
+from .calibration import calibrate
 from .cards import card
-from .coordinates import moved, wcs_from_header
+from .coordinates import moved, wcs_from_header, zoomed
 from .files import hdu_planes
 from .headers import FORMAT_VERSION
 from .labels import choose_bands
@@ -61,8 +62,8 @@ class ProductBand:
 class Product:
     """Bands on the survey grid of ``wcs``. The file's own pixels, of ``shape``, cover the same sky.
 
-    ``target`` is the PSF of a sharpened image, and `None` for an ordinary coadd. ``origin`` is the
-    name and SHA-256 of the file.
+    ``target`` is the PSF of a sharpened image, and `None` for an ordinary coadd. ``files`` has the
+    name and SHA-256 of each file read, by role.
     """
 
     bands: tuple[ProductBand, ...]
@@ -71,7 +72,7 @@ class Product:
     shape: Shape
     unit: str | None
     target: GaussianMixture | None
-    origin: tuple[str, str]
+    files: dict[str, tuple[str, str]]
 
     @property
     def zoom(self) -> int:
@@ -92,6 +93,25 @@ class Product:
 def _binned(image: Plane, factor: int) -> Plane:
     shape = tuple(length // factor for length in image.shape)
     return View(shape, np.float32, lambda window: bin_pixels(image[scaled(window, factor)], factor))
+
+
+def _times(plane: Plane, factor: float) -> Plane:
+    return View(plane.shape, np.float32, lambda window: plane[window] * factor)
+
+
+def calibrated(product: Product, header: fits.Header, zero_point: float | None) -> Product:
+    """Put a sharpened image into the units that its ``header`` now gives, or that ``zero_point`` does."""
+    units = calibrate(header, SURVEY_PIXEL, zero_point, "pixel")
+    if (factor := units.factor) != 1:
+        powers = {"image": 1, "observed": 1, "invvar": -2}
+        bands = (
+            replace(
+                band, **{name: _times(getattr(band, name), factor**power) for name, power in powers.items()}
+            )
+            for band in product.bands
+        )
+        product = replace(product, bands=tuple(bands))
+    return replace(product, unit=units.unit)
 
 
 def product_from_record(record: Record, band: str | None) -> Product:
@@ -118,7 +138,7 @@ def product_from_record(record: Record, band: str | None) -> Product:
         shape=record.shape[-2:],
         unit=coadd.unit,
         target=record.card.target_psf,
-        origin=record.files["image"],
+        files=record.files,
     )
 
 
@@ -145,7 +165,7 @@ def _stored_band(hdus: fits.HDUList, main: Any, index: int, *, lazy: bool) -> Pr
 
 
 def product_from_file(
-    hdus: fits.HDUList, main: Any, band: str | None, origin: tuple[str, str], *, lazy: bool
+    hdus: fits.HDUList, main: Any, band: str | None, files: dict[str, tuple[str, str]], *, lazy: bool
 ) -> Product:
     """Open one band, or all, of an output whose image is ``main``. See `hdu_planes` for ``lazy``."""
     header = main.header
@@ -157,11 +177,11 @@ def product_from_file(
         return Product(
             bands=tuple(_stored_band(hdus, main, index, lazy=lazy) for index in choose_bands(names, band)),
             is_cube=header["NAXIS"] == 3 and band is None,
-            wcs=wcs_from_header(hdus["OBSERVED"].header),
+            wcs=zoomed(wcs_from_header(header), (1 / header["SRSCALE"],) * 2, hdus["OBSERVED"].shape),
             shape=main.shape[-2:],
             unit=card(header, "BUNIT"),
             target=tuple(zip(target["FRAC?"].values(), target["SIGMA?"].values(), strict=True)),
-            origin=origin,
+            files=files,
         )
     except (KeyError, IndexError) as error:
         raise InputError(

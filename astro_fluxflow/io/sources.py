@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,7 +15,6 @@ from astropy.wcs import WCS
 
 from ..errors import InputError
 from . import legacy
-from .cards import word
 from .coordinates import celestial, read_wcs, wcs_from_header
 from .files import array_planes, blaming, check_size, hdu_planes, identify, image_hdus, open_fits
 from .labels import KINDS, WEIGHT_POWERS, band_names, choose_bands, kind_of
@@ -25,6 +25,13 @@ from .record import Record
 from .windows import strips
 
 _OWN_OUTPUT = "it is already an output of astro-fluxflow; give the original coadd instead."
+_MAP_NAME = re.compile(r"[._-](wht|wgt|weight|invvar|ivar|rms|var|variance|sigma)\.f", re.IGNORECASE)
+
+
+def opened_from(source: Any) -> dict[str, tuple[str, str]]:
+    """Identify the file behind an HDU list, which must not be replaced although its pixels may differ."""
+    name = source.filename() if isinstance(source, fits.HDUList) else None
+    return {"opened": identify(Path(name))} if name and Path(name).is_file() else {}
 
 
 def output_hdu(hdus: fits.HDUList) -> Any:
@@ -51,7 +58,7 @@ def _open_map(layers: Layers, role: str, path: Path, stack: ExitStack) -> tuple[
         if (kind := kind_of(hdu.header)) not in (*kinds, "image"):
             raise InputError(f"it is {KINDS[kind][0]}; give the {role} map.")
         _check_match(hdu.header, layers)
-        theirs = word(hdu.header, "FILTERX", "BAND")
+        theirs = band_names(hdu.header, 1)[0] if len(hdu.shape) == 2 else ""
         if role != "maskbits" and theirs and any(layers.names) and theirs not in layers.names:
             raise InputError(f"it is of band {theirs}, which the image is not; give the matching file.")
         layers.files[role] = identify(path)
@@ -62,6 +69,9 @@ def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: 
     if output_hdu(hdus := stack.enter_context(open_fits(path))) is not None:
         raise InputError(_OWN_OUTPUT)
     layers = find_layers(hdus, lazy=True, hdu=hdu, weights=weights)
+    named_as_map = hdu is None and _MAP_NAME.search(path.name) and len(image_hdus(hdus)) == 1
+    if named_as_map and not any((layers.bands[0].data[rows] < 0).any() for rows in strips(layers.shape)):
+        raise InputError("its name and values are a weight map's; give the sky image, or insist with --hdu.")
     layers.files["image"] = identify(path)
     if (found := legacy.companion(path, "maskbits")) is not None:
         layers.maskbits = _open_map(layers, "maskbits", found, stack)[1][0]
@@ -91,8 +101,9 @@ def _from_array(source: Any) -> Layers:
     else:
         header.update({key: value for key, value in meta.items() if _is_card(key, value)})
     unit = getattr(source, "unit", None) or getattr(values, "unit", None)
-    # CCDData insists on a unit, so one that was put on a viewer cutout says nothing new.
-    if isinstance(unit, units.UnitBase) and unit.to_string() and not legacy.is_viewer(header):
+    # CCDData insists on a unit, so counts or nanomaggies on a viewer cutout say nothing new.
+    physical = isinstance(unit, units.UnitBase) and unit.is_equivalent((units.Jy, units.Jy / units.sr))
+    if isinstance(unit, units.UnitBase) and unit.to_string() and (physical or not legacy.is_viewer(header)):
         header["BUNIT"] = unit.to_string()
     names = band_names(header, len(planes))
     bands = [Layer(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
@@ -152,7 +163,7 @@ def gather(
                 raise InputError(_OWN_OUTPUT)
             if "AFFFMT" in (layers := from_memory(source, hdu, weights=invvar is None)).header:
                 raise InputError(_OWN_OUTPUT)
-            layers.files["image"] = "array", _digest(layers)
+            layers.files = {"image": ("array", _digest(layers)), **opened_from(source)}
 
         chosen = [layers.bands[index] for index in choose_bands(layers.names, band)]
         if band is not None and layers.names == ("",):

@@ -5,8 +5,9 @@ import os
 import warnings
 from pathlib import Path
 
+import numpy as np
 from astropy.io import fits, votable
-from astropy.table import Table
+from astropy.table import Column, Table
 from astropy.utils.exceptions import AstropyWarning
 
 from ..errors import OutputError
@@ -22,18 +23,20 @@ def _write_fits(table: Table, path: Path) -> None:
     table = table.copy()
     table.meta = {key: ascii_text(v) if isinstance(v, str) else v for key, v in table.meta.items()}
     table.meta["LONGSTRN"] = "OGIP 1.0"
-    for column in table.itercols():
+    columns = [column for column in table.itercols() if isinstance(column, Column)]
+    for column in columns:
         if column.dtype.kind == "U":
-            text = [ascii_text(value) for value in column]
-            table[column.name] = table.ColumnClass(text, dtype="U", description=column.description)
+            text = [ascii_text(value) for value in np.ma.filled(column, "")]
+            table[column.name] = Column(text, dtype="U", description=column.description)
     table.write(buffer := io.BytesIO(), format="fits")
     hdu = fits.HDUList.fromstring(buffer.getvalue())[1]
-    hdu.name = table.meta["AFFTABLE"]
-    # Astropy leaves out units that the FITS standard lacks, though it and the survey read nanomaggies.
-    for index, column in enumerate(table.itercols(), 1):
+    hdu.name = table.meta.get("AFFTABLE", "catalog")
+    for column in columns:
+        index = hdu.columns.names.index(column.name) + 1
+        # Astropy leaves out units that the FITS standard lacks, though it and the survey read nanomaggies.
         if column.unit is not None and f"TUNIT{index}" not in hdu.header:
             hdu.columns[column.name].unit = column.unit.to_string()
-        hdu.header[f"TCOMM{index}"] = column.description
+        hdu.header[f"TCOMM{index}"] = ascii_text(column.description or "")
     hdu.writeto(path)
 
 
@@ -70,16 +73,16 @@ def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool =
         If the file exists and ``overwrite`` is not set, or it cannot be written.
     """
     check_table_name(path := Path(path))
-    inputs = [table.meta[key] for key in ("IMGHASH", "REFHASH") if key in table.meta]
+    inputs = [value for key, value in table.meta.items() if key.endswith("HASH")]
     with atomic_path(path, overwrite=overwrite, inputs=inputs) as partial, warnings.catch_warnings():
         warnings.simplefilter("ignore", AstropyWarning)  # The nanomaggy is in no standard.
         _WRITERS[path.suffix.lower()](Table(table), partial)
 
 
-def write_labels(labels: Plane, cards: fits.Header, path: Path, *, overwrite: bool, origin: str) -> None:
-    """Write a segmentation map under the WCS in ``cards``, never over the file of SHA-256 ``origin``."""
+def write_labels(labels: Plane, cards: fits.Header, path: Path, *, overwrite: bool, inputs: set[str]) -> None:
+    """Write a segmentation map under ``cards``, never over a file whose SHA-256 is in ``inputs``."""
     check_name(path)
     cards["IMTYPE"] = "mask", "each source's pixels hold its catalogue id"
     cards["TABLEFMT"] = FORMAT_VERSION, "astro-fluxflow catalogue format version"
-    with atomic_path(path, overwrite=overwrite, inputs=[origin]) as partial:
+    with atomic_path(path, overwrite=overwrite, inputs=inputs) as partial:
         append_image(partial, "", labels.shape, "int32", cards, in_strips(labels))

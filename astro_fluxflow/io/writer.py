@@ -110,7 +110,7 @@ def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
             cards[f"SIGMA{index}"] = sigma, "[arcsec] its sigma"
         append_image(partial, "PSF", stamp.shape, "float32", cards, [stamp])
 
-        cards = unit_cards(record) + _note("The input on the survey grid.")
+        cards = unit_cards(coadd.unit) + _note("The input on the survey grid.")
         _append_survey_grid(partial, record, "OBSERVED", [plane.data for plane in coadd.planes], cards)
         note = _note("Measured inverse variance of OBSERVED, at the seeing scale.")
         _append_survey_grid(partial, record, "INVVAR", [band.invvar for band in bands], note)

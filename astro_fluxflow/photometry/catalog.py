@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from ..errors import InputError
 from ..io.atomic import check_destination
 from ..io.calibration import NANOMAGGY, ZERO_POINT
 from ..io.coordinates import wcs_cards
+from ..io.files import digests, identify
+from ..io.headers import file_keys
 from ..io.planes import new_plane, resized
 from ..io.positions import Targets, read_positions
 from ..io.product import Product
@@ -68,8 +71,7 @@ def _table(product: Product, rows: Rows, radii: list[float], ratio: float) -> QT
     main = next((names.index(name) for name in "irzg" if name in names), 0)
     table = columns.new_table(
         "catalog",
-        IMGFILE=product.origin[0],
-        IMGHASH=product.origin[1],
+        **file_keys(product.files),
         MODELGEN=product.target is not None,
         BAND=product.bands[main].name,
         PSFSRC=product.bands[main].psf.source,
@@ -147,7 +149,7 @@ def measure(
     overwrite : bool
         Let ``segmentation`` replace a file.
     hdu, wcs, invvar, weight_kind, zero_point, flux_per, psf, fwhm : optional
-        As for `superresolve`, and only for an ordinary coadd.
+        As for `superresolve`, and but for ``zero_point`` only for an ordinary coadd.
 
     Raises
     ------
@@ -161,15 +163,17 @@ def measure(
     reading = {"hdu": hdu, "wcs": wcs, "invvar": invvar, "weight_kind": weight_kind}
     reading |= {"zero_point": zero_point, "flux_per": flux_per}
     with load(source, band=band, psf=psf, fwhm=fwhm, **reading) as product:
+        if isinstance(positions, str | os.PathLike):
+            product = replace(product, files=product.files | {"positions": identify(Path(positions))})
         if targets is not None:
             return _at_targets(product, targets, radii, ratio)
         labels = None
         if segmentation is not None:
-            check_destination(Path(segmentation), overwrite=overwrite)
+            check_destination(Path(segmentation), overwrite=overwrite, inputs=digests(product.files))
             labels = new_plane(product.bands[0].image.shape, np.int32)
         rows = detected_rows(product, radii, labels, include_unsupported=include_unsupported)
     if segmentation is not None:
         y, x = np.divide(product.shape, product.survey_shape)
         labels, cards = resized(labels, product.shape, np.int32), wcs_cards(product.wcs, (y, x))
-        write_labels(labels, cards, Path(segmentation), overwrite=overwrite, origin=product.origin[1])
+        write_labels(labels, cards, Path(segmentation), overwrite=overwrite, inputs=digests(product.files))
     return _table(product, rows, radii, ratio)

@@ -13,12 +13,13 @@ from astropy.io import fits
 from ..errors import InputError
 from ..io.coadd import Band, Coadd
 from ..io.files import blaming, identify, open_fits
+from ..io.headers import unit_cards
 from ..io.labels import choose_bands
 from ..io.planes import View, stored
-from ..io.product import Product, ProductBand, product_from_file, product_from_record
+from ..io.product import Product, ProductBand, calibrated, product_from_file, product_from_record
 from ..io.reader import read_coadd
 from ..io.record import Flag, Record, without
-from ..io.sources import output_hdu
+from ..io.sources import opened_from, output_hdu
 from ..io.windows import Tile, Window, corner, cut, shifted, widened
 from ..optics import smoothing
 from ..optics.arrays import Image
@@ -72,18 +73,20 @@ def _from_coadd(coadd: Coadd, band: str | None, psf: Any, fwhm: Any) -> Product:
         shape=coadd.input_shape,
         unit=coadd.unit,
         target=None,
-        origin=coadd.files["image"],
+        files=coadd.files | ({"psf": identify(Path(psf))} if isinstance(psf, str | os.PathLike) else {}),
     )
 
 
-def _sharpened(source: Any, band: str | None, stack: ExitStack) -> Product | None:
+def _sharpened(source: Any, band: str | None, zero_point: float | None, stack: ExitStack) -> Product | None:
     if isinstance(source, Record):
-        return product_from_record(source, band)
+        return calibrated(product_from_record(source, band), unit_cards(source.coadd.unit), zero_point)
     is_path = isinstance(source, str | os.PathLike)
     hdus = stack.enter_context(open_fits(Path(source))) if is_path else source
     if isinstance(hdus, fits.HDUList) and (main := output_hdu(hdus)) is not None:
-        origin = identify(Path(source)) if is_path else ("array", "")
-        return product_from_file(hdus, main, band, origin, lazy=is_path)
+        files = (
+            {"image": identify(Path(source))} if is_path else {"image": ("array", ""), **opened_from(source)}
+        )
+        return calibrated(product_from_file(hdus, main, band, files, lazy=is_path), main.header, zero_point)
     stack.close()
     return None
 
@@ -94,8 +97,8 @@ def load(source: Any, *, band: str | None, psf: Any, fwhm: Any, **reading: Any) 
     name = source if isinstance(source, str | os.PathLike) else "input"
     with ExitStack() as stack:
         with blaming(name):
-            product = _sharpened(source, band, stack)
-            settled = {**reading, "psf": psf, "fwhm": fwhm} if product else reading
+            product = _sharpened(source, band, reading["zero_point"], stack)
+            settled = {**reading, "psf": psf, "fwhm": fwhm, "zero_point": None} if product else reading
             given = [option for option, value in settled.items() if value is not None]
             if given and (product or isinstance(source, Coadd)):
                 raise InputError(f"it already holds its own {given[0]}; leave that option out.")

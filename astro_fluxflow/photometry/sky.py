@@ -19,6 +19,8 @@ _STRIPE_CELL = 4
 _STRIPE_LENGTH, _STRIPE_WIDTH = 31, 15
 # In units of the noise of one pixel: smoothed light above this is not blank sky.
 _LIT = 0.3
+# A field with less blank sky than this is filled by its sources.
+_LEAST_BLANK = 0.4
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,29 @@ def _blank(excess: Image, threshold: Image) -> Mask:
     return np.isfinite(excess) & ~grow((excess > threshold) | (excess < -3 * threshold), 2)
 
 
+def _follow(light: Image, smooth: Image, weight: Image, threshold: Image) -> tuple[Image, float]:
+    """Return the level of the blank blocks, and what fraction of the known ones they are."""
+    cells = cell_counts(light.shape, _CELL)
+    level = Mesh(ndimage.grey_opening(cell_quantiles(smooth, cells, 0.5), 5), light.shape).full()
+    for _ in range(2):
+        blank = _blank(smooth - level, threshold)
+        if (fraction := np.count_nonzero(blank) / np.count_nonzero(weight)) < _LEAST_BLANK:
+            break
+        level = Mesh(_local_mean(light, weight * blank, cells), light.shape).full()
+    return level, float(fraction)
+
+
+def _tilt(smooth: Image) -> Image:
+    """Return the plane through zero that has the image's median slopes."""
+    plane = np.zeros(smooth.shape, np.float32)
+    for values, view in ((smooth, plane), (smooth.T, plane.T)):
+        lag = max(np.count_nonzero(np.isfinite(values).any(axis=1)) // 3, 1)
+        rises = values[lag:] - values[:-lag]
+        if (rises := rises[np.isfinite(rises)]).size:
+            view += (np.median(rises) / lag * (np.arange(len(view)) - len(view) / 2))[:, None]
+    return plane
+
+
 def _under_a_full_field(band: ProductBand, sigma: Mesh) -> Sky:
     """Take the sky as already subtracted, unless the darkest gaps are far from zero."""
     zoom, noise = len(band.image) // len(band.observed), float(np.median(sigma.values))
@@ -90,11 +115,12 @@ def measure_sky(band: ProductBand) -> Sky:
     stripes = _stripes(smooth, typical)
     light, smooth = total / weight.clip(1) - stripes, smooth - stripes
 
-    cells, threshold = cell_counts(total.shape, _CELL), _LIT * Mesh(sigma, total.shape).full()
-    level = ndimage.grey_opening(cell_quantiles(smooth, cells, 0.5), 5)
-    for _ in range(2):
-        blank = _blank(smooth - Mesh(level, total.shape).full(), threshold)
-        if np.count_nonzero(blank) < 0.4 * np.count_nonzero(count):
-            return _under_a_full_field(band, Mesh(sigma, shape))
-        level = _local_mean(light, weight * blank, cells)
-    return Sky(Mesh(Mesh(level, total.shape).full() + stripes, shape), Mesh(sigma, shape))
+    threshold = _LIT * Mesh(sigma, total.shape).full()
+    level, blank = _follow(light, smooth, weight, threshold)
+    # The wing of a large galaxy is tilted too, but does not leave blank sky when the tilt is taken out.
+    if np.ptp(tilt := _tilt(smooth)) > _LIT * typical:
+        other, more = _follow(light - tilt, smooth - tilt, weight, threshold)
+        level, blank = (other + tilt, more) if more > blank else (level, blank)
+    if blank < _LEAST_BLANK:
+        return _under_a_full_field(band, Mesh(sigma, shape))
+    return Sky(Mesh(level + stripes, shape), Mesh(sigma, shape))

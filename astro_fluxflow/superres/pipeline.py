@@ -190,7 +190,7 @@ def superresolve(
     with scratch_in(scratch):
         coadd = source if isinstance(source, Coadd) else read_coadd(source, **reading)
         workers = min(threads, _MOST_WORKERS, math.prod(-(-side // tile_size) for side in coadd.shape))
-        network = load_model(model, scale, device, threads // workers)
+        network = load_model(model, scale and int(scale), device, threads // workers)
         tuning = {"correction": correction, "psf_sigma": psf_sigma, "snr": snr, "eta": eta}
         recipe = build_recipe(network.card.recipe, network.card.parameters, **tuning)
         steps = steps or recipe.steps

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 from astropy import units
+from astropy.io import fits
 
 from ..errors import InputError
 from ..io import legacy
 from ..io.coadd import Band, Coadd
 from ..io.coordinates import pixel_arcsec
-from ..io.files import blaming
-from ..io.psf_file import read_psf
+from ..io.files import blaming, open_fits
+from ..io.psf_file import choose_stamp
 from ..optics import psf as stamps
 from ..optics.arrays import Image
 from ..optics.psf import SURVEY_PIXEL
@@ -95,11 +96,16 @@ def _given(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFFi
     if psf is not None and fwhm is not None:
         raise InputError("psf and fwhm both give the PSF; leave one out.")
     if isinstance(psf, str | os.PathLike):
-        with blaming(f"PSF file {psf}"):
-            return _from_image(*read_psf(Path(psf), band.name), coadd, band, fit)
+        with blaming(f"PSF file {psf}"), open_fits(Path(psf)) as hdus:
+            return _from_image(*choose_stamp(hdus, band.name), coadd, band, fit)
     if psf is not None:
         with blaming("psf"):
-            return _from_image(np.asarray(_for_band(psf, band, "psf"), float), None, coadd, band, fit)
+            image = _for_band(psf, band, "psf")
+            if isinstance(image, fits.HDUList):
+                return _from_image(*choose_stamp(image, band.name), coadd, band, fit)
+            if (image := np.asarray(image)).dtype.kind not in "fiu":
+                raise InputError("it is not an image; give an array, an HDU list or a path.")
+            return _from_image(image, None, coadd, band, fit)
     width = _for_band(fwhm, band, "--fwhm")
     try:
         arcsec = float(units.Quantity(width, units.arcsec).value)

@@ -17,7 +17,7 @@ from ..optics.arrays import Image, Shape
 from ..optics.mesh import Mesh, cell_counts
 from ..optics.psf_field import PSFField
 from .field import MAPS, Field, extent, measure_field
-from .seeing import StarFit
+from .seeing import NoSeeingError, StarFit
 
 log = logging.getLogger(__name__)
 
@@ -50,10 +50,16 @@ def _measured_panels(
     def choose(fit: StarFit, place: Image) -> PSFField:
         return choose_psf(partial(fit_or_borrow, fit, place))
 
-    for rank, tile in enumerate(fullest_first(band, window)):
+    queue = fullest_first(band, window)
+    count = len(queue)
+    for rank, tile in enumerate(queue):
         part = band.cut(shifted(tile.window, corner(window)))
         try:
             yield tile, measure_field(part, extent(part.known), partial(choose, place=corner(tile.core)))
+        except NoSeeingError:
+            if rank >= count:
+                raise
+            queue.append(tile)  # A later panel may have stars.
         except InputError as error:
             if rank == 0 or np.count_nonzero(part.known) > _MARGIN**2:
                 raise

@@ -1,7 +1,7 @@
 """What FluxFlow's Appendix D measures on the training pairs: the clipping limits and the Gaussian's width."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import optimize
@@ -26,19 +26,19 @@ def _pairs(batches: Batches) -> Iterator[tuple[Image, Image]]:
         yield observed, truth
 
 
-def clipping_limits(batches: Batches, tail: float) -> list[list[float]]:
-    """Return the levels that a fraction ``tail`` of all observed pixels, and of all true ones, lie beyond."""
+def clipping_limits(batches: Batches, fractions: Sequence[float]) -> list[list[float]]:
+    """Return the levels that ``fractions`` of all observed and of all true pixels lie beyond, at each end."""
     tails, counts = [np.zeros(0, np.float32)] * 2, [0, 0]
     for pair in _pairs(batches):
         for index, image in enumerate(pair):
-            values, keep = image[np.isfinite(image)], int(tail * image.size * len(batches)) + 1
+            values, keep = image[np.isfinite(image)], int(fractions[index] * image.size * len(batches)) + 1
             counts[index] += len(values)
             both = np.concatenate([tails[index], values])
             if len(both) > 3 * keep:
                 both = np.partition(both, [keep, -keep])
                 both = np.concatenate([both[:keep], both[-keep:]])
             tails[index] = both
-    ranks = (int(tail * count) for count in counts)
+    ranks = np.multiply(fractions, counts).astype(int)
     return [np.sort(each)[[rank, -1 - rank]].tolist() for each, rank in zip(tails, ranks, strict=True)]
 
 

@@ -135,9 +135,9 @@ def cut_pairs(
             )
         field = prepare_field(coadd.planes[0], partial(choose_psf, coadd, coadd.planes[0], psf, fwhm))
     wcs, names = moved(coadd.wcs, corner(field.window)), {"field": number, "ground": ascii_text(ground.name)}
-    with open_picture(space, **space_options) as mosaic:
+    with open_picture(space, role="hst", **space_options) as mosaic:
         if mosaic.wcs is None or mosaic.unit != NANOMAGGY:
-            raise InputError("it needs a celestial WCS and a zero point; add them, or give --hst-zero-point.")
+            raise InputError("it needs a celestial WCS and a zero point; add them, or give --zero-point.")
         covered = overlap(footprint(mosaic.wcs, mosaic.shape, coadd.wcs), coadd.shape)[0]
         if min(shape_of(covered)) < size:
             raise InputError(

@@ -56,6 +56,6 @@ def read_scenes(path: Path) -> tuple[Image, str]:
         ) from error
     if header.get("SKYFMT") != FORMAT_VERSION:
         raise InputError(
-            f"{path}: not scenes of format {FORMAT_VERSION}; make them with `astro-fluxflow simulate` or `pairs`."
+            f"{path}: not training data of format {FORMAT_VERSION}; make it with `simulate` or `pairs`."
         )
     return scenes, f"astro-fluxflow simulate -o sky.fits --scenes {len(scenes)} --seed {header['SEED']}"

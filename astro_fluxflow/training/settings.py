@@ -45,7 +45,7 @@ class Settings:
     no_weight_map: bool = False
     no_source_weight: bool = False
     latest_time: float = 1.0
-    clip_percent: float = 0.01
+    clip_percent: tuple[float, float] = (0.01, 0.01)
     bridge: bool = False
     fit_sigma: bool = False
     start: tuple[str, str] | None = None

@@ -88,7 +88,7 @@ class FluxFlowTrainer(Trainer):
     @classmethod
     def fit_parameters(cls, settings: Settings, batches: Batches) -> dict[str, Any]:
         """Fit the normalisation, and if asked the Gaussian's width."""
-        observed, sharp = clipping_limits(batches, settings.clip_percent / 100)
+        observed, sharp = clipping_limits(batches, [each / 100 for each in settings.clip_percent])
         recipe = FluxFlow(observed_range=observed, sharp_range=sharp, bridge=settings.bridge)
         return asdict(replace(recipe, psf_sigma=fit_gaussian(batches)) if settings.fit_sigma else recipe)
 

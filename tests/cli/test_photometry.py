@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from astropy.coordinates import SkyCoord
 from astropy.io import fits
-from astropy.table import Table
+from astropy.table import MaskedColumn, Table
 from astropy.wcs import WCS
 
-from astro_fluxflow import measure
+from astro_fluxflow import measure, write_table
 
 from .. import fields
 from ..photometry.test_reference import draw
@@ -42,6 +43,15 @@ def test_the_segmentation_map_holds_each_id(run, field_file, scale):
     assert labels.shape == fits.getdata("sharp.fits").shape
     assert list(labels[WCS(header).world_to_array_index_values(table["ra"], table["dec"])]) == [1, 2, 3, 4]
     assert table.colnames[15:] == ["flux_aper_1p5", "flux_aper_err_1p5"]
+
+
+def test_a_table_that_the_user_extended_can_be_written(field_file, tmp_path):
+    table = measure(field_file)
+    table.meta.clear()
+    table["sky"] = SkyCoord(table["ra"], table["dec"])
+    table["note"] = MaskedColumn(["é"] * len(table), mask=table["id"] > 1, description="in µJy")
+    write_table(table, tmp_path / "mine.fits")
+    assert fits.getdata(tmp_path / "mine.fits")["note"][:2].tolist() == ["\\xe9", ""]
 
 
 def test_labels_stay_text(run, field_file):

@@ -73,7 +73,11 @@ def test_no_input_is_replaced_under_any_name(run, field_file):
         for source, output in (("link.fits", field_file), (brick, weights)):
             assert "is an input" in run(name, source, "-o", output, "--overwrite", status=1).stderr
     result = superresolve(field_file)
+    opened = fits.open(field_file)
     for write in (
+        lambda: superresolve(opened, output=field_file, overwrite=True),
+        lambda: write_table(measure(brick), weights, overwrite=True),
+        lambda: measure(field_file, invvar=weights, segmentation=weights, overwrite=True),
         lambda: result.write(field_file, overwrite=True),
         lambda: superresolve(brick, output=weights, overwrite=True),
         lambda: write_table(measure(field_file), field_file, overwrite=True),
@@ -81,6 +85,7 @@ def test_no_input_is_replaced_under_any_name(run, field_file):
     ):
         with pytest.raises(OutputError, match="is an input"):
             write()
+    opened.close()
     assert contents(Path()) == before
 
 

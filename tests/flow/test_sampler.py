@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from astro_fluxflow.flow import faithful, sampler
+from astro_fluxflow.flow import faithful
 from astro_fluxflow.flow.conservation import conserve_flux
 from astro_fluxflow.flow.corrections import CORRECTIONS
 from astro_fluxflow.flow.observation import Observation
@@ -56,6 +56,8 @@ def test_euler_steps_follow_the_straight_path(truth, scale, monkeypatch):
         return truth
 
     monkeypatch.setattr(faithful, "predict", oracle)
-    end = sampler.sample(lambda operation, *planes: operation(*planes, seen=seen), None, 4, lambda: start)
+    end = faithful.Faithful().sample(
+        lambda operation, *planes: operation(*planes, seen=seen), None, 4, lambda: start
+    )
     np.testing.assert_allclose(end, truth, atol=1e-6)
     np.testing.assert_allclose(states[0.75], 0.25 * start + 0.75 * faithful.encode(truth, seen), atol=1e-5)

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from astropy.io import fits
+from astropy.nddata import CCDData
 from astropy.wcs import WCS
 
-from astro_fluxflow import InputError, read_coadd, superresolve
+from astro_fluxflow import InputError, compare, measure, read_coadd, superresolve
 
 from .. import fields
 
@@ -139,3 +140,39 @@ def test_an_output_is_refused_in_every_form(field_file, tmp_path):
         for source in (result, result.to_ccddata(), hdus, hdus[0], tmp_path / "out.fits"):
             with pytest.raises(InputError, match="already an output"):
                 superresolve(source)
+
+
+def test_another_survey_with_band_cards_is_not_the_viewer():
+    cards = fields.header(SHAPE, 0.168, BUNIT=None, SURVEY="HSC", BANDS="i", BAND0="i", MAGZERO=22.5)
+    assert read(cards=cards).data.sum() == pytest.approx(IMAGE.sum(), rel=1e-4)
+
+
+def test_a_ccddata_in_janskys_under_a_viewer_header_is_converted():
+    ccd = CCDData(3.631 * IMAGE, unit="uJy", meta=VIEWER, wcs=WCS(VIEWER))
+    np.testing.assert_allclose(read_coadd(ccd).data, IMAGE, rtol=2e-4)
+
+
+def test_an_output_can_be_calibrated_and_moved_afterwards(tmp_path):
+    expected = measure(superresolve(fields.hdus(IMAGE, VIEWER)))[0]
+    superresolve(fields.hdus(1e4 * IMAGE, VIEWER), output=(path := tmp_path / "out.fits"))
+    assert measure(path, zero_point=32.5)["mag"][0].value == pytest.approx(expected["mag"].value, abs=1e-3)
+    residuals = compare(path, read(cards=VIEWER), zero_point=32.5, fit_offset=False)
+    assert abs(residuals["delta_mag"][0].value) < 0.1
+    fits.setval(path, "CRVAL2", value=2.201)
+    fits.setval(path, "MAGZERO", value=32.5)
+    row = measure(path)[0]
+    assert (row["dec"] - expected["dec"]).value == pytest.approx(0.001, abs=1e-6)
+    assert row["mag"].value == pytest.approx(expected["mag"].value, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("factor", "cards", "message"),
+    [
+        (1e4, VIEWER, "give --reference-zero-point"),
+        (1, fields.header(SHAPE, 0.1, SURVEY="DECaLS"), "delete BUNIT"),
+        (0, fields.header(SHAPE), "no data in common"),
+    ],
+)
+def test_a_doubtful_reference_is_refused_with_its_own_remedy(factor, cards, message):
+    with pytest.raises(InputError, match=message):
+        compare(fields.hdus(IMAGE), fields.hdus(factor * IMAGE, cards))

@@ -42,7 +42,7 @@ def integers(kind, step):
 
 HOLED = np.where(HOLE, np.float32(np.nan), IMAGE)
 SHOUTED = fields.header(SHAPE, FILTERX="R", BUNIT="NanoMaggies", CTYPE1="ra---tan", CTYPE2="dec--tan")
-SHOUTED.update(CUNIT1="DEG", CUNIT2="Deg", RADESYS="icrs", IMTYPE="IMAGE")
+SHOUTED.update(CUNIT1="DEG", CUNIT2="Degree", RADESYS="icrs", IMTYPE="IMAGE")
 FORMS = {
     "a b/galáxia ñ.FITS": lambda: [fits.PrimaryHDU(HOLED, CARDS)],
     "a.fits.gz": lambda: [fits.PrimaryHDU(HOLED, CARDS)],
@@ -211,3 +211,42 @@ def test_a_compressed_output_gives_the_same_catalogue(packing, field_file, tmp_p
     np.testing.assert_allclose(measure(packed)["flux"], measure(result)["flux"], rtol=1e-5)
     with pytest.raises(InputError, match="already an output"):
         superresolve(packed)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_padding_survives_the_dithering_of_fpack(weighted, tmp_path):
+    layers = {"SCI": IMAGE, "INVVAR": INVVAR * (1 + 20 * fields.noise(SHAPE, 1))}
+    dithered = {"quantize_level": 4, "quantize_method": 1, "dither_seed": 1}
+    hdus = [
+        fits.CompImageHDU(np.float32(~HOLE * each), CARDS, name, **dithered) for name, each in layers.items()
+    ]
+    path = saved(tmp_path, *hdus[: 1 + weighted])
+    with fits.open(path) as opened:
+        for known in (read_coadd(source).planes[0].known for source in (path, opened)):
+            assert not known[HOLE].any()
+            assert known[~HOLE].mean() > 0.99
+
+
+def test_a_thin_border_of_one_value_is_padding():
+    image = IMAGE.copy()
+    image[:, -2:] = -0.3
+    assert read_coadd(fields.hdus(image)).planes[0].known.all(axis=0).tolist() == [True] * 78 + [False] * 2
+
+
+def test_each_band_takes_the_weights_of_its_own_filter():
+    def hdu(values, name, band):
+        return fits.ImageHDU(values, fields.header(SHAPE, FILTER=band), name)
+
+    images = [hdu(IMAGE, band, band) for band in "gr"]
+    source = fits.HDUList(
+        [fits.PrimaryHDU(), *images, hdu(INVVAR + 1, "INVVAR", "g"), hdu(INVVAR, "INVVAR", "r")]
+    )
+    assert_same_sky(read_coadd(source, hdu="r"))
+
+
+def test_maps_that_look_like_something_else_are_refused(tmp_path):
+    with pytest.raises(InputError, match="weight map's"):
+        read_coadd(saved(tmp_path, fits.PrimaryHDU(INVVAR, CARDS), name="a_wht.fits"))
+    good = fits.ImageHDU(np.uint8(~HOLE), name="MASK")
+    with pytest.raises(InputError, match="invert"):
+        read_coadd(fits.HDUList([fits.PrimaryHDU(IMAGE, CARDS), good]))

@@ -132,6 +132,13 @@ def test_a_sky_level_is_taken_off(level, zoom):
     assert row["flux_aper_2"].value == pytest.approx(5, rel=0.06)
 
 
+@pytest.mark.parametrize("sigmas", [6, 24])
+def test_a_tilted_sky_is_taken_off(sigmas, zoom):
+    image, places = fields.star_field((225, 225), 75)
+    table = catalogue(image + np.linspace(-0.5, 0.5, 225) * sigmas * fields.NOISE, zoom)
+    assert table["flux"].value == pytest.approx([30] * len(places), rel=0.02)
+
+
 def test_a_sky_stripe_is_no_source():
     shape = (400, 600)
     stripe = 1.5 * fields.NOISE * np.exp(-0.5 * ((np.arange(400) - 150) / 25) ** 2)[:, None]

@@ -20,6 +20,8 @@ SKY = SkyCoord([150.125, 15.0], [2.5, -0.5], unit="deg")
         "\ufeffName;RA (deg);Dec (deg)\r\na;150.125;2.5\r\nb;15;\N{MINUS SIGN}0.5\r\n;;\r\n",
         "# ra dec\n150.125 2.5\n15 -0.5\n",
         "150.125 2.5\n15 -0.5\n",
+        "# my targets\n# ra dec\n150.125 2.5\n15 -0.5\n",
+        "10:00:30 +02:30:00\n01:00:00 -00:30:00\n",
         "RAJ2000,DEJ2000\n10:00:30,+02:30:00\n01:00:00,-00:30:00\n",
         "ra\tdec\n10 00 30\t2 30 00\n1h0m0s\t-0d30m\n",
         "ra_hours,dec\n10.00833333333,2.5\n1,-0.5\n",
@@ -36,6 +38,12 @@ def test_tables_as_users_write_them(text, tmp_path):
 def test_tables_with_units(name, kind, tmp_path):
     QTable({"RA": SKY.ra.to("rad"), "DEC": SKY.dec.to("arcmin")}).write(tmp_path / name, format=kind)
     assert read_positions(tmp_path / name).sky.separation(SKY).mas.max() < 0.01
+
+
+def test_sexagesimal_in_six_columns_is_refused():
+    names = "ra_h", "ra_m", "ra_s", "dec_deg", "dec_m", "dec_s"
+    with pytest.raises(InputError, match="join them"):
+        read_positions(Table(rows=[(10, 0, 24, 2, 12, 0)], names=names))
 
 
 def test_other_frames_are_converted():

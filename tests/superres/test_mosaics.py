@@ -58,6 +58,13 @@ def test_panels_give_the_image_and_the_catalogue_of_the_whole(shrink, tmp_path):
         assert (abs(each["flux"] - expected["flux"]) < 1.5 * expected["flux_err"]).all()
 
 
+def test_panels_without_stars_borrow_from_the_emptiest(shrink):
+    shrink()
+    image = fields.noise(SHAPE) + fields.star(SHAPE, 50, 850, 30)
+    image[120:, 620:] = np.nan
+    assert superresolve(fields.hdus(image)).header["FWHMHI0"] == pytest.approx(fields.SEEING, rel=0.03)
+
+
 def test_a_panel_may_lack_one_band_or_all(shrink):
     shrink()
     cube = np.stack([IMAGE, IMAGE])

@@ -8,18 +8,11 @@ from astropy.io import fits
 
 from astro_fluxflow import InputError, superresolve
 from astro_fluxflow.training import losses, network
-from astro_fluxflow.training.checkpoint import Settings, load_checkpoint
+from astro_fluxflow.training.checkpoint import load_checkpoint
 from astro_fluxflow.training.loop import train
-from astro_fluxflow.training.scene_file import write_scenes
+from astro_fluxflow.training.settings import Settings
 
 TINY = Settings(scale=2, steps=8, batch_size=1, psf_count=2, widths=(8, 8, 8))
-
-
-@pytest.fixture(scope="module")
-def sky(tmp_path_factory):
-    path = tmp_path_factory.mktemp("sky") / "sky.fits"
-    write_scenes(path, count=2, seed=0)
-    return path
 
 
 def test_scenes_do_not_depend_on_the_workers(sky, run):
