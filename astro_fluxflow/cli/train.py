@@ -105,9 +105,8 @@ def train(
                     f"--from keeps the model's own settings; leave out --{name.replace('_', '-')}."
                 )
         given |= {**own, "scale": card.scale, "start": (model.name, model.sha256)}
-    settings = Settings.for_recipe(
-        **given | {"recipe": given["recipe"] or "default", "scale": given["scale"] or 2}
-    )
+    given |= {"recipe": given["recipe"] or "default", "scale": given["scale"] or 2}
+    settings = Settings.for_recipe(**given)
     loop.train(
         data,
         output,

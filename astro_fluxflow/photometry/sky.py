@@ -37,7 +37,7 @@ def _stripes(light: Image, sigma: float) -> Image:
     cells = cell_counts(light.shape, _STRIPE_CELL)
     medians, found = cell_quantiles(light, cells, 0.5), np.zeros(cells)
     # A cell without data repeats its nearest neighbour, which would draw a source at an edge into a band.
-    covered = cell_quantiles(np.float32(np.isfinite(light)), cells, 0.5) > 0
+    covered = cell_quantiles(np.isfinite(light).astype(np.float32), cells, 0.5) > 0
     for level, stripes, real in ((medians, found, covered), (medians.T, found.T, covered.T)):
         if len(level) > _STRIPE_LENGTH:
             along = ndimage.median_filter(level, (_STRIPE_LENGTH, 1))
@@ -82,7 +82,7 @@ def _tilt(smooth: Image) -> Image:
     """Return the plane through zero that has the image's median slopes."""
     plane = np.zeros(smooth.shape, np.float32)
     for values, view in ((smooth, plane), (smooth.T, plane.T)):
-        lag = max(np.count_nonzero(np.isfinite(values).any(axis=1)) // 3, 1)
+        lag = max(int(np.isfinite(values).any(axis=1).sum()) // 3, 1)
         rises = values[lag:] - values[:-lag]
         if (rises := rises[np.isfinite(rises)]).size:
             view += (np.median(rises) / lag * (np.arange(len(view)) - len(view) / 2))[:, None]
