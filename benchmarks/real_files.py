@@ -12,7 +12,7 @@ from scipy import ndimage, signal
 
 import astro_fluxflow as aff
 from astro_fluxflow.optics.psf import SURVEY_PIXEL as PIXEL
-from astro_fluxflow.optics.psf import centroid
+from astro_fluxflow.optics.psf import STAMP_SIZE, centroid
 from astro_fluxflow.optics.pyramid import bin_pixels
 
 BLOCK = round(30 / PIXEL)
@@ -31,11 +31,11 @@ def changed(coadd, change):
 
 
 def reobserve(result):
-    """Bin and blur the output with plain SciPy, continuing it beyond its edges."""
+    """Bin and blur the output with plain SciPy, continuing its last pixels beyond its edges."""
     band = result.band_records[0]
-    images = bin_pixels(result.data, result.scale), np.float32(band.flags & aff.Flag.NO_DATA == 0)
-    light, coverage = (signal.fftconvolve(each, np.float32(band.psf.stamps[0]), "same") for each in images)
-    return light / coverage.clip(0.1)
+    nearest = ndimage.distance_transform_edt(band.flags & aff.Flag.NO_DATA, None, False, True)
+    light = np.pad(bin_pixels(result.data, result.scale)[*nearest], STAMP_SIZE // 2, mode="edge")
+    return signal.fftconvolve(light, np.float32(band.psf.stamps[0]), "valid")
 
 
 def worst_block(result):
