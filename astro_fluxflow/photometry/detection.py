@@ -20,11 +20,13 @@ _SHARP_THRESHOLD = 0.4
 # The threshold of an ordinary coadd, in sigma of the image filtered by its seeing.
 _PLAIN_THRESHOLD = 2.0
 # In errors of a star's flux: what a peak must hold above the threshold, and above the saddle to a
-# brighter peak.
-_LEAST_ALONE, _LEAST_BESIDE = 1.5, 2.5
+# brighter peak, at least and however close.
+_LEAST_ALONE, _LEAST_BESIDE, _ENOUGH_BESIDE = 1.5, 2.5, 12
 # A saddle higher than this fraction of a peak makes it part of its neighbour, such as a spiral arm.
 # The seeing fills in the saddles of an ordinary coadd.
 _SHARP_SADDLE, _PLAIN_SADDLE = 0.5, 0.85
+# In FWHM of the seeing.
+_CLOSE = 1.6
 _BACKGROUND_CELL = 128
 
 
@@ -62,9 +64,19 @@ def _borders(found: Footprints, labels: Labels, image: Image) -> tuple[Array, Ar
 
 
 def _prune(
-    found: Footprints, labels: Labels, image: Image, threshold: float, depth: float, error: float
+    found: Footprints,
+    labels: Labels,
+    image: Image,
+    threshold: float,
+    depth: float,
+    error: float,
+    close: float,
 ) -> Footprints:
-    """Merge peaks that are weak or whose saddle is above ``depth`` of them. Drop weak, lone ones."""
+    """Merge peaks that are weak or whose saddle is above ``depth`` of them. Drop weak, lone ones.
+
+    Within ``close`` pixels, only a fourth moment tells two sources from one long one, so the weaker
+    must be brighter by the fourth power of their closeness.
+    """
     first, second, levels = _borders(found, labels, image)
     values = found.values(image)
     while True:
@@ -76,7 +88,11 @@ def _prune(
         saddle[first[uphill]], parent[first[uphill]] = levels[uphill], second[uphill]
         held = found.total((values - saddle[found.owner]).clip(0)) / error
         beside = parent != np.arange(found.count)
-        merging = np.flatnonzero(beside & ((held < _LEAST_BESIDE) | (saddle > depth * peak)))
+        summit, top = np.zeros((found.count, 2)), values == peak[found.owner]
+        summit[found.owner[top]] = np.transpose([found.rows[top], found.columns[top]])
+        closeness = close / np.hypot(*(summit - summit[parent]).T).clip(1)
+        least = (_LEAST_BESIDE * closeness**4).clip(_LEAST_BESIDE, _ENOUGH_BESIDE)
+        merging = np.flatnonzero(beside & ((held < least) | (saddle > depth * peak)))
         if not len(merging):
             weak = held < _LEAST_ALONE
             return found.reassigned(np.where(weak, -1, np.cumsum(~weak) - 1))
@@ -97,6 +113,5 @@ def detect(stack: Image, zoom: int, seeing: float) -> Footprints:
         image, threshold, minarea=3, filter_kernel=None, clean=False, deblend_nthresh=64, deblend_cont=1e-4
     )
     found = Footprints.from_labels(labels, len(objects))
-    return _prune(
-        found, labels, image, threshold, _PLAIN_SADDLE if zoom == 1 else _SHARP_SADDLE, star_error * zoom**2
-    )
+    depth = _PLAIN_SADDLE if zoom == 1 else _SHARP_SADDLE
+    return _prune(found, labels, image, threshold, depth, star_error * zoom**2, _CLOSE * seeing * zoom)

@@ -9,7 +9,7 @@ from .scene import WIDTHS, Sums
 from .sources import Sources
 
 #: The signal-to-noise ratio that supports a source.
-LEAST_SNR = 4.8
+LEAST_SNR = 5.0
 # What must remain of it when the level around the source is taken off.
 _LEAST_CONTRAST = 3.3
 

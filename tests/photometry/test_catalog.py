@@ -96,6 +96,13 @@ def test_a_close_pair_is_separated(scale):
     assert (table["flags"] & SourceFlag.BLENDED).all()
 
 
+def test_faint_edge_on_discs_are_not_split():
+    shape = (400, 400)
+    places = fields.grid(shape, 40)
+    discs = (fields.galaxy(shape, y, x, 33 * STAR_ERROR, 0.7, 0.2, 7 * y + x) for y, x in places)
+    assert len(catalogue(fields.noise(shape) + sum(discs), 2)) == len(places)
+
+
 def test_a_neighbour_adds_no_flux_or_significance(scale):
     image = fields.star(SHAPE, 64, 60, 100) + fields.star(SHAPE, 64, 71, 1) + fields.noise(SHAPE)
     row = rows_at(catalogue(image, scale), (64, 71))
