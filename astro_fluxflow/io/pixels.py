@@ -63,7 +63,12 @@ def _blank(data: Array) -> Mask:
         return zero
     areas = zero_areas(zero)
     levels = abs(data[~zero])
-    quantised = np.count_nonzero(levels < 1.01 * levels.min()) > max(0.5 * np.count_nonzero(zero & ~areas), 2)
+    scattered, least = np.count_nonzero(zero & ~areas), float(levels.min())
+    quantised = np.count_nonzero(levels < 1.01 * least) > max(0.5 * scattered, 2)
+    # Each compression tile has its own step, but all leave a gap around zero that noise would fill.
+    if np.count_nonzero(data < 0) > 0.1 * len(levels):
+        missing = 0.2 * len(levels) * least / float(np.quantile(levels[:: max(len(levels) // 10**5, 1)], 0.2))
+        quantised |= missing > max(scattered / 4, 12)
     return areas if quantised else zero
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from . import psf
-from .arrays import Image, Mask, Shape, radii
+from .arrays import Image, Mask, Shape, radii, taper
 from .locus import nearest
 from .mesh import Mesh
 from .stacking import StarStamps, cut_stars, denoise
@@ -18,6 +18,9 @@ _MOST_NODES = 10
 _MOST_STAMPS = 6
 # The RMS difference between PSF cores, relative to their own RMS, that earns another stamp.
 _TOLERANCE = 0.015
+# Coadds have 3% to 5% of a star's light beyond 2.5 FWHM, as a Moffat profile of this index does.
+# A few stars that show far more are contaminated.
+_WING_BETA, _HEAVIEST_WINGS, _FEWEST_FOR_WINGS = 2.5, 0.07, 5
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,17 @@ def _varying(stars: StarStamps, positions: Image, shape: Shape) -> PSFField:
     return PSFField(np.array(stamps), shares, "stars", len(positions))
 
 
+def _with_typical_wings(stamp: Image) -> Image:
+    """Keep only the core of a stamp whose wings hold, or have lost, the light of a galaxy."""
+    width = psf.fwhm(stamp)
+    typical, core = (
+        psf.moffat_stamp(width, _WING_BETA),
+        taper(radii(psf.STAMP_SIZE), 0.5 * width, 1.2 * width),
+    )
+    blend = core * stamp / stamp.max() + (1 - core) * typical / typical.max()
+    return blend / blend.sum()
+
+
 def fit_psf(data: Image, usable: Mask, sigma: Mesh) -> PSFField | None:
     """Fit the PSF to the stars of a sky-subtracted image, if it has any."""
     noise = sigma.full()
@@ -95,5 +109,9 @@ def fit_psf(data: Image, usable: Mask, sigma: Mesh) -> PSFField | None:
     stars = stars[np.argsort(-stars.snr)[:_MOST_STARS]]
     stamps = cut_stars(data, usable, stars, noise[tuple(np.rint(stars.position).astype(int).T)])
     if len(stars) < 2 * _STARS_PER_NODE:
-        return PSFField.uniform(denoise(*stamps.stack(), stamps.width), "stars", len(stars))
+        stamp = denoise(*stamps.stack(), stamps.width)
+        wings = stamp[radii(psf.STAMP_SIZE) > 2.5 * psf.fwhm(stamp)].sum()
+        if len(stars) < _FEWEST_FOR_WINGS and (wings > _HEAVIEST_WINGS or stamps.on_light.all()):
+            stamp = _with_typical_wings(stamp)
+        return PSFField.uniform(stamp, "stars", len(stars))
     return _varying(stamps, stars.position, data.shape)

@@ -18,11 +18,15 @@ _TYPICAL_STARS = 15
 
 @dataclass(frozen=True)
 class StarStamps:
-    """Centred images of stars at about unit flux, each pixel's weight, and their typical FWHM."""
+    """Centred images of stars at about unit flux, each pixel's weight, and their typical FWHM.
+
+    ``on_light`` says which stars lie on a galaxy or a halo.
+    """
 
     images: Image
     weights: Image
     width: float
+    on_light: Mask
 
     def stack(self, chosen: Array = slice(None)) -> tuple[Image, Image]:
         """Return the weighted mean of the ``chosen`` stars, and its error."""
@@ -41,7 +45,7 @@ def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStam
     """Cut out and centre ``stars``, where the noise is ``sigma``, with their neighbours masked."""
     half, distance = psf.STAMP_SIZE // 2, radii(psf.STAMP_SIZE)
     ring = np.rint(distance).astype(int)
-    images, profiles, valids, errors = [], [], [], []
+    images, profiles, valids, errors, on_light = [], [], [], [], []
     pieces = zip(cutouts(data, stars.position, half), cutouts(usable, stars.position, half), strict=True)
     for index, (piece, valid) in enumerate(pieces):
         star, noise = stars[index], sigma[index]
@@ -54,6 +58,8 @@ def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStam
         flux = 1.7 * star.height * noise * star.width**2
         images.append((image - pedestal) / flux)
         profiles.append((profile - pedestal) / flux)
+        around = image[valid & (distance > min(3 * float(star.width), half - 4))]
+        on_light.append(around.size and np.quantile(around, 0.8) > noise * (2.5 + 0.002 * star.height))
         valids.append(valid)
         errors.append(scatter / flux)
 
@@ -67,7 +73,7 @@ def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStam
     weights = (np.array(valids) & ~masked) / (
         error**2 + (_VARIETY * round_light) ** 2 + _VARIETY**2 * _WINGS**2
     )
-    return StarStamps(light, weights, float(np.median(stars.width)))
+    return StarStamps(light, weights, float(np.median(stars.width)), np.array(on_light, bool))
 
 
 def denoise(stack: Image, error: Image, width: float) -> Image:

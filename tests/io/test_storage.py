@@ -250,3 +250,8 @@ def test_maps_that_look_like_something_else_are_refused(tmp_path):
     good = fits.ImageHDU(np.uint8(~HOLE), name="MASK")
     with pytest.raises(InputError, match="invert"):
         read_coadd(fits.HDUList([fits.PrimaryHDU(IMAGE, CARDS), good]))
+
+
+def test_zeros_of_tiles_with_different_steps_are_data():
+    steps = np.linspace(3e-4, 4e-4, 64)[:, None]
+    assert_same_sky(read_coadd(fields.hdus(np.rint(IMAGE / steps) * steps * ~HOLE, CARDS)), atol=2e-4)

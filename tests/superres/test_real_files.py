@@ -7,12 +7,19 @@ from .. import fields
 
 
 def test_a_galaxy_has_one_flux_at_two_pixel_scales(real_sky):
-    results = [superresolve(real_sky / f"legacy/galaxy_{name}.fits", fwhm=1.2) for name in ("0p262", "0p100")]
+    results = [
+        superresolve(
+            real_sky / f"legacy/galaxy_{name}.fits",
+        )
+        for name in ("0p262", "0p100")
+    ]
     centre = results[0].wcs.pixel_to_world(*(np.array(results[0].data.shape[:0:-1]) - 1) / 2)
     fluxes = []
     for result in results:
         x, y = result.coadd.wcs.world_to_pixel(centre)
-        fluxes.append([fields.aperture(plane, y, x, 10, 2)[0] for plane in result.data])
+        fluxes.append(
+            [fields.aperture(plane, y, x, radius, 2)[0] for plane in result.data for radius in (3, 5, 10)]
+        )
     np.testing.assert_allclose(*fluxes, rtol=0.01)
 
 
