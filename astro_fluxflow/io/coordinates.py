@@ -58,6 +58,10 @@ def wcs_from_header(header: fits.Header) -> WCS:
     for key in filter(_NUMERIC.fullmatch, header):
         if number(header, key) is None:
             raise InputError(f"its {key} card is not a number; correct it or give --wcs FILE.")
+    if word(header, "CTYPE1").endswith(("tnx", "zpx")):
+        raise InputError(
+            "its WCS has IRAF's distortions; reproject it, or give a SIP or TPV one with --wcs FILE."
+        )
     declared = word(header, "CTYPE1").endswith("-sip")
     if "A_ORDER" in header and not declared:
         log.warning(_STRAY_SIP)

@@ -106,6 +106,7 @@ def test_a_seeing_card_in_pixels_is_not_taken_for_arcsec():
         (1, {"MAGZERO": 30.0}, "BUNIT means a zero point of 22.5.*--zero-point"),
         (1, {"BSOFTEN": 80.0}, "asinh"),
         (1e-20, {"BUNIT": "erg"}, "out of range.*--zero-point"),
+        (1, {"CTYPE1": "RA---TNX", "CTYPE2": "DEC--TNX"}, "IRAF's distortions"),
         (1, {"CRVAL2": None}, "no CRVAL2"),
         (1, {"CD2_2": 0.0, "CD2_1": 7e-5, "CD1_2": 1e-12}, "WCS"),
         (1, {"CTYPE1": "XXLN-TAN", "CTYPE2": "XXLT-TAN"}, "unknown frame"),
