@@ -101,7 +101,13 @@ class PictureFile:
     """One band of an open image, which is read a part at a time."""
 
     def __init__(
-        self, layers: Layers, origin: tuple[str, str], band: str | None, zero_point: float | None
+        self,
+        layers: Layers,
+        origin: tuple[str, str],
+        band: str | None,
+        zero_point: float | None,
+        *,
+        doubt_weights: bool,
     ) -> None:
         header, self._layers, self._origin, self.shape = layers.header, layers, origin, layers.shape
         self.wcs = (
@@ -110,7 +116,7 @@ class PictureFile:
         self._pixel = SURVEY_PIXEL if self.wcs is None else float(np.sqrt(np.prod(pixel_arcsec(self.wcs))))
         units = calibrate(header, self._pixel, zero_point, None)
         self._trusted = zero_point is not None or not legacy.is_legacy(header)
-        self._factor, self.unit, self.check_weights = units.factor, units.unit, False
+        self._factor, self.unit, self._doubt_weights = units.factor, units.unit, doubt_weights
         # A reference's filter has a name of its own.
         if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:
             raise InputError(f"it has {len(chosen)} bands; choose one with --band.")
@@ -128,7 +134,7 @@ class PictureFile:
         """Read the whole band, or only its part ``around`` another picture."""
         layer, window = self._layer, self._window(around)
         plane = take_band(self._layers, layer, window, self._factor)
-        if self.check_weights:
+        if self._doubt_weights:
             check_weights(plane, self._layers.weight_kind, self._factor, 3)
         if not self._trusted and rough_noise(plane.data, plane.known, 2) > LEGACY_NOISE[1]:
             raise InputError("its noise is not that of nanomaggies; give --zero-point.")
@@ -171,9 +177,8 @@ def open_picture(
         if invvar is not None:
             replace_weights(layers, layers.bands, invvar, stack)
         layers.weight_kind = weight_kind or layers.weight_kind
-        picture = PictureFile(layers, origin, band, zero_point)
-        picture.check_weights = invvar is not None and weight_kind is None
-        yield picture
+        doubt = invvar is not None and weight_kind is None
+        yield PictureFile(layers, origin, band, zero_point, doubt_weights=doubt)
 
 
 def read_picture(

@@ -155,10 +155,10 @@ def _stored_band(hdus: fits.HDUList, main: Any, index: int, *, lazy: bool) -> Pr
     return ProductBand(
         name=header[f"BAND{index}"],
         image=_binned(image, scale // ZOOM),
-        observed=_binned(observed, 1),
-        invvar=_binned(invvar, 1),
+        observed=observed,
+        invvar=invvar,
         flags=resized(mask, observed.shape, np.uint8),
-        residual=_binned(residual, 1),
+        residual=residual,
         psf=PSFField(stamps.astype(float), shares, header[f"PSFSRC{index}"], header[f"NSTARS{index}"]),
         psf_window=(slice(span["YSTART"], span["YSTOP"]), slice(span["XSTART"], span["XSTOP"])),
     )

@@ -24,7 +24,7 @@ from ..io.windows import Tile, Window, corner, cut, shifted, widened
 from ..optics import smoothing
 from ..optics.arrays import Image
 from ..optics.psf_field import PSFField
-from ..superres.seeing import ASSUMED_FWHM, NoSeeingError, StarFit, choose_psf, from_width
+from ..superres.seeing import ASSUMED_FWHM, NoSeeingError, StarFit, choose_psf, from_width, psf_files
 from ..superres.stitching import prepare_field
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ def _from_coadd(coadd: Coadd, band: str | None, psf: Any, fwhm: Any) -> Product:
         shape=coadd.input_shape,
         unit=coadd.unit,
         target=None,
-        files=coadd.files | ({"psf": identify(Path(psf))} if isinstance(psf, str | os.PathLike) else {}),
+        files=coadd.files | psf_files(psf),
     )
 
 

@@ -17,7 +17,7 @@ from ..flow.sampler import Recipe
 from ..io.atomic import check_destination, check_space
 from ..io.calibration import NANOMAGGY
 from ..io.coadd import Coadd
-from ..io.files import blaming, digests, identify
+from ..io.files import blaming, digests
 from ..io.planes import Plane, new_plane, scratch_folder, scratch_in
 from ..io.reader import read_coadd
 from ..io.record import BandRecord
@@ -27,7 +27,7 @@ from ..runtime.model import Model, load_model
 from ..runtime.threads import allocated_cpus
 from .band import sharpen_band, sweep_count
 from .result import Result
-from .seeing import choose_psf
+from .seeing import choose_psf, psf_files
 from .space import disk_needed
 from .stitching import prepare_field
 from .summary import report
@@ -194,9 +194,7 @@ def superresolve(
         tuning = {"correction": correction, "psf_sigma": psf_sigma, "snr": snr, "eta": eta}
         recipe = build_recipe(network.card.recipe, network.card.parameters, **tuning)
         steps = steps or recipe.steps
-        files = {**coadd.files, "model": (network.name, network.sha256)}
-        if isinstance(psf, str | os.PathLike) and Path(psf).is_file():
-            files["psf"] = identify(Path(psf))
+        files = {**coadd.files, "model": (network.name, network.sha256), **psf_files(psf)}
         if destination is not None:
             check_destination(destination, overwrite=overwrite, inputs=digests(files))
             check_space(destination.parent, file_bytes(coadd, network.card.scale))

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..io import legacy
 from ..io.coadd import Band, Coadd
 from ..io.coordinates import pixel_arcsec
-from ..io.files import blaming, open_fits
+from ..io.files import blaming, identify, open_fits
 from ..io.psf_file import choose_stamp
 from ..optics import psf as stamps
 from ..optics.arrays import Image
@@ -135,6 +135,12 @@ def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> P
     raise NoSeeingError(
         f"no star to fit the PSF to{where}; give --fwhm ARCSEC or --psf FILE, or use a larger field."
     )
+
+
+def psf_files(psf: Any) -> dict[str, tuple[str, str]]:
+    """Identify the file that a ``psf`` argument names, if it names one."""
+    is_file = isinstance(psf, str | os.PathLike) and Path(psf).is_file()
+    return {"psf": identify(Path(psf))} if is_file else {}
 
 
 def describe(field: PSFField) -> str:
