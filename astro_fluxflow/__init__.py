@@ -3,10 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .errors import DeviceError, FluxFlowError, InputError, OutputError, OutputExistsError
+from .errors import DeviceError, FluxFlowError, InputError, OutputError, OutputExistsError, UsageError
 
 if TYPE_CHECKING:
+    from .batch.images import superresolve_many
+    from .batch.outcomes import Outcome
+    from .batch.tables import measure_many
     from .io.coadd import Coadd
+    from .io.ds9 import write_regions
     from .io.reader import read_coadd
     from .io.record import Flag
     from .io.tables import write_table
@@ -23,15 +27,20 @@ __all__ = [
     "Flag",
     "FluxFlowError",
     "InputError",
+    "Outcome",
     "OutputError",
     "OutputExistsError",
     "Result",
     "SourceFlag",
+    "UsageError",
     "compare",
     "evaluate",
     "measure",
+    "measure_many",
     "read_coadd",
     "superresolve",
+    "superresolve_many",
+    "write_regions",
     "write_table",
 ]
 
@@ -39,13 +48,17 @@ __all__ = [
 _HOMES = {
     "Coadd": ".io.coadd",
     "Flag": ".io.record",
+    "Outcome": ".batch.outcomes",
     "Result": ".superres.result",
     "SourceFlag": ".photometry.flags",
     "compare": ".photometry.residuals",
     "evaluate": ".photometry.metrics",
     "measure": ".photometry.catalog",
+    "measure_many": ".batch.tables",
     "read_coadd": ".io.reader",
     "superresolve": ".superres.pipeline",
+    "superresolve_many": ".batch.images",
+    "write_regions": ".io.ds9",
     "write_table": ".io.tables",
 }
 

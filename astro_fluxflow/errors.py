@@ -1,4 +1,6 @@
-"""The exceptions that the package raises on purpose."""
+"""The exceptions that the package raises on purpose, and a line for any other."""
+
+_EXTRAS = {"distributed": "distributed", **dict.fromkeys(("galsim", "onnx", "onnxscript", "torch"), "train")}
 
 
 class FluxFlowError(Exception):
@@ -7,6 +9,10 @@ class FluxFlowError(Exception):
 
 class InputError(FluxFlowError, ValueError):
     """An input file, array or setting cannot be used."""
+
+
+class UsageError(InputError):
+    """Options contradict each other."""
 
 
 class OutputError(FluxFlowError, OSError):
@@ -19,3 +25,17 @@ class OutputExistsError(OutputError, FileExistsError):
 
 class DeviceError(FluxFlowError, RuntimeError):
     """The requested device cannot run the network."""
+
+
+def explain(error: BaseException, subject: object = None) -> str:
+    """Name the cause and the remedy of any error that came up while working on ``subject``."""
+    where = f"{subject}: " if subject else ""
+    if isinstance(error, FluxFlowError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+        return f"this needs {error.name}; install astro-fluxflow with its [{_EXTRAS[error.name]}] extra."
+    if isinstance(error, MemoryError):
+        return f"{where}out of memory; use a smaller field, --tile-size or --threads."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or subject}: {error.strerror}; check the path and its permissions."
+    return f"{where}unexpected {error!r}; run with --debug and report it."

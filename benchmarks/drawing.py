@@ -4,11 +4,13 @@ import galsim
 import numpy as np
 from astropy.io import fits
 
+from astro_fluxflow.optics.psf import ACS_F814W
 from astro_fluxflow.optics.psf import SURVEY_PIXEL as PIXEL
-from astro_fluxflow.training.defects import correlated_noise
+from astro_fluxflow.training.grain import correlated_noise
 
 SIGMA, SEED = 0.005, 4242
 SEEING = galsim.Kolmogorov(fwhm=1.0).shear(g1=0.02) * 0.9 + galsim.Moffat(2.5, fwhm=1.8) * 0.1
+TARGET = galsim.Add([galsim.Gaussian(sigma=sigma, flux=part) for part, sigma in ACS_F814W])
 CUTOFFS = {"white": 5.0, "DECam": 0.45, "BASS": 0.28}
 
 
@@ -24,7 +26,7 @@ def star_error(seeing=SEEING):
 def noisy(clean, cutoff=0.45, seed=SEED):
     cards = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CDELT1": -PIXEL / 3600, "CDELT2": PIXEL / 3600}
     cards |= {"CRVAL1": 150.0, "CRVAL2": 0.0, "CRPIX1": 1.0, "CRPIX2": 1.0}
-    noise = SIGMA * correlated_noise(np.random.default_rng(seed), len(clean), cutoff)[0]
+    noise = SIGMA * correlated_noise(np.random.default_rng(seed), len(clean), cutoff)
     return fits.HDUList([fits.PrimaryHDU(clean + noise, fits.Header({**cards, "BUNIT": "nanomaggy"}))])
 
 
@@ -42,3 +44,34 @@ def grid_of(profiles, spacing=64):
         stamp = profile.drawImage(nx=2 * spacing, ny=2 * spacing, scale=PIXEL, center=(x, y))
         image[stamp.bounds & image.bounds] += stamp[stamp.bounds & image.bounds]
     return image.array, places
+
+
+def stamps(image, places, scale, reach=2.0):
+    """Yield the output within ``reach`` arcsec of each place, and its pixels' offsets as x + iy arcsec."""
+    half = round(reach / PIXEL * scale)
+    for y, x in scale * places + (scale - 1) / 2:
+        rows, columns = np.ogrid[round(y) - half : round(y) + half + 1, round(x) - half : round(x) + half + 1]
+        yield image[rows, columns], (columns - x + 1j * (rows - y)) * PIXEL / scale
+
+
+def truth_of(profile, offsets):
+    """Draw a profile at the target PSF on the pixels of one of `stamps`."""
+    side, pixel = len(offsets), offsets[0, 1].real - offsets[0, 0].real
+    centre = -offsets[side // 2, side // 2] / pixel
+    sharp = galsim.Convolve(profile, TARGET)
+    return sharp.drawImage(nx=side, ny=side, scale=pixel, offset=(centre.real, centre.imag)).array
+
+
+def half_light_radius(stamp, offsets, reach=1.5):
+    """Return the radius, about the source's own centre, that holds half the light within ``reach`` arcsec."""
+    core = stamp.clip(0) ** 2 * (abs(offsets) < 0.6)
+    distance = abs(offsets - (core * offsets).sum() / core.sum())
+    radii, pixel = np.linspace(0, reach, 60), abs(offsets[0, 1] - offsets[0, 0])
+    growth = (stamp * ((radii[:, None, None] - distance) / pixel + 0.5).clip(0, 1)).sum((1, 2))
+    return np.interp(0.5, growth / growth[-1], radii)
+
+
+def flux_for(snr, profile, seeing=SEEING):
+    """Return the flux at which a profile has an optimal signal-to-noise ratio of ``snr``."""
+    image = galsim.Convolve(profile.withFlux(1), seeing).drawImage(nx=48, ny=48, scale=PIXEL)
+    return snr * SIGMA / np.linalg.norm(image.array)

@@ -22,7 +22,7 @@ import astro_fluxflow as aff
 from astro_fluxflow.optics.pyramid import bicubic, bin_pixels
 from astro_fluxflow.training.mock import mock_coadd
 
-SHARED = "--data sky.fits --seeing 0.9 1.4 --noise 0.004 0.008 --psf-count 500 --threads 1"
+SHARED = "--data sky.npz --noise 0.004 0.008 --threads 1"
 RECIPES = {
     "fluxflow": "--widths 8 --batch-size 4 --crop 32 --optimiser muon --learning-rate 0.004 "
     "--latest-time 0.92 --clip-percent 0.7 0.3",
@@ -71,7 +71,7 @@ def table(side, methods):
 if __name__ == "__main__":
     os.chdir(sys.argv[1])
     logging.disable(logging.WARNING)
-    make("sky.fits", "simulate --scenes 2000")
+    make("sky.npz", "simulate --scenes 2000 --psfs 500 --seeing 0.9 1.4")
     for recipe, options in RECIPES.items():
         make(f"{recipe}.pt", f"train --recipe {recipe} --minutes {sys.argv[2]} {SHARED} {options}")
         make(f"{recipe}.onnx", f"export {recipe}.pt")

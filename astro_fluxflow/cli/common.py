@@ -3,16 +3,17 @@
 import functools
 import logging
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..errors import FluxFlowError
+from ..errors import UsageError, explain
 
 log = logging.getLogger("astro_fluxflow")
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(min=1)
@@ -39,13 +40,11 @@ device_option = click.option(
 scale_option = click.option(
     "--scale", type=click.Choice([2, 4]), help='Output pixels to a 0.262" pixel.  [default: 2]'
 )
-output_dir_option = click.option("--output-dir", type=PATH, help="Folder for outputs with default names.")
 zero_point_option = click.option(
     "--zero-point", type=float, metavar="MAG", help="AB magnitude of a pixel value of 1."
 )
 
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGXCPU")]
-_TRAINING_PACKAGES = ("galsim", "onnx", "onnxscript", "torch")
 
 
 def _parse_fwhm(_: click.Context, __: click.Parameter, text: str | None) -> float | dict[str, float] | None:
@@ -57,64 +56,48 @@ def _parse_fwhm(_: click.Context, __: click.Parameter, text: str | None) -> floa
         raise click.BadParameter("give arcsec as 1.1, or by band as g=1.3,r=1.2,z=1.1") from None
 
 
-def coadd_options(body: Callable[..., None]) -> Callable[..., None]:
-    """Add the options that describe an ordinary coadd."""
-    for option in reversed(
-        [
-            click.option("--hdu", metavar="N|NAME", help="The image's HDU, if the file has several."),
-            click.option("--wcs", type=PATH, help="FITS file or text header that gives the WCS."),
-            click.option("--invvar", type=PATH, help="Inverse-variance, variance or RMS map."),
-            click.option(
-                "--weight-kind",
-                type=click.Choice(["invvar", "weight", "variance", "rms"], case_sensitive=False),
-                help="What that map holds.  [default: as its cards say]",
-            ),
-            click.option("--psf", type=PATH, help="Image of the PSF.  [default: fit the stars]"),
-            click.option(
-                "--fwhm", metavar="ARCSEC", callback=_parse_fwhm, help="Seeing: 1.1, or g=1.3,r=1.2,z=1.1."
-            ),
-            zero_point_option,
-            click.option(
-                "--flux-per",
-                type=click.Choice(["pixel", "survey-pixel"], case_sensitive=False),
-                help='Whether a value is the flux of its own pixel, or of 0.262" as in a viewer cutout.',
-            ),
-        ]
-    ):
-        body = option(body)
-    return body
+def range_option(name: str, limits: tuple[float, float], unit: str) -> Any:
+    """Make an option that narrows a range of the simulation."""
+
+    def ordered(_: click.Context, __: click.Parameter, ends: tuple[float, float] | None) -> Any:
+        return ends and tuple(sorted(ends))
+
+    text = f"Observe scenes evenly over this range of {name}, in {unit}."
+    return click.option(
+        f"--{name}", type=click.FloatRange(*limits), nargs=2, metavar="LOW HIGH", callback=ordered, help=text
+    )
+
+
+def stacked(*options: Decorator) -> Decorator:
+    """Make one decorator of several options."""
+    return lambda body: functools.reduce(lambda inner, option: option(inner), reversed(options), body)
+
+
+#: The options that describe an ordinary coadd.
+coadd_options = stacked(
+    click.option("--hdu", metavar="N|NAME", help="The image's HDU, if the file has several."),
+    click.option("--wcs", type=PATH, help="FITS file or text header that gives the WCS."),
+    click.option("--invvar", type=PATH, help="Inverse-variance, variance or RMS map."),
+    click.option(
+        "--weight-kind",
+        type=click.Choice(["invvar", "weight", "variance", "rms"], case_sensitive=False),
+        help="What that map holds.  [default: as its cards say]",
+    ),
+    click.option("--psf", type=PATH, help="Image of the PSF.  [default: fit the stars]"),
+    click.option("--fwhm", metavar="ARCSEC", callback=_parse_fwhm, help="Seeing: 1.1, or g=1.3,r=1.2,z=1.1."),
+    zero_point_option,
+    click.option(
+        "--flux-per",
+        type=click.Choice(["pixel", "survey-pixel"], case_sensitive=False),
+        help='Whether a value is the flux of its own pixel, or of 0.262" as in a viewer cutout.',
+    ),
+)
 
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         click.echo(prefix + " ".join(record.getMessage().splitlines()), err=True)
-
-
-@contextmanager
-def reporting(failures: list[Exception], subject: object = None) -> Iterator[None]:
-    """Turn an error in the block into one line and an entry in ``failures``, unless debugging."""
-    try:
-        yield
-    except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
-        raise
-    except Exception as error:
-        if click.get_current_context().params["debug"]:
-            raise
-        where = f"{subject}: " if subject else ""
-        if isinstance(error, FluxFlowError):
-            log.error("%s", error)
-        elif isinstance(error, ModuleNotFoundError) and error.name in _TRAINING_PACKAGES:
-            log.error("this command needs %s; install astro-fluxflow with its [train] extra.", error.name)
-        elif isinstance(error, MemoryError):
-            log.error("%sout of memory; use a smaller field, --tile-size or --threads.", where)
-        elif isinstance(error, OSError) and error.strerror:
-            log.error(
-                "%s: %s; check the path and its permissions.", error.filename or subject, error.strerror
-            )
-        else:
-            log.error("%sunexpected %r; run with --debug and report it.", where, error)
-        failures.append(error)
 
 
 def _terminate(number: int, _: object) -> None:
@@ -134,16 +117,21 @@ def command(body: Callable[..., None]) -> click.Command:
         caught = [each for each in _ENDINGS if signal.getsignal(each) is signal.SIG_DFL]
         for number in caught:
             signal.signal(number, _terminate)
-        failures: list[Exception] = []
         try:
-            with reporting(failures):
-                body(**options)
+            body(**options)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except UsageError as error:
+            raise click.UsageError(str(error)) from error
+        except Exception as error:
+            if debug:
+                raise
+            log.error("%s", explain(error))
+            raise click.exceptions.Exit(1) from error
         finally:
             for number in caught:
                 signal.signal(number, signal.SIG_DFL)
             log.removeHandler(handler)
             log.setLevel(level)
-        if failures:
-            raise click.exceptions.Exit(1)
 
     return click.command()(run)

@@ -6,8 +6,6 @@ import click
 
 from . import common
 from .common import PATH, log
-from .photometry import write_catalog
-from .superres import run_one
 
 FIELD = Path(__file__).parents[1] / "data" / "demo.fits"
 
@@ -22,18 +20,12 @@ def demo(output_dir: Path, overwrite: bool) -> None:
     Example:
       astro-fluxflow demo --output-dir demo
     """
-    from ..io.atomic import atomic_path, check_destination
-    from ..plotting.comparison import comparison_figure
+    from ..batch.images import superresolve_many
+    from ..batch.tables import measure_many
+    from ..io.atomic import check_destination
 
     output_dir.mkdir(parents=True, exist_ok=True)
-    picture, catalog = output_dir / "demo_x2.png", output_dir / "demo_x2_catalog.fits"
-    check_destination(catalog, overwrite=overwrite)
-    with atomic_path(picture, overwrite=overwrite) as partial:
-        log.info("sharpening a simulated field")
-        result = run_one(FIELD, output_dir / "demo_x2.fits", overwrite)
-        write_catalog(result, catalog, overwrite)
-        figure = comparison_figure(
-            result.coadd.data, result.data, result.residual, result.band_records[0].noise
-        )
-        figure.savefig(partial, format="png")
-    log.info("wrote %s", picture)
+    check_destination(output_dir / "demo_x2_catalog.fits", overwrite=overwrite)
+    log.info("sharpening a simulated field")
+    (image,) = superresolve_many(FIELD, output_dir=output_dir, preview=True, overwrite=overwrite, debug=True)
+    measure_many(image.output, output_dir=output_dir, overwrite=overwrite, debug=True)

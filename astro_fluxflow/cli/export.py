@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from . import common, jobs
+from ..batch.names import protect
+from . import common
 from .common import PATH, log
 
 
@@ -29,6 +30,6 @@ def export(
     from ..training.foreign import read_foreign
     from ..training.weights import read_weights
 
-    jobs.protect(output, [checkpoint, normalize])
+    protect(output, [checkpoint, normalize])
     weights = read_foreign(checkpoint, normalize, scale) if normalize and scale else read_weights(checkpoint)
     log.info("wrote %s, which matches torch to %.0e", output, convert(weights, output, overwrite=overwrite))

@@ -9,11 +9,17 @@ from . import common
 
 
 def _show_installation() -> None:
+    from ..runtime.backends import HOST, backend_for
+    from ..runtime.devices import package_clash
     from ..runtime.model import PACKAGED, load_model
     from ..runtime.threads import allocated_cpus
 
+    if clash := package_clash():
+        common.log.warning("%s", clash)
     models = [load_model(path, None, "auto", 1) for path in sorted(PACKAGED.glob("*.onnx"))]
-    click.echo(f"device: {models[0].device}\nthreads: {allocated_cpus()}")
+    device = models[0].device
+    corrections = "SciPy" if backend_for(device) is HOST else "CuPy"
+    click.echo(f"device: {device}\ncorrections: {corrections}\nthreads: {allocated_cpus()}")
     for model in models:
         card = model.card
         click.echo(f"model {model.name}: SHA-256 {model.sha256}")
@@ -39,7 +45,7 @@ def info(file: Path | None, scale: int | None, **reading: Any) -> None:
         _show_installation()
         return
     from ..runtime.model import load_model
-    from ..superres.summary import describe_file
+    from ..superres.inspection import describe_file
 
     for line in describe_file(file, load_model("default", scale, "cpu", 1).card, **reading):
         click.echo(line)

@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from . import common, jobs
+from ..batch.names import protect
+from . import common
 from .common import PATH, log
 
 _PER_FIELD = ("psf", "invvar", "hst_weight")
@@ -59,7 +60,7 @@ def pairs(images: tuple[Path, ...], output: Path, overwrite: bool, **options: An
     count, odd = divmod(len(images), 2)
     if odd or any(len(options[name]) not in (0, count) for name in _PER_FIELD):
         raise click.UsageError("give two images a field, and --psf, --invvar or --hst-weight once for each.")
-    jobs.protect(output, itertools.chain(images, *(options[name] for name in _PER_FIELD)))
+    protect(output, itertools.chain(images, *(options[name] for name in _PER_FIELD)))
     from ..io.planes import scratch_in
     from ..io.writer import check_name
     from ..training.pair_file import Patch, write_pairs

@@ -9,10 +9,14 @@ from .common import COUNT, PATH, log
 
 
 @common.command
-@click.option("-o", "--output", type=PATH, required=True, help="FITS file to write.")
+@click.option("-o", "--output", type=PATH, required=True, help="Archive of scenes, or FITS file of a field.")
 @click.option(
-    "--scenes", type=COUNT, default=6000, metavar="N", help="Training scenes, 0.4 MB each.  [default: 6000]"
+    "--scenes", type=COUNT, default=6000, metavar="N", help="Training scenes, 0.2 MB each.  [default: 6000]"
 )
+@click.option(
+    "--psfs", type=COUNT, default=2000, metavar="N", help="PSFs to see them through.  [default: 2000]"
+)
+@common.range_option("seeing", (0.5, 3), "arcsec")
 @click.option(
     "--field",
     type=click.IntRange(min=64),
@@ -30,20 +34,37 @@ from .common import COUNT, PATH, log
 @common.threads_option
 @common.overwrite_option
 def simulate(
-    output: Path, scenes: int, field: int | None, fwhm: float, seed: int, threads: int | None, overwrite: bool
+    output: Path,
+    scenes: int,
+    psfs: int,
+    seeing: tuple[float, float] | None,
+    field: int | None,
+    fwhm: float,
+    seed: int,
+    threads: int | None,
+    overwrite: bool,
 ) -> None:
     """Simulate sky to train on, or a mock coadd to test on.
 
     \b
     Example:
-      astro-fluxflow simulate -o sky.fits --scenes 6000
+      astro-fluxflow simulate -o sky.npz --scenes 6000
     """
     if field is None:
         from ..runtime.threads import allocated_cpus
-        from ..training.scene_file import write_scenes
+        from ..training.simulation import simulate_scenes
 
         workers = threads or allocated_cpus()
-        write_scenes(output, count=scenes, seed=seed, workers=workers, overwrite=overwrite, progress=True)
+        simulate_scenes(
+            output,
+            count=scenes,
+            psf_count=psfs,
+            fwhm_range=seeing,
+            seed=seed,
+            workers=workers,
+            overwrite=overwrite,
+            progress=True,
+        )
     else:
         from ..io.atomic import atomic_path
         from ..training.mock import mock_coadd

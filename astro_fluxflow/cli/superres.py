@@ -1,33 +1,32 @@
 """``astro-fluxflow superres``."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from . import common, jobs
-from .common import COUNT, PATH, log
-
-
-def run_one(source: Path, output: Path, overwrite: bool, **settings: Any) -> Any:
-    """Super-resolve one file, write it and report."""
-    from ..superres.pipeline import superresolve
-
-    result = superresolve(source, output=output, overwrite=overwrite, progress=True, **settings)
-    fits = (f"{band.flux_ratio:.3f}" for band in result.band_records)
-    log.info(
-        "wrote %s (x%d on %s; output/input flux %s)", output, result.scale, result.device, ", ".join(fits)
-    )
-    return result
+from . import batches, common
+from .common import COUNT, PATH
 
 
 @common.command
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
 @click.option("-o", "--output", type=PATH, help="Output file.  [default: NAME_x2.fits here]")
-@common.output_dir_option
+@batches.options
+@click.option("--preview", is_flag=True, help="Also draw the input, output and residual, as NAME_x2.png.")
 @common.scale_option
 @click.option("--band", help="Take one band of a cube, and write a 2-D image.")
+@click.option(
+    "--center", nargs=2, metavar="RA DEC", help="Sharpen only around here: degrees, or sexagesimal."
+)
+@click.option("--targets", type=PATH, metavar="TABLE", help="Sharpen only around this table's ra and dec.")
+@click.option("--size", type=float, metavar="ARCSEC", help="The side of each such part.")
+@click.option(
+    "--samples",
+    type=click.IntRange(2, 100),
+    metavar="K",
+    help="Add STD, from K posterior samples; 8 will do.",
+)
 @common.coadd_options
 @click.option(
     "--model", default="default", metavar="NAME|FILE.onnx", help="default, fluxflow, firm or your own."
@@ -50,26 +49,28 @@ def run_one(source: Path, output: Path, overwrite: bool, **settings: Any) -> Any
 @click.option("--eta", type=float, help="Its first step size.  [default: 0.5]")
 @common.seed_option
 @common.device_option
-@common.threads_option
+@click.option(
+    "--precision",
+    type=click.Choice(["float32", "float16"]),
+    default="float32",
+    help="Of the network; float16 is for a GPU.",
+)
 @click.option(
     "--tile-size", type=click.IntRange(min=16), metavar="PIXELS", help="Changes memory use, not the result."
 )
-@common.overwrite_option
-def superres(
-    inputs: tuple[Path, ...], output: Path | None, output_dir: Path | None, overwrite: bool, **settings: Any
-) -> None:
+def superres(inputs: tuple[Path, ...], model: str, **settings: Any) -> None:
     """Sharpen bricks, viewer cutouts or plain FITS images.
 
-    \b
-    Example:
-      astro-fluxflow superres field.fits --scale 4 --band i
-    """
-    if settings["psf"] and settings["fwhm"] is not None:
-        raise click.UsageError("give --psf or --fwhm, not both.")
-    scale = settings["scale"] or 2
-    if settings["model"] != "default":
-        from ..runtime.model import load_model
+    An INPUT is a file, a folder to search, or a .txt file that lists one path a line.
 
-        scale = load_model(settings["model"], settings["scale"], "cpu", 1).card.scale
-    outputs = jobs.output_paths(inputs, output, output_dir, f"_x{scale}.fits")
-    jobs.run_each(inputs, outputs, settings.values(), partial(run_one, overwrite=overwrite, **settings))
+    \b
+    Examples:
+      astro-fluxflow superres field.fits --scale 4 --band i --preview
+      astro-fluxflow superres brick.fits.fz --center 150.12 2.21 --size 30
+      astro-fluxflow superres cutouts --output-dir sharp --resume
+    """
+    from ..batch.images import superresolve_many
+
+    batches.run(
+        superresolve_many, inputs, model=None if model == "default" else model, progress=True, **settings
+    )

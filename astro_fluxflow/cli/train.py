@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from . import common, jobs
+from ..batch.names import protect
+from . import common
 from .common import COUNT, PATH, log
 
 _POSITIVE = click.FloatRange(0, min_open=True)
@@ -13,16 +14,6 @@ _POSITIVE = click.FloatRange(0, min_open=True)
 
 def _parse_widths(_: click.Context, __: click.Parameter, text: str | None) -> tuple[int, ...] | None:
     return None if text is None else tuple(COUNT(part) for part in text.split(","))
-
-
-def _range_option(name: str, limits: tuple[float, float], unit: str) -> Any:
-    def ordered(_: click.Context, __: click.Parameter, ends: tuple[float, float] | None) -> Any:
-        return ends and tuple(sorted(ends))
-
-    text = f"Observe scenes evenly over this range of {name}, in {unit}."
-    return click.option(
-        f"--{name}", type=click.FloatRange(*limits), nargs=2, metavar="LOW HIGH", callback=ordered, help=text
-    )
 
 
 @common.command
@@ -34,13 +25,11 @@ def _range_option(name: str, limits: tuple[float, float], unit: str) -> Any:
 @click.option("--steps", type=COUNT, metavar="N", help="Stop after this many steps in all.")
 @click.option("--minutes", type=_POSITIVE, metavar="M", help="Stop after this much training in all.")
 @click.option("--epochs", type=_POSITIVE, metavar="N", help="Stop after drawing each example about N times.")
-@click.option("--batch-size", type=COUNT, metavar="N", help="Examples a step.")
+@click.option("--batch-size", type=COUNT, metavar="N", help="Examples a step.  [default: 4, or 64 on a GPU]")
 @click.option("--widths", metavar="N,...", callback=_parse_widths, help="Channels of the network.")
 @click.option("--optimiser", type=click.Choice(["adamw", "muon"]))
 @click.option("--learning-rate", type=_POSITIVE, metavar="RATE")
-@click.option("--psf-count", type=COUNT, metavar="N", help="Random PSFs for scenes.  [default: 2000]")
-@_range_option("seeing", (0.5, 3), "arcsec")
-@_range_option("noise", (1e-5, 1), "nanomaggies a pixel")
+@common.range_option("noise", (1e-5, 1), "nanomaggies a pixel")
 @click.option(
     "--latest-time",
     type=click.FloatRange(0.1, 1),
@@ -80,33 +69,35 @@ def train(
 
     \b
     Examples:
-      astro-fluxflow train --data sky.fits -o run.pt --minutes 15
+      astro-fluxflow train --data sky.npz -o run.pt --minutes 15
       astro-fluxflow train --data pairs.fits -o run.pt --from default --steps 500
     """
     if resume and overwrite:
         raise click.UsageError("give --resume or --overwrite, not both.")
-    jobs.protect(output, [data, start and Path(start)])
-    from ..runtime.model import load_model
+    protect(output, [data, start and Path(start)])
     from ..runtime.threads import allocated_cpus
     from ..training import loop
     from ..training.settings import Settings
 
-    model = None if start is None else load_model(start, given["scale"], "cpu", 1)
-    if model is not None:
+    model = None
+    if start is not None:
+        from ..runtime.model import load_model
+
+        model = load_model(start, given["scale"], "cpu", 1)
         card = model.card
         own = {
             "recipe": card.recipe,
             "widths": tuple(card.widths),
             "bridge": card.parameters.get("bridge", False),
         }
-        for name, value in {**own, "fit_sigma": False}.items():
+        for name, value in {**own, "fit_sigma": False, "clip_percent": None}.items():
             if given[name] and given[name] != value:
                 raise click.UsageError(
                     f"--from keeps the model's own settings; leave out --{name.replace('_', '-')}."
                 )
         given |= {**own, "scale": card.scale, "start": (model.name, model.sha256)}
     given |= {"recipe": given["recipe"] or "default", "scale": given["scale"] or 2}
-    settings = Settings.for_recipe(**given)
+    settings = Settings.for_recipe(gpu=loop.choose_device(device).type == "cuda", **given)
     loop.train(
         data,
         output,

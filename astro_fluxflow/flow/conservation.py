@@ -15,25 +15,36 @@ _SHARING_LEVEL = 10.0
 REACH = OPERATOR_REACH + int(3 * _RESIDUAL_SIGMA) + int(3 * _SHARING_SIGMA) + pyramid.REACH
 
 
-def conserve_flux(image: Array, seen: Observation, covered: Array, sharpness: Array) -> Array:
-    """Make the image's local flux the observed one.
+def withdrawal(image: Array, light: Array, covered: Array, sharpness: Array, *, seen: Observation) -> Array:
+    """Return, negated, the predicted light that the data cannot support.
 
-    The smoothed, signed residual returns the sky and whatever is too faint to predict. Predicted
-    sources that the data cannot support are blurred back into what was observed.
+    ``covered`` says where the output has pixels; a source outside keeps its observed wings inside.
+    ``sharpness`` is 1 where the prediction stands, and falls to 0 where the input is to be shown.
+    """
+    xp = namespace(image)
+    continued = smoothing.fill(light, covered) / xp.maximum(light, 1e-3 * seen.sigma)
+    kept = sharpness * xp.where(covered, 1, xp.clip(continued, 0, 1))
+    return image * pyramid.repeat(seen.cropped(kept) - 1, seen.operator.scale)
+
+
+def conserve_flux(image: Array, kept: Array, light: Array, sharpness: Array, *, seen: Observation) -> Array:
+    """Return what makes the image's local flux the observed one.
+
+    The smoothed, signed residual returns the sky and whatever is too faint to predict. The
+    `withdrawal` is blurred back into what was observed.
 
     Parameters
     ----------
-    image
-        The fine-grid prediction.
+    image, kept
+        The fine image of the core and the reduced light of the window, after the withdrawal.
+    light
+        The reduced light before it.
+    sharpness
+        As for `withdrawal`.
     seen
         The observation. A pixel of zero weight holds the value to show there, or 0 for none.
-    covered
-        Where the output has pixels. A source outside keeps its observed wings inside.
-    sharpness
-        1 where the prediction stands, falling to 0 where the input is to be shown instead.
     """
     xp, operator = namespace(image), seen.operator
-    light = pyramid.reduce(image, operator.scale)
     residual = seen.data - operator.blur(light)
     known = xp.astype(seen.weight > 0, light.dtype)
     total, count = (smoothing.smooth(each, _RESIDUAL_SIGMA) for each in (known * sharpness * residual, known))
@@ -44,12 +55,6 @@ def conserve_flux(image: Array, seen: Observation, covered: Array, sharpness: Ar
     )
     diffuse = share * _SHARING_LEVEL * seen.sigma
     gain = smoothing.smooth(share, _SHARING_SIGMA)
-
-    if not xp.all(covered & (sharpness == 1)):
-        continued = smoothing.fill(light, covered) / xp.maximum(light, 1e-3 * seen.sigma)
-        kept = sharpness * xp.where(covered, 1, xp.clip(continued, 0, 1))
-        image = image * pyramid.repeat(kept, operator.scale)
-        removed = light - pyramid.reduce(image, operator.scale)
-        diffuse = diffuse + operator.blur(removed) + (seen.data != 0) * (1 - sharpness) * residual
-    image = image + xp.abs(image) * pyramid.expand(gain, operator.scale)
-    return image + pyramid.expand(diffuse / operator.scale**2, operator.scale)
+    if xp.any((kept != light) | (sharpness != 1)):
+        diffuse = diffuse + operator.blur(light - kept) + (seen.data != 0) * (1 - sharpness) * residual
+    return xp.abs(image) * seen.expanded(gain) + seen.expanded(diffuse / operator.scale**2)

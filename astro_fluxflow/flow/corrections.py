@@ -4,11 +4,14 @@ Each takes the residual ``r = y - A x`` back to the fine grid and applies it in 
 the light already there, ``x <- x + x B(r / (A x + p sigma / w))``, for a back-projection ``B``,
 relative weight ``w`` and pedestal ``p``. The residual of a star therefore returns to the star
 and not to a blur around it, and light well below the pedestal is left to the network.
+
+A correction is given the fine ``image`` of the observation's core and the reduced ``light`` of all
+its window, and returns what to add to the image. All its FFTs run on the survey grid.
 """
 
 from collections.abc import Callable
 
-from ..optics import operator, pyramid
+from ..optics import operator
 from ..optics.arrays import Array, namespace
 from .observation import Observation
 
@@ -16,26 +19,24 @@ from .observation import Observation
 REACH = 2 * operator.REACH
 
 
-def _rescale(image: Array, seen: Observation, pedestal: float, back: Callable[[Array], Array]) -> Array:
+def _rescale(
+    image: Array, light: Array, seen: Observation, pedestal: float, back: Callable[[Array], Array]
+) -> Array:
     xp = namespace(image)
-    model = seen.operator.forward(image)
+    model = seen.operator.blur(light)
     level = seen.weight * xp.abs(model) + pedestal * seen.sigma
-    change = back(seen.weight * (seen.data - model) / level)
-    return image + xp.clip(image, 0, None) * xp.clip(change, -0.9, None)
+    change = seen.expanded(back(seen.weight * (seen.data - model) / level))
+    return xp.clip(image, 0, None) * xp.clip(change, -0.9, None)
 
 
-def wiener_correction(image: Array, seen: Observation) -> Array:
+def wiener_correction(image: Array, light: Array, *, seen: Observation) -> Array:
     """Correct the structure of bright sources, whose model errors exceed the amplified noise."""
-
-    def back(ratio: Array) -> Array:
-        return pyramid.expand(seen.operator.wiener(ratio, 1)[0], seen.operator.scale)
-
-    return _rescale(image, seen, 60.0, back)
+    return _rescale(image, light, seen, 60.0, lambda ratio: seen.operator.wiener(ratio, 1)[0])
 
 
-def adjoint_correction(image: Array, seen: Observation) -> Array:
+def adjoint_correction(image: Array, light: Array, *, seen: Observation, pedestal: float = 4.0) -> Array:
     """Restore each source's observed flux, even where the PSF is somewhat wrong."""
-    return _rescale(image, seen, 4.0, seen.operator.adjoint)
+    return _rescale(image, light, seen, pedestal, seen.operator.spread)
 
 
 #: The corrections applied to every predicted end point, in order.

@@ -37,7 +37,7 @@ def encode(image: Array, seen: Observation) -> Array:
 
 
 def predict(network: Network, seen: Observation, state: Array | None, time: Array) -> Array:
-    """Predict, in physical units, where the flow through ``state`` at ``time`` ends.
+    """Predict, in physical units and for the core, where the flow through ``state`` at ``time`` ends.
 
     At time zero the state is noise that says nothing of the sky and may be `None`. The
     prediction is then the network's estimate of the posterior mean.
@@ -46,29 +46,28 @@ def predict(network: Network, seen: Observation, state: Array | None, time: Arra
     data = smoothing.fill(seen.data, seen.weight > 0)
     envelope = envelope_of(data, seen)
     views = [data, *seen.operator.wiener(data, len(kernels.WIENER_NOISE))]
-    brightness = xp.log(envelope)
+    brightness, blank = xp.log(envelope), xp.zeros_like(data)
     features = [
         *(xp.asinh(view / (2 * envelope * seen.sigma)) for view in views),
         xp.clip(brightness, None, 9.0) / 2 - 0.5,
         xp.sqrt(xp.clip(seen.weight, None, 4.0)) - 1,
         2 * seen.grain - 1,
-        time,
+        (when := blank + time),
         *seen.operator.descriptors(),
     ]
-    blank = xp.zeros_like(data)
     if state is None:
         features += [blank] * scale**2
     else:
         pixels = pyramid.to_channels(state, scale)
         features += [time * (pixels[:, index] - time * brightness) for index in range(scale**2)]
-    answer = network(xp.stack([blank + feature for feature in features], axis=1))
+    answer = seen.cropped(network(xp.stack(xp.broadcast_arrays(*features), axis=1)))
 
-    light = envelope[:, None] * xp.exp(xp.clip(answer[:, :-1], -20.0, 10.0))
+    light = seen.cropped(envelope)[:, None] * xp.exp(xp.clip(answer[:, :-1], -20.0, 10.0))
     if state is not None:
         trust = (0.5 + 0.5 * xp.tanh(answer[:, -1]))[:, None]
-        when = (blank + time)[:, None]
+        when, pixels = seen.cropped(when)[:, None], seen.cropped(pixels)
         light = xp.sinh(xp.asinh(light) * (1 - trust * when**2) + trust * when * pixels)
-    return pyramid.from_channels(light * (seen.sigma / scale**2)[:, None], scale)
+    return pyramid.from_channels(light * (seen.cropped(seen.sigma) / scale**2)[:, None], scale)
 
 
 def velocity(end: Array, state: Array, time: Array, seen: Observation) -> Array:
@@ -109,7 +108,7 @@ class Faithful:
         for index in range(steps):
             end = sweep(partial(guess, time=index / steps), *state)
             for correction in CORRECTIONS:
-                end = sweep(correction, end)
+                end = sweep.correct(correction, end)
             if index < steps - 1:
                 state = [sweep(partial(euler, time=index / steps), *(state or [noise()]), end)]
         return end

@@ -1,7 +1,8 @@
-"""What the sampler knows about one periodic window of sky."""
+"""What the sampler knows about periodic windows of sky."""
 
 from dataclasses import dataclass
 
+from ..optics import pyramid
 from ..optics.arrays import Array
 from ..optics.operator import Operator
 
@@ -22,6 +23,8 @@ class Observation:
         Pixel-scale noise over ``sigma``: 1 for white noise, less when neighbours correlate.
     operator
         The forward operator.
+    core
+        The pixels, away from the edges, whose fine image is wanted. By default it is all of them.
     """
 
     data: Array
@@ -29,3 +32,16 @@ class Observation:
     weight: Array
     grain: Array
     operator: Operator
+    core: tuple[slice, slice] | None = None
+
+    def cropped(self, values: Array, margin: int = 0) -> Array:
+        """Keep the core of a survey-grid array."""
+        if self.core is None:
+            return values
+        return values[..., *(slice(span.start - margin, span.stop + margin) for span in self.core)]
+
+    def expanded(self, values: Array) -> Array:
+        """Apply `pyramid.expand` to a survey-grid array, for the core only."""
+        scale = self.operator.scale
+        fine, inner = pyramid.expand(self.cropped(values, pyramid.REACH), scale), pyramid.REACH * scale
+        return fine if self.core is None else fine[..., inner:-inner, inner:-inner]

@@ -20,6 +20,9 @@ class Sweep(Protocol[Plane]):
     def __call__(self, operation: Callable[..., Array], *planes: Plane) -> Plane:
         """Return the plane of ``operation(*windows of planes, seen=observation)``."""
 
+    def correct(self, correction: Callable[..., Array], plane: Plane) -> Plane:
+        """Add one of `corrections.CORRECTIONS` to a plane, which is used up."""
+
 
 class Recipe(Protocol):
     """A frozen dataclass, whose fields a model's card stores.

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..errors import FluxFlowError, OutputError, OutputExistsError
-from .files import identify
+from .identity import identify
 
 _DESCRIPTORS = Path("/proc/self/fd")
 

@@ -7,8 +7,9 @@ from astropy.io import fits
 from astropy.wcs import WCS
 
 from ..optics.arrays import Array, Image, Shape
+from .coordinates import moved
 from .planes import Plane
-from .windows import Window, cut, strips
+from .windows import Window, corner, cut, shape_of, strips
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +118,18 @@ class Coadd:
     def data(self) -> Image:
         """Flux a pixel, as ``(band, y, x)`` for a cube and ``(y, x)`` otherwise."""
         return self.stacked([plane.data for plane in self.planes])
+
+    def part(self, window: Window) -> "Coadd":
+        """Copy a window, which is unknown where it reaches outside, into memory."""
+        wcs = moved(self.wcs, corner(window))
+        wcs.array_shape = shape = shape_of(window)
+        return replace(
+            self,
+            planes=tuple(plane.cut(window) for plane in self.planes),
+            wcs=wcs,
+            input_shape=shape,
+            maskbits=None if self.maskbits is None else cut(self.maskbits, window),
+        )
 
     def stacked(self, planes: list[Plane]) -> Array:
         """Arrange one map of each band as `data` is."""

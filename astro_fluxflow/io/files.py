@@ -1,6 +1,5 @@
 """Open FITS files, turning their faults into messages."""
 
-import hashlib
 import math
 import tempfile
 import warnings
@@ -127,14 +126,3 @@ def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[Plane]:
     with _decoding(DAMAGED):
         dtype = hdu.section[*indices[-1], rows - 1 : rows, columns - 1 : columns].dtype.newbyteorder("=")
     return [View((rows, columns), dtype, partial(read, index)) for index in indices]
-
-
-def identify(path: Path) -> tuple[str, str]:
-    """Return a file's name and SHA-256."""
-    with path.open("rb") as file:
-        return path.name, hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def digests(files: dict[str, tuple[str, str]]) -> set[str]:
-    """Return the SHA-256s among the results of `identify`."""
-    return {digest for _, digest in files.values()}

@@ -115,10 +115,11 @@ def primary_cards(record: Record) -> fits.Header:
             ("TRAINED", ascii_text(record.card.training_data)),
             ("SRSCALE", record.scale, "output pixels to a survey pixel"),
             ("STEPS", record.steps, "Euler steps"),
+            ("NSAMPLES", record.sample_count, "posterior samples"),
             ("SEED", record.seed, "seed of the sampling noise"),
             ("TILESIZE", record.tile_size, "[survey pixels]"),
             ("DEVICE", record.device, "where the network ran"),
-            ("PRECISN", "float32", "arithmetic of network and corrections"),
+            ("PRECISN", record.precision, "arithmetic of the network"),
             ("INPIXEL", round(record.coadd.input_pixel, 6), "[arcsec] pixel of the input"),
             ("INFACTOR", record.coadd.factor, "input values were multiplied by this"),
         ]
@@ -134,6 +135,7 @@ def primary_cards(record: Record) -> fits.Header:
             header[key] = value, comment
     header.update({key: ascii_text(text) for key, text in file_keys(record.files).items()})
     header.extend(_band_cards(record))
+    header.update(record.cards)
     header["COMMENT"] = "Model-generated: detail finer than the seeing is inferred, not measured."
     header["COMMENT"] = "Flux is per output pixel. Take errors from INVVAR, not from the scatter."
     if record.recipe.caveat:

@@ -58,3 +58,8 @@ def companion(image: Path, kind: str) -> Path | None:
     names = [(stem + ending).lower() for ending in (".fits.fz", ".fits", ".fits.gz")]
     found = [image.with_name(each.name) for each in image.parent.iterdir() if each.name.lower() in names]
     return min(found, key=lambda path: names.index(path.name.lower()), default=None)
+
+
+def companions(image: Path) -> list[Path]:
+    """Find all the maps that a brick brings."""
+    return list(filter(None, (companion(image, kind) for kind in ("invvar", "maskbits", "psfsize"))))

@@ -20,8 +20,9 @@ from . import legacy
 from .calibration import calibrate
 from .coadd import Coadd
 from .coordinates import celestial, footprint, moved, pixel_arcsec, wcs_from_header, zoomed
-from .files import blaming, hdu_planes, identify, open_fits
+from .files import blaming, hdu_planes, open_fits
 from .headers import unit_cards
+from .identity import identify
 from .labels import choose_bands
 from .layers import Layer, Layers
 from .layout import find_layers
@@ -29,7 +30,7 @@ from .pixels import take_band
 from .planes import Plane, View, loaded, resized
 from .plausibility import LEGACY_NOISE, check_weights
 from .record import Flag, Record
-from .sources import from_memory, output_hdu, replace_weights
+from .sources import from_memory, opened_from, output_hdu, replace_weights
 from .windows import Window, corner, overlap, shape_of, whole, widened
 
 # In arcsec: more than any astrometric offset.
@@ -94,7 +95,7 @@ def _open(source: Any, stack: ExitStack) -> tuple[Layers, tuple[str, str]]:
     if isinstance(source, str | os.PathLike):
         return _from_hdus(stack.enter_context(open_fits(Path(source))), lazy=True), identify(Path(source))
     layers = _from_hdus(source, lazy=False) if isinstance(source, fits.HDUList) else from_memory(source)
-    return layers, ("array", "")
+    return layers, opened_from(source).get("opened", ("array", ""))
 
 
 class PictureFile:

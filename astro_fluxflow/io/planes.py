@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import OutputError
 from ..optics.arrays import Array, Shape
-from .windows import Window, corner, shape_of, shifted, strips, whole
+from .windows import Window, corner, cut, shape_of, shifted, strips, whole
 
 #: A 2-D NumPy array, a `View` or a `DiskPlane`.
 Plane: TypeAlias = Any
@@ -81,6 +81,8 @@ class DiskPlane:
 
     def _seek_rows(self, window: Window, values: Array) -> Iterator[Array]:
         row, first = self.dtype.itemsize * self.shape[1], self.dtype.itemsize * window[1].start
+        if values.shape[1] == self.shape[1]:
+            values = values.reshape(1, -1)
         for index, part in zip(range(window[0].start, window[0].stop), values, strict=False):
             self._file.seek(index * row + first)
             yield part
@@ -134,6 +136,11 @@ def loaded(plane: Plane, window: Window | None = None) -> Array:
     for rows in strips(values.shape):
         values[rows] = plane[shifted((rows, slice(0, values.shape[1])), corner(window))]
     return values
+
+
+def part_of(plane: Plane, window: Window) -> View:
+    """View a window, which is zero where it reaches outside, of a plane."""
+    return View(shape_of(window), plane.dtype, lambda inner: cut(plane, shifted(inner, corner(window))))
 
 
 def resized(labels: Plane, shape: Shape, dtype: Any) -> View:

@@ -14,7 +14,7 @@ from astropy.io import ascii, registry
 from astropy.table import Table
 from astropy.wcs import WCS
 
-from ..errors import InputError
+from ..errors import InputError, UsageError
 from ..optics.arrays import Array, Image
 from .files import blaming
 
@@ -32,6 +32,10 @@ class Targets:
 
     sky: SkyCoord
     names: Array = None
+
+    def __getitem__(self, index: int) -> "Targets":
+        """Select one position."""
+        return Targets(self.sky[index : index + 1])
 
     def pixels(self, wcs: WCS) -> Image:
         """Return (y, x) on the grid of ``wcs``, which is NaN far away from it."""
@@ -154,3 +158,14 @@ def read_positions(source: Any) -> Targets:
         except (TypeError, ValueError) as error:
             raise InputError("give a SkyCoord, or a table with ra and dec columns.") from error
         return _from_table(table)
+
+
+def read_position(center: Any) -> Targets:
+    """Take one `~astropy.coordinates.SkyCoord`, or a right ascension and a declination."""
+    if isinstance(center, SkyCoord) and center.size == 1:
+        return read_positions(center)
+    try:
+        ra, dec = center
+        return _from_table(Table({"ra": [str(ra)], "dec": [str(dec)]}))
+    except (TypeError, ValueError) as error:
+        raise UsageError("center must be one position, such as 150.125 2.2 or 10:00:30 +02:12:00.") from error

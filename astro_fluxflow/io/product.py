@@ -18,7 +18,7 @@ from .coordinates import moved, wcs_from_header, zoomed
 from .files import hdu_planes
 from .headers import FORMAT_VERSION
 from .labels import choose_bands
-from .planes import Plane, View, loaded, resized
+from .planes import Plane, View, loaded, part_of, resized
 from .record import Record
 from .windows import Window, corner, scaled, shape_of, shifted
 
@@ -30,7 +30,8 @@ ZOOM = 2
 class ProductBand:
     """One band. ``image`` is what is measured; the other maps are on the survey grid.
 
-    ``psf`` is that of ``observed`` and spans ``psf_window``. ``residual`` is in sigma.
+    ``psf`` is that of ``observed`` and spans ``psf_window``. ``residual`` is in sigma. ``samples``
+    are like ``image``, and are never all in memory.
     """
 
     name: str
@@ -41,6 +42,7 @@ class ProductBand:
     residual: Plane | None
     psf: PSFField
     psf_window: Window
+    samples: tuple[Plane, ...] = ()
 
     def part(self, window: Window, zoom: int) -> "ProductBand":
         """Load a window of the survey grid, on which ``image`` has ``zoom`` pixels to one."""
@@ -55,6 +57,7 @@ class ProductBand:
             residual=None if self.residual is None else loaded(self.residual, window),
             psf=replace(self.psf, stamps=self.psf.stamps[used], shares=self.psf.shares[used]),
             psf_window=shifted(self.psf_window, -corner(window)),
+            samples=tuple(part_of(each, scaled(window, zoom)) for each in self.samples),
         )
 
 
@@ -106,7 +109,9 @@ def calibrated(product: Product, header: fits.Header, zero_point: float | None) 
         powers = {"image": 1, "observed": 1, "invvar": -2}
         bands = (
             replace(
-                band, **{name: _times(getattr(band, name), factor**power) for name, power in powers.items()}
+                band,
+                samples=tuple(_times(each, factor) for each in band.samples),
+                **{name: _times(getattr(band, name), factor**power) for name, power in powers.items()},
             )
             for band in product.bands
         )
@@ -129,6 +134,10 @@ def product_from_record(record: Record, band: str | None) -> Product:
             residual=found.residual,
             psf=found.psf,
             psf_window=found.psf_window,
+            samples=tuple(
+                _binned(record.plane(index, each), record.scale // ZOOM)
+                for each in range(record.sample_count)
+            ),
         )
 
     return Product(
@@ -144,9 +153,10 @@ def product_from_record(record: Record, band: str | None) -> Product:
 
 def _stored_band(hdus: fits.HDUList, main: Any, index: int, *, lazy: bool) -> ProductBand:
     header, scale = main.header, main.header["SRSCALE"]
-    image, mask, observed, invvar, residual = (
+    drawn = (hdu for hdu in hdus if hdu.name.startswith("SAMPLE"))
+    image, mask, observed, invvar, residual, *samples = (
         hdu_planes(hdu, lazy=lazy)[index]
-        for hdu in (main, *(hdus[name] for name in ("MASK", "OBSERVED", "INVVAR", "RESID")))
+        for hdu in (main, *(hdus[name] for name in ("MASK", "OBSERVED", "INVVAR", "RESID")), *drawn)
     )
     if image.shape != tuple(side * scale for side in observed.shape):
         raise KeyError("the image was cropped")
@@ -161,6 +171,7 @@ def _stored_band(hdus: fits.HDUList, main: Any, index: int, *, lazy: bool) -> Pr
         residual=residual,
         psf=PSFField(stamps.astype(float), shares, header[f"PSFSRC{index}"], header[f"NSTARS{index}"]),
         psf_window=(slice(span["YSTART"], span["YSTOP"]), slice(span["XSTART"], span["XSTOP"])),
+        samples=tuple(_binned(each, scale // ZOOM) for each in samples),
     )
 
 

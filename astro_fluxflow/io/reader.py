@@ -3,27 +3,30 @@
 import logging
 import math
 import os
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from astropy.wcs import WCS
 
 from ..errors import InputError
 from ..optics import regrid
-from ..optics.arrays import Shape
+from ..optics.arrays import Array, Shape
 from ..optics.psf import SURVEY_PIXEL
 from . import legacy, pixels, plausibility
-from .calibration import NANOMAGGY, calibrate
+from .calibration import NANOMAGGY, Calibration, calibrate
 from .cards import number
 from .coadd import Band, Coadd
-from .coordinates import pixel_arcsec, zoomed
+from .coordinates import moved, pixel_arcsec, zoomed
 from .files import blaming
 from .labels import WEIGHT_POWERS
-from .layers import Layers
-from .planes import new_plane, resized, stored
+from .layers import Layer, Layers
+from .planes import new_plane, part_of, resized, stored
 from .sources import gather
-from .windows import Window, strips
+from .windows import Window, corner, shape_of, shifted, strips, whole
 
 log = logging.getLogger(__name__)
 
@@ -36,11 +39,6 @@ _STRIP_PIXELS = 13_000_000
 
 def _survey_shape(shape: Shape, pixel: tuple[float, float]) -> Shape:
     """Return the grid of nearly survey-sized pixels whose corners are the input's."""
-    if max(pixel) > _NATIVE[1]:
-        raise InputError(
-            f'its pixels are too coarse ({max(pixel):.3g}", the limit is {_NATIVE[1]}"); '
-            f"download a Legacy Surveys cutout with pixscale={SURVEY_PIXEL}."
-        )
     if min(pixel) >= _NATIVE[0]:
         return shape
     return tuple(
@@ -104,6 +102,101 @@ def _with_data(bands: list[tuple[Band, int]]) -> list[Band]:
     return [band for band, count in bands if count >= _FEWEST_PIXELS]
 
 
+@dataclass(frozen=True, kw_only=True)
+class CoaddFile:
+    """An open input, on its own grid. Its weights are checked against its noise unless ``insisted`` on."""
+
+    layers: Layers
+    chosen: list[Layer]
+    is_cube: bool
+    wcs: WCS
+    pixel: float
+    units: Calibration
+    insisted: bool
+    doubt_units: bool
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of each band, as stored."""
+        return self.layers.shape
+
+    def _take(self, layer: Layer, origin: Array, window: Window) -> Band:
+        layers, factor = self.layers, self.units.factor
+        part = pixels.take_band(layers, layer, shifted(window, origin), factor)
+        if not self.insisted:
+            plausibility.check_weights(part, layers.weight_kind, factor, round(2 * SURVEY_PIXEL / self.pixel))
+        return replace(part, seeing=_stated_seeing(layers))
+
+    def part(self, window: Window) -> Coadd:
+        """Read a window onto the survey's grid."""
+        layers, units, origin, old = self.layers, self.units, corner(window), shape_of(window)
+        new = _survey_shape(old, pixel_arcsec(self.wcs))
+        takers = (partial(self._take, layer, origin) for layer in self.chosen)
+        bands = _with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
+        plausibility.check_range(noise := plausibility.typical_noise(bands))
+        bits = None if layers.maskbits is None else resized(part_of(layers.maskbits, window), new, np.int32)
+        return Coadd(
+            planes=tuple(bands),
+            is_cube=self.is_cube,
+            wcs=zoomed(moved(self.wcs, origin), (new[0] / old[0], new[1] / old[1]), new),
+            unit=None if self.doubt_units and not plausibility.is_legacy_noise(noise) else units.unit,
+            header=layers.header,
+            hdu=layers.hdu,
+            weight_kind=None if bands[0].invvar is None else layers.weight_kind,
+            input_pixel=self.pixel,
+            input_shape=old,
+            factor=units.factor,
+            maskbits=None if bits is None else stored(bits),
+            files=layers.files,
+        )
+
+
+def name_of(source: Any) -> object:
+    """Return what to blame for a fault in an input."""
+    return (
+        source
+        if isinstance(source, str | os.PathLike)
+        else source.name
+        if isinstance(source, Coadd)
+        else "input"
+    )
+
+
+@contextmanager
+def open_coadd(
+    source: Any,
+    *,
+    band: str | None = None,
+    hdu: int | str | None = None,
+    wcs: Any = None,
+    invvar: Any = None,
+    weight_kind: str | None = None,
+    zero_point: float | None = None,
+    flux_per: str | None = None,
+) -> Iterator[CoaddFile]:
+    """Open what `read_coadd` takes, without reading its pixels."""
+    if weight_kind not in (None, *WEIGHT_POWERS):
+        raise InputError(f"weight_kind must be one of {', '.join(WEIGHT_POWERS)}, not {weight_kind!r}.")
+    with gather(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar) as (layers, chosen, sky):
+        layers.weight_kind, sky.array_shape = weight_kind or layers.weight_kind, layers.shape
+        if max(sides := pixel_arcsec(sky)) > _NATIVE[1]:
+            raise InputError(
+                f'its pixels are too coarse ({max(sides):.3g}", the limit is {_NATIVE[1]}"); '
+                f"download a Legacy Surveys cutout with pixscale={SURVEY_PIXEL}."
+            )
+        units = calibrate(layers.header, pixel := math.sqrt(math.prod(sides)), zero_point, flux_per)
+        yield CoaddFile(
+            layers=layers,
+            chosen=chosen,
+            is_cube=len(layers.bands) > 1 and band is None,
+            wcs=sky,
+            pixel=pixel,
+            units=units,
+            insisted=weight_kind is not None,
+            doubt_units=units.unit == NANOMAGGY and zero_point is None and legacy.is_legacy(layers.header),
+        )
+
+
 def read_coadd(
     source: Any,
     *,
@@ -142,43 +235,9 @@ def read_coadd(
     InputError
         If the input cannot be used. The message names the cause and the remedy.
     """
-    if weight_kind not in (None, *WEIGHT_POWERS):
-        raise InputError(f"weight_kind must be one of {', '.join(WEIGHT_POWERS)}, not {weight_kind!r}.")
+    reading: dict[str, Any] = {"weight_kind": weight_kind, "zero_point": zero_point, "flux_per": flux_per}
     with (
-        blaming(source if isinstance(source, str | os.PathLike) else "input"),
-        gather(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar) as (layers, chosen, sky),
+        blaming(name_of(source)),
+        open_coadd(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar, **reading) as file,
     ):
-        layers.weight_kind = weight_kind or layers.weight_kind
-        sides = pixel_arcsec(sky)
-        shape, pixel = _survey_shape(layers.shape, sides), math.sqrt(math.prod(sides))
-        units = calibrate(layers.header, pixel, zero_point, flux_per)
-
-        def take(window: Window) -> Band:
-            part = pixels.take_band(layers, layer, window, units.factor)
-            if weight_kind is None:
-                plausibility.check_weights(
-                    part, layers.weight_kind, units.factor, round(2 * SURVEY_PIXEL / pixel)
-                )
-            return replace(part, seeing=_stated_seeing(layers))
-
-        found = []
-        for layer in chosen:  # noqa: B007
-            found.append(_read_band(take, layers.shape, shape, interpolated=units.interpolated))
-        bands, unit = _with_data(found), units.unit
-        plausibility.check_range(noise := plausibility.typical_noise(bands))
-        if unit == NANOMAGGY and zero_point is None and legacy.is_legacy(layers.header):
-            unit = unit if plausibility.is_legacy_noise(noise) else None
-        return Coadd(
-            planes=tuple(bands),
-            is_cube=len(layers.bands) > 1 and band is None,
-            wcs=zoomed(sky, (shape[0] / layers.shape[0], shape[1] / layers.shape[1]), shape),
-            unit=unit,
-            header=layers.header,
-            hdu=layers.hdu,
-            weight_kind=None if bands[0].invvar is None else layers.weight_kind,
-            input_pixel=pixel,
-            input_shape=layers.shape,
-            factor=units.factor,
-            maskbits=None if layers.maskbits is None else stored(resized(layers.maskbits, shape, np.int32)),
-            files=layers.files,
-        )
+        return file.part(whole(file.shape))

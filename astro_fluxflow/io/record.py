@@ -3,12 +3,16 @@
 from dataclasses import dataclass, field
 from enum import IntFlag
 
+import numpy as np
+from astropy.io import fits
+
 from ..flow.sampler import Recipe
-from ..optics.arrays import Shape
+from ..flow.uncertainty import standard_deviation
+from ..optics.arrays import Image, Shape
 from ..optics.psf_field import PSFField
 from ..runtime.card import ModelCard
 from .coadd import Coadd
-from .planes import Plane, View
+from .planes import Plane, View, resized
 from .windows import Window, shifted
 
 
@@ -37,7 +41,8 @@ class BandRecord:
     """What was found and used in one band. Maps are on the survey grid.
 
     ``psf`` spans ``psf_window``. ``noise`` is the median noise a pixel at the seeing scale,
-    ``sky`` the median level under the sources, ``flux_ratio`` the output's sum over the input's, and
+    ``noise_ratio`` that over what the input's weights claim, ``sky`` the median level under the
+    sources, ``flux_ratio`` the output's sum over the input's, and
     ``fwhm`` the PSF's least, median and greatest width in arcsec.
     """
 
@@ -48,6 +53,7 @@ class BandRecord:
     psf_window: Window
     fwhm: tuple[float, float, float]
     noise: float
+    noise_ratio: float | None
     sky: float
     grain: float
     flux_ratio: float
@@ -56,9 +62,15 @@ class BandRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """An output image with all that describes it. ``image`` holds the bands one above the other."""
+    """An output image with all that describes it.
+
+    ``image`` holds the bands one above the other, and ``drawn`` each posterior sample likewise.
+    ``cards`` are the user's own.
+    """
 
     image: Plane = field(repr=False)
+    drawn: Plane | None = field(repr=False)
+    cards: fits.Header = field(repr=False)
     coadd: Coadd = field(repr=False)
     band_records: tuple[BandRecord, ...] = field(repr=False)
     card: ModelCard = field(repr=False)
@@ -68,6 +80,7 @@ class Record:
     seed: int
     tile_size: int
     device: str
+    precision: str
 
     @property
     def scale(self) -> int:
@@ -81,9 +94,28 @@ class Record:
         plane = self.image.shape[0] // count, self.image.shape[1]
         return (count, *plane) if self.coadd.is_cube else plane
 
-    def plane(self, index: int) -> Plane:
-        """Return the image of one band."""
+    @property
+    def sample_count(self) -> int:
+        """The number of posterior samples."""
+        return 0 if self.drawn is None else self.drawn.shape[0] // self.image.shape[0]
+
+    def plane(self, index: int, sample: int | None = None) -> Plane:
+        """Return the image of one band, or one of its samples."""
         shape = self.shape[-2:]
-        return View(
-            shape, self.image.dtype, lambda window: self.image[shifted(window, (index * shape[0], 0))]
-        )
+        source: Plane = self.image if sample is None else self.drawn
+        first = ((sample or 0) * len(self.band_records) + index) * shape[0]
+        return View(shape, self.image.dtype, lambda window: source[shifted(window, (first, 0))])
+
+    def std_plane(self, index: int) -> Plane:
+        """Return the error of one band's image, from its samples. It is NaN where there is no data."""
+        band, shape = self.band_records[index], self.shape[-2:]
+        invvar, flags = (resized(each, shape, each.dtype) for each in (band.invvar, band.flags))
+
+        def read(window: Window) -> Image:
+            weight = invvar[window]
+            noise = np.where(weight > 0, weight, band.noise**-2) ** -0.5 / self.scale**2
+            samples = (self.plane(index, number)[window] for number in range(self.sample_count))
+            error = standard_deviation(self.plane(index)[window], samples, noise)
+            return np.where(flags[window] & Flag.NO_DATA, np.nan, error)
+
+        return View(shape, np.float32, read)

@@ -16,7 +16,8 @@ from astropy.wcs import WCS
 from ..errors import InputError
 from . import legacy
 from .coordinates import celestial, read_wcs, wcs_from_header
-from .files import array_planes, blaming, check_size, hdu_planes, identify, image_hdus, open_fits
+from .files import array_planes, blaming, check_size, hdu_planes, image_hdus, open_fits
+from .identity import identify
 from .labels import KINDS, WEIGHT_POWERS, band_names, choose_bands, kind_of
 from .layers import Layer, Layers
 from .layout import attach_weights, find_layers

@@ -3,15 +3,19 @@
 import io
 import os
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from astropy.coordinates import SkyCoord
 from astropy.io import fits, votable
 from astropy.table import Column, Table
 from astropy.utils.exceptions import AstropyWarning
 
-from ..errors import OutputError
+from ..errors import InputError, OutputError
 from .atomic import atomic_path
+from .files import open_fits
 from .headers import ascii_text
 from .planes import Plane
 from .writer import append_image, check_name, in_strips
@@ -41,6 +45,11 @@ def _write_fits(table: Table, path: Path) -> None:
 
 
 def _write_votable(table: Table, path: Path) -> None:
+    table = table.copy()
+    for name, column in list(table.columns.items()):
+        if isinstance(column, SkyCoord):
+            table[f"{name}.ra"], table[f"{name}.dec"] = column.icrs.ra, column.icrs.dec
+            del table[name]
     document = votable.from_table(table)
     document.resources[0].infos.extend(
         votable.tree.Info(name=key, value=str(value)) for key, value in table.meta.items()
@@ -62,6 +71,25 @@ def check_table_name(path: Path) -> None:
         raise OutputError(f"{path}: unknown table format; end the name in .fits, .ecsv, .csv or .vot.")
 
 
+def input_digests(table: Table) -> list[str]:
+    """Return the SHA-256 of each file that a table was made from."""
+    return [value for key, value in table.meta.items() if key.endswith("HASH")]
+
+
+def read_metadata(path: Path) -> Mapping[str, Any]:
+    """Return what an output image or table says of its origin."""
+    if (writer := _WRITERS.get(path.suffix.lower(), _write_fits)) is _write_fits:
+        with open_fits(path) as hdus:
+            return next((hdu.header for hdu in hdus if "IMGFILE" in hdu.header), {})
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if writer is _write_votable:
+                return {info.name: info.value for info in votable.parse(path).iter_info()}
+            return Table.read(path).meta
+    except Exception as error:  # Each of Astropy's readers raises its own kinds.
+        raise InputError(f"{path} is not a table.") from error
+
+
 def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a table from `measure` or `compare` as FITS, ECSV, CSV or VOTable, by its extension.
 
@@ -73,8 +101,10 @@ def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool =
         If the file exists and ``overwrite`` is not set, or it cannot be written.
     """
     check_table_name(path := Path(path))
-    inputs = [value for key, value in table.meta.items() if key.endswith("HASH")]
-    with atomic_path(path, overwrite=overwrite, inputs=inputs) as partial, warnings.catch_warnings():
+    with (
+        atomic_path(path, overwrite=overwrite, inputs=input_digests(table)) as partial,
+        warnings.catch_warnings(),
+    ):
         warnings.simplefilter("ignore", AstropyWarning)  # The nanomaggy is in no standard.
         _WRITERS[path.suffix.lower()](Table(table), partial)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..optics.arrays import Array, Shape
+from ..optics.arrays import Array, Shape, namespace
 
 Window = tuple[slice, slice]
 
@@ -30,6 +30,11 @@ class Tile:
 def whole(shape: Shape) -> Window:
     """Return the window of a whole image."""
     return slice(0, shape[0]), slice(0, shape[1])
+
+
+def square(position: Array, side: int) -> Window:
+    """Return the square of whole pixels whose middle is nearest a (y, x) position."""
+    return shifted(whole((side, side)), np.floor(np.add(position, 1 - side / 2)))
 
 
 def corner(window: Window) -> Array:
@@ -80,7 +85,8 @@ def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:
 
 def cut(image: Array, window: Window, outside: float = 0) -> Array:
     """Copy a window, which may reach outside it, out of an array or a plane."""
-    values, (inner, outer) = np.full(shape_of(window), outside, image.dtype), overlap(window, image.shape)
+    inner, outer = overlap(window, image.shape)
+    values = namespace(image).full(shape_of(window), outside, dtype=image.dtype)
     if all(shape_of(inner)):
         values[outer] = image[inner]
     return values

@@ -12,8 +12,8 @@ from ..optics.arrays import Array, Image, Shape
 from .atomic import atomic_path, check_space
 from .coadd import Coadd
 from .coordinates import wcs_cards
-from .files import digests
 from .headers import primary_cards, unit_cards
+from .identity import digests
 from .planes import Plane
 from .record import Flag, Record
 from .windows import strips
@@ -35,9 +35,11 @@ def target_psf(record: Record) -> Image:
     return psf.target_stamp(record.card.target_psf, size, psf.SURVEY_PIXEL / record.scale).astype(np.float32)
 
 
-def file_bytes(coadd: Coadd, scale: int) -> int:
+def file_bytes(coadd: Coadd, scale: int, samples: int = 0) -> int:
     """Estimate the size of an output file."""
-    each = len(coadd.planes) * (5 * scale**2 + 12) + 4 * (coadd.maskbits is not None)
+    each = len(coadd.planes) * ((5 + 4 * (samples + bool(samples))) * scale**2 + 12) + 4 * (
+        coadd.maskbits is not None
+    )
     return each * coadd.shape[0] * coadd.shape[1] + 100_000 * len(coadd.planes)
 
 
@@ -87,12 +89,25 @@ def _append_seeing(path: Path, record: Record) -> None:
         append_image(path, f"SHARES{index}", shares.shape, "float32", cards, [shares])
 
 
+def _append_samples(path: Path, record: Record) -> None:
+    cards = unit_cards(record.coadd.unit) + wcs_cards(record.coadd.wcs, (record.scale, record.scale))
+    bands = range(len(record.band_records))
+    note = _note("RMS error of each pixel of the image, from the samples.")
+    append_image(path, "STD", record.shape, "float32", cards + note, in_strips(*map(record.std_plane, bands)))
+    for number in range(record.sample_count):
+        planes, note = (
+            (record.plane(index, number) for index in bands),
+            _note("A model-generated posterior sample."),
+        )
+        append_image(path, f"SAMPLE{number}", record.shape, "float32", cards + note, in_strips(*planes))
+
+
 def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
     """Write the image and its extensions to ``path``, completely or not at all."""
     check_name(path)
     scale, bands, coadd = record.scale, record.band_records, record.coadd
     with atomic_path(path, overwrite=overwrite, inputs=digests(record.files)) as partial:
-        check_space(path.parent, file_bytes(coadd, scale))
+        check_space(path.parent, file_bytes(coadd, scale, record.sample_count))
         append_image(partial, "", record.shape, "float32", primary_cards(record), in_strips(record.image))
 
         note = _note("Input minus the re-observed output, in sigma.")
@@ -118,3 +133,5 @@ def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
             cards = wcs_cards(coadd.wcs) + _note("The survey's own mask.")
             append_image(partial, "MASKBITS", coadd.maskbits.shape, "int32", cards, in_strips(coadd.maskbits))
         _append_seeing(partial, record)
+        if record.sample_count:
+            _append_samples(partial, record)

@@ -3,11 +3,10 @@
 from typing import Any, TypeAlias
 
 import numpy as np
-import scipy.fft
-from array_api_compat import array_namespace, is_numpy_array
+from array_api_compat import array_namespace, device, is_numpy_array
 from numpy.typing import NDArray
 
-#: A NumPy array or a torch tensor. Images fill the last two axes.
+#: A NumPy or CuPy array, or a torch tensor. Images fill the last two axes.
 Array: TypeAlias = Any
 Image: TypeAlias = NDArray[np.floating[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -15,12 +14,17 @@ Shape: TypeAlias = tuple[int, ...]
 
 
 def namespace(array: Array) -> Any:
-    """Return the array API namespace of ``array``."""
-    return np if is_numpy_array(array) else array_namespace(array)
+    """Return the array API namespace of ``array``, which is NumPy for whatever is no other library's."""
+    return np if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__") else array_namespace(array)
 
 
 def _fft(array: Array) -> Any:
-    return scipy.fft if is_numpy_array(array) else array_namespace(array).fft
+    if not is_numpy_array(array):
+        return array_namespace(array).fft
+    # Five times faster than NumPy's. A machine that only trains need not have it.
+    import scipy.fft
+
+    return scipy.fft
 
 
 def spectrum(image: Array) -> Array:
@@ -33,11 +37,12 @@ def from_spectrum(modes: Array, shape: Shape) -> Array:
     return _fft(modes).irfftn(modes, s=tuple(shape[-2:]), axes=(-2, -1))
 
 
-def transfer(kernel: Image, shape: Shape) -> Array:
+def transfer(kernel: Array, shape: Shape) -> Array:
     """Return the spectrum of a centred, odd-sized kernel on a periodic grid at least as large."""
     size = kernel.shape[-1]
-    offsets = np.arange(size) - size // 2
-    grid = np.zeros((*kernel.shape[:-2], *shape), kernel.dtype)
+    xp, place = namespace(kernel), device(kernel)
+    offsets = xp.arange(size, device=place) - size // 2
+    grid = xp.zeros((*kernel.shape[:-2], *shape), dtype=kernel.dtype, device=place)
     grid[..., offsets[:, None], offsets] = kernel
     return spectrum(grid)
 

@@ -7,15 +7,10 @@ from scipy import ndimage
 
 from ..errors import InputError
 from .arrays import Image, Mask
+from .bands import PIXEL_BAND, SEEING_BAND
 from .coverage import grow
 from .mesh import Mesh, cell_counts, cell_quantiles
 from .pyramid import bin_pixels
-
-#: Applied along both axes, this passes the scale of the seeing. It rejects smooth light and
-#: stripes, and lies below the frequencies that resampling damps.
-SEEING_BAND = np.array([1, 2, -1, -4, -1, 2, 1]) / np.sqrt(28)
-#: Applied along both axes, this passes the scale of one pixel.
-PIXEL_BAND = np.array([1, -2, 1]) / np.sqrt(6)
 
 _MEDIAN_TO_SIGMA = 1.4826
 _FEWEST_SAMPLES = 25

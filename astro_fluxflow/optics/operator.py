@@ -53,10 +53,15 @@ class Operator:
         """Observe a fine-grid image."""
         return self.blur(pyramid.reduce(image, self.scale))
 
+    def spread(self, observed: Array) -> Array:
+        """Apply the transpose of `blur`."""
+        return self._filter(
+            spectrum(observed), [part.transfers[0].conj() for part in self.components], observed
+        )
+
     def adjoint(self, observed: Array) -> Array:
         """Apply the transpose of `forward`."""
-        transfers = [part.transfers[0].conj() for part in self.components]
-        return pyramid.expand(self._filter(spectrum(observed), transfers, observed), self.scale)
+        return pyramid.expand(self.spread(observed), self.scale)
 
     def wiener(self, observed: Array, count: int) -> list[Array]:
         """Deconvolve on the survey grid with each of the ``count`` mildest Wiener filters."""

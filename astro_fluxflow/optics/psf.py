@@ -1,7 +1,12 @@
-"""PSF stamps on the survey grid, and the target PSF on the fine grid."""
+"""PSF stamps on the survey grid, and the target PSF on the fine grid.
+
+SciPy is imported late, so that a machine that only trains need not have it.
+"""
+
+import math
+from functools import lru_cache
 
 import numpy as np
-from scipy import ndimage, special
 
 from .arrays import Image, radii, taper
 
@@ -17,6 +22,9 @@ GaussianMixture = tuple[tuple[float, float], ...]
 #: Follows the azimuthally averaged transfer function of HST ACS F814W to 0.005.
 ACS_F814W: GaussianMixture = ((0.288, 0.0376), (0.573, 0.0723), (0.085, 0.2105), (0.054, 0.3785))
 
+_erf = np.vectorize(math.erf, [float])
+_ZOOM = 8
+
 
 def target_stamp(
     mixture: GaussianMixture, size: int, pixel: float, offset: tuple[float, float] = (0.0, 0.0)
@@ -25,7 +33,7 @@ def target_stamp(
     edges = (np.arange(size + 1) - size / 2 - np.array(offset)[:, None]) * pixel
     stamp = np.zeros((size, size))
     for fraction, sigma in mixture:
-        stamp += fraction * np.outer(*np.diff(special.ndtr(edges / sigma)))
+        stamp += fraction * np.outer(*np.diff(_erf(edges / sigma / np.sqrt(2))))
     return stamp / stamp.sum()
 
 
@@ -39,12 +47,20 @@ def moffat_stamp(width: float, beta: float = TYPICAL_BETA) -> Image:
     return standardise(moffat_profile(radii(STAMP_SIZE), width, beta))
 
 
+@lru_cache
+def _magnifier(size: int) -> Image:
+    """Return the matrix that interpolates the middle of a row, by a cubic spline, `_ZOOM` times finer."""
+    from scipy import ndimage
+
+    half = min(size // 2, 12)
+    axis = size // 2 + np.arange(-half * _ZOOM, half * _ZOOM + 1) / _ZOOM
+    return np.transpose([ndimage.map_coordinates(impulse, [axis], order=3) for impulse in np.eye(size)])
+
+
 def fwhm(stamp: Image) -> float:
     """Measure, in pixels, the diameter of the circle as large as a centred stamp's half-peak area."""
-    zoom, half = 8, min(stamp.shape[0] // 2, 12)
-    axis = stamp.shape[0] // 2 + np.arange(-half * zoom, half * zoom + 1) / zoom
-    fine = ndimage.map_coordinates(stamp, np.meshgrid(axis, axis), order=3)
-    return float(2 * np.sqrt(np.count_nonzero(fine > fine.max() / 2) / np.pi) / zoom)
+    fine = _magnifier(len(stamp)) @ stamp @ _magnifier(len(stamp)).T
+    return float(2 * np.sqrt(np.count_nonzero(fine > fine.max() / 2) / np.pi) / _ZOOM)
 
 
 def centroid(stamp: Image, start: tuple[float, float], sigma: float) -> tuple[float, float]:
@@ -66,6 +82,8 @@ def centroid(stamp: Image, start: tuple[float, float], sigma: float) -> tuple[fl
 
 def recentre(image: Image, centre: tuple[float, float], step: float = 1.0) -> Image:
     """Sample a stamp around ``centre`` (y, x), every ``step`` pixels of ``image``."""
+    from scipy import ndimage
+
     corner = np.array(centre) - step * (STAMP_SIZE // 2)
     shape = (STAMP_SIZE, STAMP_SIZE)
     return ndimage.affine_transform(image, [step, step], corner, shape, order=5, mode="grid-constant")

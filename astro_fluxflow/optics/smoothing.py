@@ -1,9 +1,10 @@
 """Gaussian smoothing with kernels that end, and filling of unknown pixels."""
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from array_api_compat import device
+from array_api_compat import device, is_torch_namespace
 
 from .arrays import Array, Shape, from_spectrum, namespace, radii, spectrum, taper, transfer
 
@@ -12,17 +13,18 @@ FILL_REACH = 12
 
 
 @lru_cache(maxsize=16)
-def _gaussian_transfer(sigma: float, shape: Shape) -> Array:
+def _gaussian_transfer(sigma: float, shape: Shape, xp: Any, place: str) -> Array:
     reach = int(3 * sigma)
     radius = radii(2 * reach + 1)
     kernel = np.exp(-0.5 * (radius / sigma) ** 2) * taper(radius, 2 * sigma, reach + 1)
-    return transfer(kernel / kernel.sum(), shape).real.astype(np.float32)
+    # CuPy makes arrays on its current device, and its devices have no names.
+    where = {"device": place} if is_torch_namespace(xp) else {}
+    return xp.astype(xp.real(transfer(xp.asarray(kernel / kernel.sum(), **where), shape)), xp.float32)
 
 
 def smooth(image: Array, sigma: float) -> Array:
     """Convolve periodically with a Gaussian that ends at three ``sigma`` pixels."""
-    gain = _gaussian_transfer(sigma, tuple(image.shape[-2:]))
-    gain = namespace(image).asarray(gain, device=device(image))
+    gain = _gaussian_transfer(sigma, tuple(image.shape[-2:]), namespace(image), str(device(image)))
     return from_spectrum(spectrum(image) * gain, image.shape)
 
 

@@ -14,8 +14,8 @@ from ..errors import InputError
 from ..io.atomic import check_destination
 from ..io.calibration import NANOMAGGY, ZERO_POINT
 from ..io.coordinates import wcs_cards
-from ..io.files import digests, identify
 from ..io.headers import file_keys
+from ..io.identity import digests, identify
 from ..io.planes import new_plane, resized
 from ..io.positions import Targets, read_positions
 from ..io.product import Product
@@ -26,7 +26,7 @@ from .columns import MASS_TO_LIGHT, add
 from .loading import load
 from .panels import detected_rows, forced_rows
 from .rows import Rows, error_floor
-from .shapes import ellipse, on_sky
+from .shapes import ellipse, on_sky, sample_error
 from .support import LEAST_SNR
 
 #: The default radii of the fixed apertures, in arcsec.
@@ -34,6 +34,11 @@ APERTURES = (0.5, 1.0, 2.0)
 _WIDEST_APERTURE = 300
 # Far enough off the image to hold no data, and near enough to index.
 _OFF_IMAGE = -1e4
+_SHAPES = (
+    ("e1", None, "Distortion, positive along east-west"),
+    ("e2", None, "Distortion, positive along northwest-southeast"),
+    ("size", units.arcsec, "Sigma of the best Gaussian, PSF included"),
+)
 
 
 def _radii(apertures: Any) -> list[float]:
@@ -84,10 +89,11 @@ def _table(product: Product, rows: Rows, radii: list[float], ratio: float) -> QT
     _add_totals(table, totals[:, main], product.unit)
     mass = ratio * totals[0, main]
     add(table, "mass_proxy", mass, columns.flux_unit(product.unit), f"{ratio:g} times the flux; not a mass")
-    e1, e2, size = ellipse(on_sky(product.wcs, rows.position, rows.moments))
-    add(table, "e1", e1, None, "Distortion, positive along east-west")
-    add(table, "e2", e2, None, "Distortion, positive along northwest-southeast")
-    add(table, "size", size, units.arcsec, "Sigma of the best Gaussian, PSF included")
+    shapes = ellipse(on_sky(product.wcs, rows.position, rows.moments.swapaxes(0, 1)))
+    for (name, unit, description), values in zip(_SHAPES, shapes, strict=True):
+        add(table, name, values[0], unit, description)
+        if len(values) > 1:
+            add(table, f"{name}_err", sample_error(values), unit, "Its RMS error, from the posterior samples")
     add(table, "snr_observed", rows.snr, None, "Significance in the observed pixels, without neighbours")
     add(table, "flags", rows.flags.astype(np.int16), None, "Bits of astro_fluxflow.SourceFlag")
     _add_circles(table, circles[:, main], radii, product.unit)

@@ -16,6 +16,8 @@ from ..optics.arrays import Array, Image
 
 #: The paper's mass-to-light ratio.
 MASS_TO_LIGHT = 3.0
+#: The residual columns, and the stem of their ``MEAN`` and ``MED`` keys in the table's metadata.
+SUMMARIES = {"delta_mag": "DMAG", "delta_mass": "DMAS", "delta_shear": "DGAM"}
 
 
 def new_table(kind: str, **meta: Any) -> QTable:
@@ -50,6 +52,14 @@ def add_positions(table: QTable, wcs: WCS, position: Image, zoom: Array = 1) -> 
     add(table, "dec", sky.dec.deg, units.deg, "Declination (ICRS)")
     add(table, "x", x, units.pix, "Column in the measured file, from 0")
     add(table, "y", y, units.pix, "Row in the measured file, from 0")
+
+
+def summary_of(table: QTable) -> dict[str, dict[str, float]]:
+    """Return the mean and the median size of each residual that a table has."""
+    stems = ((name, stem) for name, stem in SUMMARIES.items() if f"{stem}MEAN" in table.meta)
+    return {
+        name: {"mean": table.meta[f"{stem}MEAN"], "median": table.meta[f"{stem}MED"]} for name, stem in stems
+    }
 
 
 def checked_ratio(mass_to_light: float) -> float:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import spatial
 
+from ..io.planes import loaded
 from ..io.product import Product
 from ..io.record import Flag
 from ..optics import psf
@@ -22,7 +23,10 @@ from .support import is_supported
 
 @dataclass(frozen=True)
 class Found:
-    """Rows to measure. ``moments`` are their adaptive covariances, and ``footprints`` their pixels."""
+    """Rows to measure. ``moments`` are their adaptive covariances, and ``footprints`` their pixels.
+
+    The second axis of ``moments`` runs over the image and then its posterior samples.
+    """
 
     sources: Sources
     supported: Mask
@@ -62,6 +66,13 @@ def _candidates(product: Product, skies: Sequence[Sky], stack: Image, found: Foo
     )
 
 
+def _sample_moments(
+    product: Product, skies: Sequence[Sky], number: int, sources: Sources, flux: Image
+) -> Image:
+    bands = tuple(replace(band, image=loaded(band.samples[number])) for band in product.bands)
+    return adaptive_moments(stack_bands(replace(product, bands=bands), skies), product.zoom, sources, flux)[1]
+
+
 def find_sources(product: Product, skies: Sequence[Sky]) -> Found:
     """Detect, test and centre the sources. Those that fail the test claim no light."""
     stack, zoom, seeing = stack_bands(product, skies), product.zoom, seeing_pixels(product)
@@ -78,8 +89,13 @@ def find_sources(product: Product, skies: Sequence[Sky]) -> Found:
     # A fit that wanders has found a neighbour.
     settled = np.hypot(*(position - sources.position).T) < 1.5 * sources.axes[:, 1]
     settled &= inside(position, product.bands[0].observed.shape)
-    moments[~settled] = np.nan
     position = np.where(settled[:, None], position, sources.position)
+    del stack
+    drawn = (
+        _sample_moments(product, skies, each, sources, flux) for each in range(len(product.bands[0].samples))
+    )
+    moments = np.stack([moments, *drawn], axis=1)
+    moments[~settled] = np.nan
     sources = Sources(position, sources.covariance, sources.flux * supported[:, None])
     return Found(sources, supported, moments, footprints).select(np.lexsort(position.T[::-1]))
 
@@ -90,7 +106,7 @@ def at_positions(found: Found, positions: Image, seeing: float) -> Found:
     places = Sources.places(positions.copy(), known.sources.flux.shape[1])
     distance, nearest = spatial.KDTree(known.sources.position).query(positions)
     matched = distance < seeing / 2
-    moments = np.full_like(places.covariance, np.nan)
+    moments = np.full((len(places), *known.moments.shape[1:]), np.nan)
     moments[matched] = known.moments[nearest[matched]]
     for name, values in vars(known.sources[nearest[matched]]).items():
         getattr(places, name)[matched] = values

@@ -12,8 +12,9 @@ from astropy.io import fits
 
 from ..errors import InputError
 from ..io.coadd import Band, Coadd
-from ..io.files import blaming, identify, open_fits
+from ..io.files import blaming, open_fits
 from ..io.headers import unit_cards
+from ..io.identity import identify
 from ..io.labels import choose_bands
 from ..io.planes import View, stored
 from ..io.product import Product, ProductBand, calibrated, product_from_file, product_from_record

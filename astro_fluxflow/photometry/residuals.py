@@ -12,14 +12,12 @@ from ..io.files import blaming
 from ..io.pictures import read_picture
 from . import columns
 from .alignment import align, sky_offset
-from .columns import MASS_TO_LIGHT, add
+from .columns import MASS_TO_LIGHT, SUMMARIES, add
 from .labelling import FEWEST_PIXELS, label, without_background
 from .shapes import ellipse, on_sky
 
 #: The paper's faintest reference flux, in nanomaggies.
 MIN_FLUX = 0.5
-#: The residual columns, and the stem of their ``MEAN`` and ``MED`` keys in the table's metadata.
-SUMMARIES = {"delta_mag": "DMAG", "delta_mass": "DMAS", "delta_shear": "DGAM"}
 
 
 def compare(

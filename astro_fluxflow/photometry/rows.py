@@ -98,7 +98,7 @@ def measure_rows(
     for flag, where in (
         (SourceFlag.POOR_FIT, (chi_square > _POOR_CHI_SQUARE).any(axis=0)),
         (SourceFlag.UNSUPPORTED, ~found.supported),
-        (SourceFlag.NO_SHAPE, np.isnan(found.moments[:, 0, 0])),
+        (SourceFlag.NO_SHAPE, np.isnan(found.moments[:, 0, 0, 0])),
         (SourceFlag.NO_DATA, np.any(empty, axis=0)),
     ):
         flags[where] |= flag

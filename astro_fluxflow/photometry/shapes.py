@@ -10,6 +10,8 @@ from .sources import Sources, batches, squared_distance
 
 _SIZES = (13, 19, 27, 41, 63, 125, 243, 495)
 _MOST_ITERATIONS = 60
+# Makes up for samples that are too alike, as measured on simulated galaxies.
+_SPREAD = 1.0
 # In pixels of the measured image. A narrower weight would collapse onto one pixel.
 _NARROWEST = 0.8
 
@@ -70,7 +72,7 @@ def adaptive_moments(stack: Image, zoom: int, sources: Sources, flux: Image) -> 
 
 
 def on_sky(wcs: WCS, position: Image, covariance: Image) -> Image:
-    """Turn (y, x) covariances in pixels into covariances in arcsec along (west, north)."""
+    """Turn (y, x) covariances in pixels, or several sets of them, into arcsec along (west, north)."""
     y, x = position.T
     centre = wcs.pixel_to_world(x, y).icrs
     steps = [centre.spherical_offsets_to(wcs.pixel_to_world(x + dx, y + dy).icrs) for dy, dx in np.eye(2)]
@@ -80,5 +82,12 @@ def on_sky(wcs: WCS, position: Image, covariance: Image) -> Image:
 
 def ellipse(covariance: Image) -> tuple[Image, Image, Image]:
     """Return ``e1``, ``e2`` and the fourth root of the determinant of covariances along (x, y)."""
-    xx, xy, yy = covariance[:, 0, 0], covariance[:, 0, 1], covariance[:, 1, 1]
+    xx, xy, yy = covariance[..., 0, 0], covariance[..., 0, 1], covariance[..., 1, 1]
     return (xx - yy) / (xx + yy), 2 * xy / (xx + yy), (xx * yy - xy**2).clip(0) ** 0.25
+
+
+def sample_error(values: Image) -> Image:
+    """Return the error of ``values[0]`` from the samples after it, or NaN where under two are known."""
+    squares = (values[1:] - values[0]) ** 2
+    count = np.isfinite(squares).sum(axis=0)
+    return _SPREAD * np.sqrt(np.nansum(squares, axis=0) / np.where(count > 1, count, np.nan))

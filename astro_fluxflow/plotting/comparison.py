@@ -1,22 +1,86 @@
 """The input, the output and the residual side by side."""
 
 import numpy as np
-from matplotlib.figure import Figure
+from astropy.visualization import LuptonAsinhStretch, make_lupton_rgb
 
+from ..io.coordinates import moved, zoomed
+from ..io.record import Flag, Record
+from ..io.windows import Window, corner, cut, overlap, scaled, shape_of, square, whole
 from ..optics.arrays import Image
+from .figures import NotebookFigure
+
+# In survey pixels: a panel cannot show the detail of a wider image.
+_WIDEST = 450
+_BY_WAVELENGTH = "ugrizy"
+# In sigma a survey pixel.
+_BLACK, _LINEAR, _WHITE, _MISFIT = -2, 3, 350, 5
 
 
-def comparison_figure(observed: Image, sharp: Image, residual: Image, noise: float) -> Figure:
-    """Draw one band before and after at one stretch of surface brightness, and its residual."""
-    figure = Figure(figsize=(13.5, 4.8), layout="constrained")
-    before, after, misfit = figure.subplots(1, 3)
-    sky = np.median(observed)
-    for axes, image, title in ((before, observed, "Input"), (after, sharp, "Output (model-generated)")):
-        brightness = (image * image.size / observed.size - sky) / noise
-        axes.imshow(np.arcsinh(brightness / 3), origin="lower", cmap="gray", vmin=-0.6, vmax=5.5)
+def _window(record: Record, position: Image | None, side: int) -> Window:
+    """Return the square at ``position``, or else the nearest to the middle that mostly holds data."""
+    shape, band = record.coadd.shape, record.band_records[0]
+    if position is None:
+        if max(shape) <= side:
+            return whole(shape)
+        extent = np.array(shape_of(data := overlap(band.psf_window, shape)[0]))
+        steps = np.meshgrid(*(side * np.arange(-half, half + 1) for half in extent // side // 2 + 1))
+        position, most = np.zeros(2), -1.0
+        for step in sorted(np.reshape(steps, (2, -1)).T, key=lambda each: np.hypot(*each)):
+            place = corner(data) + extent / 2 + step
+            covered = np.mean(cut(band.flags, square(place, side), Flag.NO_DATA) & Flag.NO_DATA == 0)
+            position, most = (place, covered) if covered > most else (position, most)
+            if most > 0.5:
+                break
+    return overlap(square(position, side), shape)[0]
+
+
+def _shown(names: tuple[str, ...]) -> list[int]:
+    """Index the bands for red, green and blue, or else the reddest."""
+    order = sorted(range(len(names)), key=lambda index: -_BY_WAVELENGTH.find(names[index] or "?"))
+    return [order[0], order[len(order) // 2], order[-1]] if len(order) >= 3 else order[:1]
+
+
+def _picture(bands: Image) -> Image:
+    """Stretch one or three bands, in units of the noise."""
+    if len(bands) == 1:
+        low, high = np.arcsinh(np.divide([_BLACK, _WHITE], _LINEAR))
+        return np.stack(3 * [((np.arcsinh(bands[0] / _LINEAR) - low) / (high - low)).clip(0, 1)], axis=-1)
+    stretch = LuptonAsinhStretch(stretch=7 * _LINEAR, Q=8)
+    return make_lupton_rgb(*bands, minimum=_BLACK / 2, stretch_object=stretch)
+
+
+def comparison_figure(record: Record, position: Image | None, side: int | None) -> NotebookFigure:
+    """Draw ``side`` survey pixels around a (y, x) position, at one stretch of surface brightness."""
+    window, coadd, scale = _window(record, position, side or _WIDEST), record.coadd, record.scale
+    chosen = _shown(coadd.bands)
+    bands, names = [record.band_records[each] for each in chosen], [coadd.bands[each] for each in chosen]
+    # One scale for all bands keeps their colours; a typical galaxy is brighter in the redder ones.
+    noise = np.mean([band.noise for band in bands]) * np.array([1.5, 1, 0.6] if len(bands) > 1 else [1])
+    sky = np.reshape([band.sky for band in bands], (-1, 1, 1))
+    before = np.array([coadd.planes[each].data[window] for each in chosen])
+    after = np.array([record.plane(each)[scaled(window, scale)] for each in chosen]) * scale**2
+    misfit = sum(band.residual[window] for band in bands) / np.sqrt(len(bands))
+
+    rows, columns = shape_of(window)
+    figure = NotebookFigure((14, 0.9 + 4.1 * np.clip(rows / columns, 0.3, 1.5)), layout="constrained")
+    wcs = moved(coadd.wcs, corner(window))
+    panels = (
+        ("Input" + (f" ({', '.join(names)})" if all(names) else ""), 1, before),
+        ("Output (model-generated)", scale, after),
+        ("Residual", 1, None),
+    )
+    for place, (title, zoom, values) in enumerate(panels, 1):
+        axes = figure.add_subplot(
+            1, 3, place, projection=zoomed(wcs, (zoom, zoom), (rows * zoom, columns * zoom))
+        )
         axes.set_title(title)
-    misfit.imshow(residual, origin="lower", cmap="RdBu_r", vmin=-5, vmax=5)
-    misfit.set_title("Residual, -5 to 5 sigma")
-    for axes in (before, after, misfit):
-        axes.set_axis_off()
+        if values is None:
+            image = axes.imshow(misfit, origin="lower", cmap="RdBu_r", vmin=-_MISFIT, vmax=_MISFIT)
+            figure.colorbar(image, label="sigma", shrink=0.8)
+        else:
+            axes.imshow(_picture((values - sky) / noise[:, None, None]), origin="lower")
+        if place > 1:
+            axes.coords[1].set_ticklabel_visible(False)
+    if (rows, columns) != coadd.shape:
+        figure.suptitle(f"{columns} x {rows} of the input's {coadd.shape[1]} x {coadd.shape[0]} pixels")
     return figure

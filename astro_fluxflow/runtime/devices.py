@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import io
 import sys
+from importlib import metadata
 
 import onnxruntime
 
@@ -47,13 +48,23 @@ def _open_cuda(graph: bytes, threads: int) -> onnxruntime.InferenceSession | Non
     return None
 
 
+def package_clash() -> str | None:
+    """Explain what to do if ONNX Runtime's two packages are installed over each other."""
+    if all(
+        next(iter(metadata.distributions(name=name)), None) for name in ("onnxruntime", "onnxruntime-gpu")
+    ):
+        return (
+            "onnxruntime and onnxruntime-gpu are both installed, and overwrite each other; "
+            "pip uninstall both, then pip install onnxruntime-gpu"
+        )
+    return None
+
+
 def open_session(graph: bytes, device: str, threads: int) -> tuple[onnxruntime.InferenceSession, str]:
     """Return a session for ``graph``, and ``cpu`` or ``cuda`` for where it runs."""
     if device != "cpu" and (session := _open_cuda(graph, threads)) is not None:
         return session, "cuda"
     if device == "cuda":
-        raise DeviceError(
-            "ONNX Runtime cannot run on CUDA here; check the NVIDIA driver and install the [cuda] extra "
-            "(CUDA 13, cuDNN 9), or pass --device cpu."
-        )
+        remedy = package_clash() or "check the NVIDIA driver and install the [cuda] extra (CUDA 13, cuDNN 9)"
+        raise DeviceError(f"ONNX Runtime cannot run on CUDA here: {remedy}, or pass --device cpu.")
     return _open(graph, threads, [_CPU]), "cpu"

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +16,7 @@ from ..optics.arrays import Image
 from .card import ModelCard
 from .devices import open_session
 
+PRECISIONS = ("float32", "float16")
 PACKAGED = Path(__file__).parent / "models"
 _BAD_GRAPH = (
     status.InvalidProtobuf,
@@ -27,12 +29,13 @@ _BAD_GRAPH = (
 
 @dataclass(frozen=True)
 class Model:
-    """An ONNX Runtime session with its card, its file's bytes and SHA-256, and the device it runs on."""
+    """An ONNX Runtime session with its card, its file's bytes and SHA-256, and where and how it runs."""
 
     name: str
     sha256: str
     card: ModelCard
     device: str
+    precision: str
     session: onnxruntime.InferenceSession
     graph: bytes = field(repr=False)
 
@@ -41,29 +44,47 @@ class Model:
         return self.session.run(None, {"features": features})[0]
 
 
+def _halved(graph: bytes) -> bytes:
+    """Convert all but the last layer, whose logarithm of the flux needs more digits, to float16."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    proto = onnx.load_from_string(graph)
+    last = [node.name for node in proto.graph.node if node.op_type == "Conv"][-1:]
+    with warnings.catch_warnings(action="ignore"):  # It warns of each weight too small for float16.
+        return convert_float_to_float16(proto, keep_io_types=True, node_block_list=last).SerializeToString()
+
+
 @lru_cache(maxsize=4)
-def _open(name: str, graph: bytes, device: str, threads: int) -> Model:
+def _open(name: str, graph: bytes, device: str, threads: int, precision: str) -> Model:
     try:
-        session, used = open_session(graph, device, threads)
+        session, used = open_session(graph if precision == "float32" else _halved(graph), device, threads)
     except _BAD_GRAPH as error:
         raise InputError("it is not an ONNX model; make one with `astro-fluxflow export`.") from error
     card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map)
     expected = [("features", build_recipe(card.recipe, card.parameters).channels(card.scale)[0])]
     if [(each.name, *each.shape[1:2]) for each in session.get_inputs()] != expected:
         raise InputError("its network does not match its card; export it again.")
-    return Model(name, hashlib.sha256(graph).hexdigest(), card, used, session, graph)
+    return Model(name, hashlib.sha256(graph).hexdigest(), card, used, precision, session, graph)
 
 
-def load_model(model: str | os.PathLike[str], scale: int | None, device: str, threads: int) -> Model:
+def model_path(model: str | os.PathLike[str], scale: int | None) -> Path:
+    """Return the file that a recipe's name or a path means."""
+    return PACKAGED / f"{model}_x{scale or 2}.onnx" if model in RECIPES else Path(model)
+
+
+def load_model(
+    model: str | os.PathLike[str], scale: int | None, device: str, threads: int, precision: str = "float32"
+) -> Model:
     """Open the packaged model of a recipe or an ONNX file, reusing an open session if there is one.
 
     Without a ``scale``, a file gives its own and a name gives 2.
     """
-    path = PACKAGED / f"{model}_x{scale or 2}.onnx" if model in RECIPES else Path(model)
+    path = model_path(model, scale)
     if model in RECIPES and not path.exists():
         raise InputError(f"model {model} is packaged for scale 2 only; leave out --scale, or train your own.")
     try:
-        loaded = _open(path.name, path.read_bytes(), device, threads)
+        loaded = _open(path.name, path.read_bytes(), device, threads, precision)
     except OSError as error:
         raise InputError(
             f"model {model}: {error.strerror}; give {', '.join(RECIPES)} or an ONNX file."

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from astropy import units
@@ -12,13 +12,18 @@ from numpy.typing import NDArray
 
 from ..io.coordinates import zoomed
 from ..io.headers import primary_cards
+from ..io.planes import loaded
 from ..io.record import Record
 from ..io.writer import target_psf, write_record
 from ..optics import pyramid
 from ..optics.arrays import Image
+from .places import pixel_of, side_pixels, sky_position
+from .summary import summary_lines
 
 if TYPE_CHECKING:
     from astropy.nddata import CCDData
+
+    from ..plotting.figures import NotebookFigure
 
 
 class Result(Record):
@@ -60,16 +65,59 @@ class Result(Record):
         return self.coadd.stacked([band.residual for band in self.band_records])
 
     @property
+    def std(self) -> Image | None:
+        """The RMS error of each pixel of `data`, if samples were drawn."""
+        bands = range(len(self.band_records))
+        return (
+            self.coadd.stacked([loaded(self.std_plane(each)) for each in bands])
+            if self.sample_count
+            else None
+        )
+
+    @property
+    def samples(self) -> Image | None:
+        """The posterior samples, if any, each like `data`."""
+        return None if self.drawn is None else np.asarray(self.drawn).reshape(-1, *self.shape)
+
+    @property
     def psf(self) -> Image:
         """The target PSF, on the output grid."""
         return target_psf(self)
 
     def to_ccddata(self) -> "CCDData":
-        """Return the image with its WCS and header, masked wherever a flag is set."""
-        from astropy.nddata import CCDData
+        """Return the image with its WCS, header and `std`, masked wherever a flag is set."""
+        from astropy.nddata import CCDData, StdDevUncertainty
 
         unit = units.Unit(self.unit or "", parse_strict="silent")
-        return CCDData(self.data, unit=unit, wcs=self.wcs, mask=self.mask != 0, meta=self.header)
+        error = StdDevUncertainty(self.std) if self.sample_count else None
+        return CCDData(self.data, error, mask=self.mask != 0, wcs=self.wcs, meta=self.header, unit=unit)
+
+    def summary(self) -> str:
+        """Describe the image, the seeing and noise that were used, and how well it fits the input."""
+        return "\n".join(summary_lines(self))
+
+    def plot(self, *, center: Any = None, size: Any = None) -> "NotebookFigure":
+        """Draw the input, the output and the residual at one stretch, on sky axes.
+
+        Three or more bands are shown in colour.
+
+        Parameters
+        ----------
+        center : `~astropy.coordinates.SkyCoord`, or RA and Dec in degrees, optional
+            The middle of the picture. The default is the data nearest the middle of the image.
+        size : float or `~astropy.units.Quantity`, optional
+            Its side in arcsec. The default is the whole image, up to about two arcminutes.
+        """
+        from ..plotting.comparison import comparison_figure
+
+        position = None if center is None else pixel_of(sky_position(center), self.coadd)
+        return comparison_figure(self, position, None if size is None else side_pixels(size, self.coadd.wcs))
+
+    def _repr_png_(self) -> bytes:
+        return self.plot()._repr_png_()
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.summary()}>"
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the FITS file, completely or not at all.

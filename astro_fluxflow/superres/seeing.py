@@ -15,7 +15,8 @@ from ..errors import InputError
 from ..io import legacy
 from ..io.coadd import Band, Coadd
 from ..io.coordinates import pixel_arcsec
-from ..io.files import blaming, identify, open_fits
+from ..io.files import blaming, open_fits
+from ..io.identity import identify
 from ..io.psf_file import choose_stamp
 from ..optics import psf as stamps
 from ..optics.arrays import Image
@@ -141,11 +142,3 @@ def psf_files(psf: Any) -> dict[str, tuple[str, str]]:
     """Identify the file that a ``psf`` argument names, if it names one."""
     is_file = isinstance(psf, str | os.PathLike) and Path(psf).is_file()
     return {"psf": identify(Path(psf))} if is_file else {}
-
-
-def describe(field: PSFField) -> str:
-    """Say in words where a PSF came from."""
-    if field.source == "stars":
-        return "fitted to one star" if field.star_count == 1 else f"fitted to {field.star_count} stars"
-    origin = {"file": "--psf", "fwhm": "--fwhm", "header": "the SEEING card", "psfsize": "the psfsize map"}
-    return f"from {origin[field.source]}"

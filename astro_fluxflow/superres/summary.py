@@ -1,44 +1,30 @@
-"""Say in words how an input is read and what was found in it."""
+"""Say in words what was found in an input, and how well the output fits it."""
 
-import logging
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from ..io.calibration import NANOMAGGY
-from ..io.coadd import Band, Coadd
-from ..io.coordinates import pixel_arcsec
-from ..io.files import blaming, open_fits
-from ..io.labels import KINDS, kind_of
-from ..io.reader import read_coadd
-from ..io.sources import output_hdu
-from ..io.windows import corner, shifted
-from ..io.writer import file_bytes
-from ..optics.psf_field import PSFField
+from ..io.record import BandRecord, Record
 from ..runtime.card import ModelCard
-from .field import Field, extent
-from .seeing import ASSUMED_FWHM, NoSeeingError, StarFit, choose_psf, describe, from_width
-from .space import disk_needed
-from .stitching import fullest_first, prepare_field
-
-log = logging.getLogger(__name__)
+from .field import Field
 
 # In units of the noise: no subtracted sky is so far from zero.
 _UNSUBTRACTED = 3
-_OUTPUT_CARDS = ("CREATOR", "AFFFMT", "IMGFILE", "MODFILE", "SRSCALE", "STEPS", "BUNIT", "BANDS", "FILTER")
+_ORIGINS = {"file": "--psf", "fwhm": "--fwhm", "header": "the SEEING card", "psfsize": "the psfsize map"}
 
 
-def _seeing(field: Field) -> str:
-    least, greatest = field.fwhm.min(), field.fwhm.max()
+def seeing_text(band: Field | BandRecord) -> str:
+    """Give the seeing, and where it came from."""
+    least, greatest, psf = min(band.fwhm), max(band.fwhm), band.psf
     width = f'{least:.2f}"' if greatest - least < 0.005 else f'{least:.2f}" to {greatest:.2f}"'
-    return f"{width} {describe(field.psf)}"
+    if psf.source != "stars":
+        return f"{width} from {_ORIGINS[psf.source]}"
+    return f"{width} fitted to {'one star' if psf.star_count == 1 else f'{psf.star_count} stars'}"
 
 
-def _noise(field: Field) -> str:
-    ratio = "" if field.noise_ratio is None else f", {field.noise_ratio:.2g} of the invvar's"
-    return f"{field.noise:.3g} (measured{ratio})"
+def noise_text(band: Field | BandRecord) -> str:
+    """Give the noise, and where it came from."""
+    ratio = "" if band.noise_ratio is None else f", {band.noise_ratio:.2g} of the invvar's"
+    return f"{band.noise:.3g} (measured{ratio})"
 
 
 def cautions(field: Field, card: ModelCard, unit: str | None) -> Iterator[str]:
@@ -51,66 +37,13 @@ def cautions(field: Field, card: ModelCard, unit: str | None) -> Iterator[str]:
         yield f"a background of {field.sky_level:.3g} a survey pixel stays in the image, as in the input"
 
 
-def report(name: str, field: Field, card: ModelCard, unit: str | None) -> None:
-    """Log a band's seeing and noise."""
-    label = f"band {name}: " if name else ""
-    log.info("%sseeing %s; noise %s", label, _seeing(field), _noise(field))
-    for caution in cautions(field, card, unit):
-        log.warning("%s%s", label, caution)
-
-
-def _band_lines(coadd: Coadd, band: Band, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:
-    problems = []
-
-    def choose(fit: StarFit) -> PSFField:
-        try:
-            return choose_psf(coadd, band, psf, fwhm, fit)
-        except NoSeeingError as error:
-            problems.append(f"unknown: {error}")
-            return from_width(ASSUMED_FWHM, "assumed")
-
-    yield f"  coverage: {band.coverage:.1%}"
-    window = extent(band.known)
-    if len(tiles := fullest_first(band, window)) > 1:
-        yield f"  the rest is measured on the fullest of {len(tiles)} panels"
-    field = prepare_field(band.cut(shifted(tiles[0].window, corner(window))), choose)
-    yield f"  noise: {_noise(field)}"
-    yield f"  seeing: {problems[0] if problems else _seeing(field)}"
-    yield from (f"  caution: {each}" for each in cautions(field, card, coadd.unit))
-
-
-def _coadd_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:
-    (rows, columns), scale = coadd.shape, card.scale
-    centre = coadd.wcs.pixel_to_world((columns - 1) / 2, (rows - 1) / 2).icrs
-    stored = "{1} x {0}".format(*coadd.input_shape)
-    yield f'image: HDU {coadd.hdu}, {stored} pixels of {coadd.input_pixel:.4g}"'
-    yield f"centre: RA {centre.ra.deg:.6f}, Dec {centre.dec.deg:+.6f}"
-    yield from (f"{role} file: {name}" for role, (name, _) in coadd.files.items() if role != "image")
-    yield f"weights: {KINDS[coadd.weight_kind][0] if coadd.weight_kind else 'none'}"
-    unit = coadd.unit if coadd.unit == NANOMAGGY else f"{coadd.unit or 'unknown'}, with no zero point"
-    yield f"units: {unit} (stored values times {coadd.factor:.4g})"
-    yield f"bands: {', '.join(name or 'unnamed' for name in coadd.bands)}"
-    for band in coadd.planes:
-        yield f"band {band.name or 'unnamed'}:"
-        yield from _band_lines(coadd, band, card, psf, fwhm)
-    pixel = np.mean(pixel_arcsec(coadd.wcs)) / scale
-    sizes = file_bytes(coadd, scale) / 1e6, disk_needed(coadd, scale, 1, writing=True) / 1e6
-    yield f'output at x{scale}: {columns * scale} x {rows * scale} pixels of {pixel:.4g}"'
-    yield "output size: {:.1f} MB, and up to {:.1f} MB of disk while it is made".format(*sizes)
-
-
-def describe_file(path: Path, card: ModelCard, *, psf: Any, fwhm: Any, **reading: Any) -> Iterator[str]:
-    """Yield lines on a file's HDUs, and then on how `superresolve` would read it."""
-    with blaming(path), open_fits(path) as hdus:
-        for index, hdu in enumerate(hdus):
-            shape = " x ".join(map(str, hdu.shape[::-1])) if hdu.is_image else "table"
-            kind = KINDS.get(kind_of(hdu.header), [""])[0] if hdu.is_image and shape else ""
-            yield f"HDU {index}: " + ", ".join(filter(None, (hdu.name, shape or "no data", kind)))
-        if (main := output_hdu(hdus)) is not None:
-            yield "an output of astro-fluxflow, which `photometry` reads:"
-            keys = [*_OUTPUT_CARDS, *main.header["FWHM?"], *main.header["NOISE?"]]
-            yield from (f"  {key}: {main.header[key]}" for key in keys if key in main.header)
-            return
-    coadd = read_coadd(path, **reading)
-    with blaming(path):
-        yield from _coadd_lines(coadd, card, psf, fwhm)
+def summary_lines(record: Record) -> Iterator[str]:
+    """Describe a result, and then each of its bands."""
+    size = " x ".join(map(str, record.shape[:-3:-1]))
+    samples = f", {record.sample_count} samples" if record.sample_count else ""
+    unit = record.coadd.unit or "the input's units"
+    yield f"{size} pixels in {unit}, x{record.scale} on {record.device}{samples}"
+    for name, band in zip(record.coadd.bands, record.band_records, strict=True):
+        label = f"band {name}: " if name else ""
+        yield f"  {label}seeing {seeing_text(band)}; noise {noise_text(band)}"
+        yield f"  {label}output/input flux {band.flux_ratio:.3f}; chi-square {band.chi_square:.2f} a pixel"

@@ -1,144 +1,218 @@
-"""Run operations of limited reach over a field, tile by tile, with no seams.
+"""Run operations of limited reach over a field, a batch of tiles at a time.
 
-A tile is computed inside a halo wider than any operation reaches and only its core is kept.
-Its origin is a multiple of the network's stride, and its maps are cut from the field's own.
+A tile's maps are cut from the field's own, so that the result does not depend on the tiling.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
-from scipy.fft import next_fast_len
 
-from ..flow import conservation, corrections, faithful
 from ..flow.observation import Observation
 from ..io.planes import Plane, new_plane
-from ..io.windows import Tile, cut, paste, scaled, shifted, whole, widened
+from ..io.windows import Tile, Window, cut, paste, scaled, widened
 from ..optics import pyramid
 from ..optics.arrays import Array, Image, Shape, transfer
 from ..optics.kernels import build_kernels
 from ..optics.mesh import Mesh
 from ..optics.operator import Component, Operator
+from ..runtime.backends import HOST, Backend
 from ..runtime.card import ModelCard
 from ..runtime.model import Model
+from .blocks import Blocks
 from .field import Field
+from .tiling import Tiling, round_up
 
-DEFAULT_TILE_SIZE = 504
 # Enough for the PSFs of the four panels of a mosaic that one tile can touch.
 _CACHED_PSFS = 24
 
 Answer = TypeVar("Answer")
+#: The indices of the tiles in a batch. The last batch repeats a tile, to keep one shape.
+Group: TypeAlias = tuple[int, ...]
 
 
-def _spectra(stamps: Image, card: ModelCard, shape: Shape, index: int) -> tuple[Array, Image]:
+def _spectra(
+    stamps: Image, card: ModelCard, shape: Shape, backend: Backend, index: int
+) -> tuple[Array, Array]:
     kernels = build_kernels(stamps[index], card.target_psf, card.scale)
-    return transfer(kernels.stack, shape), kernels.descriptors[:, None, None]
-
-
-def _round_up(value: float, multiple: int) -> int:
-    return int(np.ceil(value / multiple)) * multiple
-
-
-def core_shape(shape: Shape, tile_size: int, stride: int) -> Shape:
-    """Return the shape of the fewest equal tiles, of about ``tile_size`` at most, that cover ``shape``."""
-    return tuple(_round_up(length / np.ceil(length / tile_size), stride) for length in shape)
+    stack, descriptors = map(backend.xp.asarray, (kernels.stack, kernels.descriptors[:, None, None, None]))
+    return transfer(stack, shape), descriptors
 
 
 class Tiler:
-    """Sweeps a `Field` with ``workers`` threads, reporting each sweep's progress as it goes."""
+    """A `flow.sampler.Sweep` of a `Field` with ``workers`` threads, which reports its progress."""
 
     def __init__(
         self,
         field: Field,
         model: Model,
+        tiling: Tiling,
         *,
-        tile_size: int,
+        backend: Backend,
         workers: int,
         advance: Callable[[float], object],
     ) -> None:
-        self.field, self.model, self.scale = field, model, model.card.scale
-        self._workers, self._advance = workers, advance
-        stride, shape = model.card.stride, field.data.shape
-        self._halo = halo = _round_up(
-            max(faithful.FEATURE_REACH + model.card.reach, corrections.REACH, conservation.REACH), stride
+        self.field, self.model, self.tiling, self.backend = field, model, tiling, backend
+        self.scale, self._xp, self._workers, self._advance = model.card.scale, backend.xp, workers, advance
+        self._inner, count = tiling.tiles[0].inner, len(tiling.tiles)
+        size = min(backend.batch, count)
+        self._groups = [
+            tuple(min(at, count - 1) for at in range(first, first + size)) for first in range(0, count, size)
+        ]
+        self._psf = lru_cache(_CACHED_PSFS)(
+            partial(_spectra, field.psf.stamps, model.card, tiling.window, backend)
         )
-        self._core = height, width = core_shape(shape, tile_size, stride)
-        tall, wide = (stride * next_fast_len((side + 2 * halo) // stride, real=True) for side in self._core)
-        self._width = wide
-        tiles = (
-            Tile(
-                (slice(y, y + height), slice(x, x + width)),
-                (slice(y - halo, y - halo + tall), slice(x - halo, x - halo + wide)),
-            )
-            for y in range(0, shape[0], height)
-            for x in range(0, shape[1], width)
-        )
-        self._tiles = [tile for tile in tiles if field.modelled[tile.core].any()]
-        self._psf = lru_cache(_CACHED_PSFS)(partial(_spectra, field.psf.stamps, model.card, (tall, wide)))
+        # A device keeps what it has been sent, and the host keeps a lone tile's maps.
+        self._observed: dict[Group, Observation] | None = {} if backend is not HOST or count == 1 else None
 
-    def network(self, features: Image) -> Image:
-        """Run the model on only as much of a tile as its core depends on."""
+    def _stack(self, pieces: Sequence[Array]) -> Array:
+        pieces = [self._xp.asarray(piece) for piece in pieces]
+        return pieces[0][None] if len(pieces) == 1 else self._xp.stack(pieces)
+
+    def _allocate(self, shape: Shape) -> Plane:
+        return new_plane(shape) if self.backend is HOST else self._xp.zeros(shape, dtype=self._xp.float32)
+
+    def collect(self, group: Group, read: Callable[[Tile], Array]) -> Array:
+        """Put what ``read`` gives for each tile on the device, as a batch."""
+        return self._stack([read(self.tiling.tiles[index]) for index in group])
+
+    def windows(self, group: Group, plane: Plane) -> Array:
+        """Cut a batch's windows out of a survey-grid plane."""
+        return self.collect(group, lambda tile: cut(plane, tile.window))
+
+    def cores(self, group: Group, image: Blocks) -> Array:
+        """Read a batch's cores."""
+        return self._stack([image[index] for index in group])
+
+    def network(self, features: Array) -> Array:
+        """Run the model on only as much of each tile as its core depends on."""
         card = self.model.card
-        reach = _round_up(card.reach, card.stride)
-        needed = widened(shifted(whole(self._core), (self._halo, self._halo)), reach)
-        rows, columns = scaled(needed, features.shape[-1] // self._width)
-        part = self.model(np.ascontiguousarray(features[..., rows, columns]))
-        answer = np.zeros((*part.shape[:2], *features.shape[2:]), np.float32)
+        needed = widened(self._inner, round_up(card.reach, card.stride))
+        rows, columns = scaled(needed, features.shape[-1] // self.tiling.window[1])
+        part = self.backend.run(self.model, features[..., rows, columns])
+        answer = self._xp.zeros((*part.shape[:2], *features.shape[2:]), dtype=part.dtype)
         answer[..., rows, columns] = part
         return answer
 
-    def observe(self, tile: Tile) -> Observation:
-        """Cut a tile's observation out of the field."""
-        field, window = self.field, tile.window
-        if len(used := field.psf.used_in(window, field.data.shape)) == 1:
-            components = [Component(*self._psf(used[0]))]
-        else:
-            shares = {index: Mesh(field.psf.shares[index], field.data.shape).at(*window) for index in used}
-            components = [Component(*self._psf(index), share) for index, share in shares.items()]
-        return Observation(
-            data=cut(field.data, window)[None],
-            sigma=field.sigma.at(*window)[None],
-            weight=cut(field.weight, window)[None],
-            grain=field.grain.at(*window)[None],
-            operator=Operator(components, self.scale),
+    def observe(self, group: Group) -> Observation:
+        """Cut a batch's observation out of the field."""
+        if self._observed and group in self._observed:
+            return self._observed[group]
+        field, shape = self.field, self.field.data.shape
+
+        def smooth(mesh: Mesh) -> Array:
+            return self.collect(group, lambda tile: mesh.at(*tile.window))
+
+        used = sorted(
+            {each for at in group for each in field.psf.used_in(self.tiling.tiles[at].window, shape)}
         )
+        components = [
+            Component(
+                *self._psf(index), 1.0 if len(used) == 1 else smooth(Mesh(field.psf.shares[index], shape))
+            )
+            for index in used
+        ]
+        data, weight = (self.windows(group, plane) for plane in (field.data, field.weight))
+        operator = Operator(components, self.scale)
+        seen = Observation(data, smooth(field.sigma), weight, smooth(field.grain), operator, self._inner)
+        if self._observed is not None:
+            self._observed[group] = seen
+        return seen
 
-    def new_plane(self) -> Plane:
-        """Return an empty fine-grid plane over the field."""
-        return new_plane(tuple(side * self.scale for side in self.field.data.shape))
-
-    def read(self, plane: Plane, tile: Tile) -> Image:
-        """Return a tile's window of a fine-grid plane."""
-        return cut(plane, scaled(tile.window, self.scale))[None]
-
-    def each(self, work: Callable[[Tile], Answer]) -> list[Answer]:
-        """Call ``work`` on every tile that has data."""
-        pool, answers = ThreadPoolExecutor(self._workers), []
+    def each(self, work: Callable[[Group], Answer], share: float = 1) -> Iterator[Answer]:
+        """Call ``work`` on every batch, which counts as this ``share`` of a sweep."""
+        pool = ThreadPoolExecutor(self._workers)
         try:
-            for answer in pool.map(work, self._tiles):
-                answers.append(answer)
-                self._advance(1 / len(self._tiles))
+            for answer in (pool.map if self._workers > 1 else map)(work, self._groups):
+                yield answer
+                self._advance(share / len(self._groups))
         finally:
             pool.shutdown(cancel_futures=True)
-        return answers
 
-    def map(self, operation: Callable[[Tile], Image]) -> Plane:
-        """Stitch the cores of the fine-grid windows that ``operation`` returns."""
-        result = self.new_plane()
+    def _where_modelled(self, group: Group, cores: Array) -> Array:
+        modelled = [cut(self.field.modelled, self.tiling.tiles[index].core) for index in group]
+        return cores if np.all(modelled) else cores * pyramid.repeat(self._stack(modelled), self.scale)
 
-        def work(tile: Tile) -> None:
-            core = operation(tile)[0][scaled(tile.inner, self.scale)]
-            if not (modelled := cut(self.field.modelled, tile.core)).all():
-                core = core * pyramid.repeat(modelled, self.scale)
-            paste(result, scaled(tile.core, self.scale), core)
+    def new_image(self, draw: Callable[[Group], Array], share: float = 1) -> Blocks:
+        """Store the cores that ``draw`` returns for each batch."""
+        image = Blocks(self.tiling, self.scale, self._allocate)
 
-        self.each(work)
-        return result
+        def work(group: Group) -> None:
+            for index, core in zip(group, draw(group), strict=True):
+                image[index] = core
 
-    def sweep(self, operation: Callable[..., Array], *planes: Plane) -> Plane:
-        """Apply one of the sampler's operations to whole planes."""
-        return self.map(
-            lambda tile: operation(*(self.read(each, tile) for each in planes), seen=self.observe(tile))
+        for _ in self.each(work, share):
+            pass
+        return image
+
+    def __call__(self, operation: Callable[..., Array], *images: Blocks) -> Blocks:
+        """Apply one of the sampler's operations, which may return whole windows or only cores."""
+
+        def draw(group: Group) -> Array:
+            windows = (self.collect(group, partial(_fine_window, image, self.scale)) for image in images)
+            values = operation(*windows, seen=self.observe(group))
+            if values.shape[-1] > self.tiling.core[1] * self.scale:
+                values = values[..., *scaled(self._inner, self.scale)]
+            return self._where_modelled(group, values)
+
+        return self.new_image(draw)
+
+    def _gathered(self, start: Plane, draw: Callable[[Group], Array | None], share: float) -> Plane:
+        """Reduce the cores that ``draw`` returns, and add them to a copy of ``start``."""
+        margin, total = pyramid.REACH * self.scale, self._allocate(self.field.data.shape)
+
+        def work(group: Group) -> dict[int, Array]:
+            if (cores := draw(group)) is None:
+                return {}
+            padded = self._xp.zeros(
+                (len(group), *(side + 2 * margin for side in cores.shape[1:])), dtype=cores.dtype
+            )
+            padded[:, margin:-margin, margin:-margin] = cores
+            return dict(zip(group, pyramid.reduce(padded, self.scale), strict=True))
+
+        for window in (self._spill(index) for index in range(len(self.tiling.tiles)) if start is not None):
+            paste(total, window, cut(start, window))
+        for parts in self.each(work, share):
+            for index, part in parts.items():
+                paste(total, self._spill(index), cut(total, self._spill(index)) + part)
+        return total
+
+    def _spill(self, index: int) -> Window:
+        return widened(self.tiling.tiles[index].core, pyramid.REACH)
+
+    def light(self, image: Blocks) -> Plane:
+        """Return an image reduced to the survey grid."""
+        if image.light is None:
+            image.light = self._gathered(None, lambda group: self.cores(group, image), 0)
+        return image.light
+
+    def add(
+        self, image: Blocks, change: Callable[[Group, Array], Array], only: Callable[[Group], bool] = bool
+    ) -> None:
+        """Add ``change(batch, cores)`` to an image, in ``only`` some batches."""
+
+        def draw(group: Group) -> Array | None:
+            if not only(group):
+                return None
+            cores = self.cores(group, image)
+            added = self._where_modelled(group, change(group, cores))
+            for index, core in zip(group, cores + added, strict=True):
+                image[index] = core
+            return added
+
+        image.light = self._gathered(self.light(image), draw, 1)
+
+    def correct(self, correction: Callable[..., Array], image: Blocks) -> Blocks:
+        """Add a correction to an image."""
+        light = self.light(image)
+        self.add(
+            image,
+            lambda group, cores: correction(cores, self.windows(group, light), seen=self.observe(group)),
         )
+        return image
+
+
+def _fine_window(image: Blocks, scale: int, tile: Tile) -> Array:
+    return image.cut(scaled(tile.window, scale))

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import optimize
 
 from ..optics.arrays import Image
 from ..optics.operator import FineOperator, gaussian_transfer
@@ -44,6 +43,8 @@ def clipping_limits(batches: Batches, fractions: Sequence[float]) -> list[list[f
 
 def fit_gaussian(batches: Batches) -> float:
     """Return the sigma, in fine pixels, of the blur that turns the truths into the observed images best."""
+    from scipy import optimize
+
     pairs = [pair for pair, _ in zip(_pairs(batches), range(_MOST_FITTED), strict=False)]
     observed, truth = map(np.array, zip(*pairs, strict=True))
     scale = truth.shape[-1] // observed.shape[-1]

@@ -3,27 +3,28 @@
 import copy
 import logging
 import time
+import zipfile
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tqdm import tqdm
 
 from ..errors import DeviceError, InputError
 from ..io.atomic import check_destination
-from ..runtime.model import Model
 from .batches import Batches
 from .checkpoint import load_checkpoint, save_checkpoint
 from .optimisers import build_optimisers
-from .pair_batches import PairBatches
-from .pair_file import is_pair_set
 from .scene_batches import SceneBatches
 from .settings import BUDGET, Settings
 from .trainers import TRAINERS
-from .weights import load_exported
+
+if TYPE_CHECKING:
+    from ..runtime.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -39,14 +40,18 @@ class _Run:
         parameters: dict[str, Any],
         batches: Batches,
         device: torch.device,
-        start: Model | None,
+        start: "Model | None",
     ) -> None:
         torch.manual_seed(settings.seed)
         self.settings, self.parameters, self.batches, self.device = settings, parameters, batches, device
         self.trainer = TRAINERS[settings.recipe](settings, parameters)
         self.network = self.trainer.build_network().to(device)
+        self.earlier: tuple[str, ...] = ()
         if start is not None:
+            from .weights import load_exported
+
             load_exported(self.network, start)
+            self.earlier = tuple(start.card.commands)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self.optimisers = build_optimisers(self.network, settings.optimiser)
         self.step, self.seconds = 0, 0.0
@@ -59,12 +64,13 @@ class _Run:
             "settings": asdict(self.settings),
             "parameters": self.parameters,
             "data": asdict(self.batches.origin),
+            "earlier": self.earlier,
         }
         parts = {name: part.state_dict() for name, part in self._parts().items()}
         return {**fixed, "step": self.step, "seconds": self.seconds, **parts}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.step, self.seconds = state["step"], state["seconds"]
+        self.step, self.seconds, self.earlier = state["step"], state["seconds"], state["earlier"]
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
 
@@ -97,14 +103,22 @@ class _Run:
             optimiser.param_groups[0]["lr"] = self.trainer.rate(self.step, self.fraction_done())
             optimiser.step()
         decay = min(self.trainer.ema_decay, self.step / (self.step + 10))
-        for average, current in zip(self.average.parameters(), self.network.parameters(), strict=True):
-            average.lerp_(current.detach(), 1 - decay)
+        get_ema_multi_avg_fn(decay)([*self.average.parameters()], [*self.network.parameters()], None)
 
 
-def _device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
+    """Return the device that ``auto``, ``cpu`` or ``cuda`` means here."""
     if name == "cuda" and not torch.cuda.is_available():
         raise DeviceError("torch finds no CUDA device; install a CUDA build of torch or pass --device cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def _batches(data: Path, settings: Settings, device: torch.device) -> Batches:
+    if zipfile.is_zipfile(data):
+        return SceneBatches(data, settings, device)
+    from .pair_batches import PairBatches
+
+    return PairBatches(data, settings, device)
 
 
 def _resumed(checkpoint: Path, settings: Settings, batches: Batches, device: torch.device) -> _Run:
@@ -123,7 +137,7 @@ def train(
     checkpoint: Path,
     settings: Settings,
     *,
-    start: Model | None = None,
+    start: "Model | None" = None,
     device: str = "auto",
     threads: int = 1,
     resume: bool = False,
@@ -138,8 +152,10 @@ def train(
     check_destination(checkpoint, overwrite=overwrite or resume)
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
-    place = _device(device)
-    batches: Batches = (PairBatches if is_pair_set(data) else SceneBatches)(data, settings, place)
+    # Every step has one shape, and the network's last layer needs all of float32.
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    place = choose_device(device)
+    batches = _batches(data, settings, place)
     if resume and checkpoint.exists():
         run = _resumed(checkpoint, settings, batches, place)
     else:

@@ -63,7 +63,7 @@ def mean_loss(network: Network, batch: Batch) -> Tensor:
     seen, scale = batch.seen, batch.seen.operator.scale
     predicted = corrected = faithful.predict(network, seen, None, 0.0)
     for correction in CORRECTIONS:
-        corrected = correction(corrected, seen)
+        corrected = corrected + correction(corrected, pyramid.reduce(corrected, scale), seen=seen)
 
     # Bright sources would drown the rest. Their weight follows the data alone, since a weight
     # that knew the truth would bias the mean.

@@ -4,15 +4,23 @@ import numpy as np
 from astropy.io import fits
 
 from ..optics import psf
-from ..optics.arrays import transfer
+from ..optics.arrays import Image, transfer
 from ..optics.kernels import build_kernels
 from ..optics.operator import Component, Operator
-from . import defects, seeing
+from . import seeing
+from .grain import correlated_noise
+from .scene_file import SKY_SCALE
 from .sky import draw_sources, render
-from .sources import SKY_SCALE
 
 # Keeps mock fields apart from the training scenes of every seed.
 _STREAM = 2**40
+
+
+def blurred(truth: Image, stamp: Image) -> Image:
+    """Observe a periodic scene, without noise, through a standard PSF stamp."""
+    shape = tuple(side // SKY_SCALE for side in truth.shape)
+    blur = transfer(build_kernels(stamp, psf.ACS_F814W, SKY_SCALE).stack[:1], shape)
+    return Operator([Component(blur, None)], SKY_SCALE).forward(truth)
 
 
 def mock_coadd(
@@ -28,15 +36,14 @@ def mock_coadd(
 
     The HDUs are the image, its ``INVVAR``, its ``PSF``, the noise-free ``TRUTH`` at four times the
     resolution, and the total flux and position of its ``SOURCES``.
-    ``noise`` is in nanomaggies; ``cutoff`` is that of `defects.correlated_noise`.
+    ``noise`` is in nanomaggies; ``cutoff`` is that of `grain.correlate`.
     """
     rng = np.random.default_rng([seed, _STREAM])
     placed = list(draw_sources(rng, size, enriched=enriched))
     truth = render(placed, size)
     stamp = seeing.draw(seeing.random_profile(rng, fwhm))
-    blur = transfer(build_kernels(stamp, psf.ACS_F814W, SKY_SCALE).stack[:1], (size, size))
-    image = Operator([Component(blur, None)], SKY_SCALE).forward(truth)
-    image += noise * defects.correlated_noise(rng, size, cutoff)[0]
+    image = blurred(truth, stamp)
+    image += noise * correlated_noise(rng, size, cutoff)
 
     header = fits.Header({"OBJECT": "simulated field", "BUNIT": "nanomaggy", "FILTER": "i", "SEED": seed})
     for axis, kind, centre, sign in ((1, "RA---TAN", 180.0, -1), (2, "DEC--TAN", 0.0, 1)):

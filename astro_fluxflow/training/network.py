@@ -14,6 +14,7 @@ from torch.nn import functional
 STRIDE = 4
 #: How far the network sees, in survey pixels.
 REACH = 36
+_FEW_CHANNELS = 15
 
 
 class _Wrap(torch.autograd.Function):
@@ -46,10 +47,12 @@ class _Conv(nn.Module):
         self.weight = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
         self.bias = nn.Parameter(torch.zeros(outputs))
 
+    def kernel(self) -> Tensor:
+        return self.weight.view(len(self.bias), self.size, self.size, -1).permute(0, 3, 1, 2)
+
     def forward(self, x: Tensor) -> Tensor:
-        kernel = self.weight.view(len(self.bias), self.size, self.size, -1).permute(0, 3, 1, 2)
         padding = 1 if self.size == 3 and not self.training else 0
-        return functional.conv2d(x, kernel, self.bias, self.stride, padding)
+        return functional.conv2d(x, self.kernel(), self.bias, self.stride, padding)
 
 
 def _wrap(module: nn.Module, x: Tensor, pad: int) -> Tensor:
@@ -85,9 +88,25 @@ class UNet(nn.Module):
         self.head = _Conv(top, outputs, 1, gain=0.1)
         nn.init.constant_(self.head.bias, -1.0)
 
+    def _split_stem(self, features: Tensor) -> Tensor:
+        """Apply the stem to a few channels at a time, which ONNX Runtime does in its fast layout."""
+        kernel = self.stem.kernel()
+        first, *others = (
+            functional.conv2d(
+                features[:, at : at + _FEW_CHANNELS],
+                kernel[:, at : at + _FEW_CHANNELS],
+                None if at else self.stem.bias,
+                padding=1,
+            )
+            for at in range(0, kernel.shape[1], _FEW_CHANNELS)
+        )
+        return sum(others, first)
+
     def forward(self, features: Tensor) -> Tensor:
         """Run the network."""
-        top = self.encode_top(self.stem(_wrap(self, features, 1)))
+        top = self.encode_top(
+            self.stem(_wrap(self, features, 1)) if self.training else self._split_stem(features)
+        )
         middle = self.encode_middle(top)
         middle = self.decode_middle(middle + functional.interpolate(self.bottom(middle), scale_factor=2.0))
         top = self.decode_top(top + functional.interpolate(middle, scale_factor=2.0))

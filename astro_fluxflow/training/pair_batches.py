@@ -34,6 +34,8 @@ class PairBatches:
         self._pairs = pairs = read_pairs(path)
         if pairs.scale != settings.scale:
             raise InputError(f"{path}: its pairs are at scale {pairs.scale}; give --scale {pairs.scale}.")
+        if settings.noise:
+            raise InputError(f"{path}: real pairs bring their own noise; leave out --noise.")
         self._train = np.flatnonzero(pairs.table["split"] == "train")
         seeing, noise = (pairs.table[name][self._train] for name in ("fwhm", "noise"))
         self.origin = Origin(

@@ -112,14 +112,11 @@ def write_pairs(
     return table
 
 
-def is_pair_set(path: Path) -> bool:
-    """Say whether a FITS file was written by `write_pairs`."""
-    with blaming(path), open_fits(path) as hdus:
-        return "PAIRFMT" in hdus[0].header
-
-
 def read_pairs(path: Path) -> Pairs:
     """Open a pair set."""
+    with blaming(path), open_fits(path) as hdus:
+        if "PAIRFMT" not in hdus[0].header:
+            raise InputError("not training data; make it with `simulate` or `pairs`.")
     with blaming(path), fits.open(path) as hdus:
         header = hdus[0].header
         if header["PAIRFMT"] != FORMAT_VERSION:

@@ -13,6 +13,8 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "firm": {"widths": (16, 32, 64), "optimiser": "adamw", "learning_rate": 3e-3},
 }
 _FLUXFLOW_EPOCHS = 300
+# A GPU takes no longer over this many examples than over four.
+_GPU_BATCH = 64
 _FLUXFLOW_ONLY = (
     "no_weight_map",
     "no_source_weight",
@@ -36,8 +38,6 @@ class Settings:
     seed: int = 0
     batch_size: int = 4
     crop: int | None = None
-    psf_count: int = 2000
-    seeing: tuple[float, float] | None = None
     noise: tuple[float, float] | None = None
     widths: tuple[int, ...] = (32, 48, 96)
     optimiser: str = "muon"
@@ -51,9 +51,10 @@ class Settings:
     start: tuple[str, str] | None = None
 
     @classmethod
-    def for_recipe(cls, recipe: str, **given: Any) -> "Settings":
+    def for_recipe(cls, recipe: str, *, gpu: bool = False, **given: Any) -> "Settings":
         """Complete the settings that are ``given``, and not `None`, with a recipe's defaults."""
-        values = _DEFAULTS[recipe] | {name: value for name, value in given.items() if value is not None}
+        values: dict[str, Any] = ({"batch_size": _GPU_BATCH} if gpu else {}) | _DEFAULTS[recipe]
+        values |= {name: value for name, value in given.items() if value is not None}
         if not any(name in values for name in BUDGET):
             if recipe != "fluxflow":
                 raise InputError("training needs a budget; give --steps, --minutes or --epochs.")

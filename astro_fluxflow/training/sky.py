@@ -8,7 +8,8 @@ from numpy.random import Generator
 from ..optics.arrays import Image
 from ..optics.psf import SURVEY_PIXEL
 from . import sources
-from .sources import PIXEL, SKY_SCALE
+from .scene_file import SKY_SCALE
+from .sources import PIXEL
 
 #: A source's magnitude, unit-flux stamp and position in fine pixels.
 Placed = tuple[float, Image, Image]
@@ -43,8 +44,18 @@ def _rare(rng: Generator, area: float, size: int) -> Iterator[Placed]:
         if rng.random() < 0.08:
             companion = magnitude + rng.uniform(0, 2.5)
             yield companion, sources.galaxy(rng, companion), near(place, 0.4, 2.0)
-        elif magnitude < 21 and rng.random() < 0.08:
+        elif magnitude < 21.5 and rng.random() < 0.14:
             yield magnitude + rng.uniform(0.5, 3), sources.arc(rng), place
+    for place in places(4):
+        magnitude = rng.uniform(18.5, 23)
+        yield magnitude, sources.galaxy(rng, magnitude, rng.uniform(0.1, 0.3)), place
+    # Quasars in their hosts: single, dual, or lensed into several images.
+    for place in places(1.5):
+        magnitude = rng.uniform(18, 22)
+        yield magnitude, sources.galaxy(rng, magnitude), place
+        for _ in range(count := rng.choice([1, 2, 2, 2, 4])):
+            where = near(place, 0.1, rng.choice([0.5, 1.2])) if count > 1 else place
+            yield magnitude + rng.uniform(-1, 2), sources.star(rng), where
     for place in places(9):
         magnitude = rng.triangular(12.5, 20.5, 24)
         yield magnitude, sources.star(rng), place
@@ -60,7 +71,7 @@ def _rare(rng: Generator, area: float, size: int) -> Iterator[Placed]:
 def draw_sources(rng: Generator, size: int, *, enriched: bool) -> Iterator[Placed]:
     """Draw the sources of a scene ``size`` survey pixels wide.
 
-    An ``enriched`` scene has extra bright sources, pairs, arcs, large galaxies and crowds.
+    An ``enriched`` scene has extra pairs, arcs, quasars, crowds, and bright, small and large sources.
     """
     area, fine = (size * SURVEY_PIXEL / 60) ** 2, size * SKY_SCALE
     yield from _natural(rng, area, fine)

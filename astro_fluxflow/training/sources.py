@@ -9,9 +9,8 @@ from scipy import fft, ndimage
 
 from ..optics import psf
 from ..optics.arrays import Image, radii, taper
+from .scene_file import SKY_SCALE
 
-#: Simulated sky is this many times finer than the survey grid.
-SKY_SCALE = 4
 PIXEL = psf.SURVEY_PIXEL / SKY_SCALE
 
 # Medians of COSMOS F814W galaxies by magnitude, extrapolated at both ends.
@@ -60,8 +59,9 @@ def _structure(rng: Generator, size: int, radius: float, ratio: float, angle: fl
     if rng.random() < 0.15:
         pattern += rng.uniform(0.5, 1.5) * np.exp(-0.5 * ((distance - rng.uniform(0.8, 1.5)) / 0.2) ** 2)
     pattern = ndimage.gaussian_filter(pattern, 1.0)
-    pattern += rng.uniform(0, 0.4) * _texture(rng, size, rng.uniform(1.3, 2.2))
-    pattern += rng.uniform(0, 0.4) * _texture(rng, size, np.clip(0.35 * radius / PIXEL, 2, 10))
+    roughest = rng.choice([0.4, 0.8], p=[0.75, 0.25])
+    for sigma in (rng.uniform(1.3, 2.2), np.clip(rng.uniform(0.15, 0.4) * radius / PIXEL, 2, 10)):
+        pattern += rng.uniform(0, roughest) * _texture(rng, size, sigma)
     return np.exp(pattern)
 
 

@@ -17,7 +17,7 @@ from ..io.windows import scaled
 from ..optics.solve import DataStep
 from . import fluxflow_network, losses, network
 from .batches import Batch, Batches
-from .calibration import clipping_limits, fit_gaussian
+from .chance import Chance
 from .settings import Settings
 
 
@@ -26,7 +26,7 @@ def _like(values: Any, batch: Batch) -> Tensor:
 
 
 def _noise(rng: Generator, image: Tensor) -> Tensor:
-    return torch.as_tensor(rng.standard_normal(image.shape, np.float32)).to(image)
+    return Chance(rng, len(image), image.device).normal(*image.shape[1:])
 
 
 def _around_peak(layers: Tensor, side: int, rng: Generator) -> Tensor:
@@ -44,11 +44,11 @@ class Trainer:
     """Trains the default recipe, whose fields are ``parameters``. The others change what they must."""
 
     warm_up: ClassVar[int] = 100
-    ema_decay: ClassVar[float] = 0.998
+    ema_decay: ClassVar[float] = 0.999
     largest_gradient: ClassVar[float] = 0.3
     bfloat16: ClassVar[bool] = True
     # One step in this many trains the later times of the flow; the others train its first step.
-    _FLOW_PERIOD = 6
+    _FLOW_PERIOD = 4
 
     def __init__(self, settings: Settings, parameters: dict[str, Any]) -> None:
         self.settings = settings
@@ -76,7 +76,8 @@ class Trainer:
         """Return the loss of one step."""
         if step % self._FLOW_PERIOD < self._FLOW_PERIOD - 1:
             return losses.mean_loss(run, batch)
-        time = _like(rng.uniform(0.05, 0.92, (len(batch.truth), 1, 1)), batch)
+        # A source's outline is settled early in the flow, and only its grain late.
+        time = _like(0.05 + 0.87 * rng.random((len(batch.truth), 1, 1)) ** 1.4, batch)
         return 0.3 * losses.flow_loss(run, batch, time, _noise(rng, batch.truth))
 
 
@@ -88,6 +89,8 @@ class FluxFlowTrainer(Trainer):
     @classmethod
     def fit_parameters(cls, settings: Settings, batches: Batches) -> dict[str, Any]:
         """Fit the normalisation, and if asked the Gaussian's width."""
+        from .calibration import clipping_limits, fit_gaussian
+
         observed, sharp = clipping_limits(batches, [each / 100 for each in settings.clip_percent])
         recipe = FluxFlow(observed_range=observed, sharp_range=sharp, bridge=settings.bridge)
         return asdict(replace(recipe, psf_sigma=fit_gaussian(batches)) if settings.fit_sigma else recipe)

@@ -32,12 +32,11 @@ def read_weights(checkpoint: Path) -> Weights:
     (module := trainer.build_network()).load_state_dict(state["average"])
     options = replace(settings, steps=state["step"], minutes=None, epochs=None).options()
     if settings.start is not None:
-        options += " --from MODEL"
+        options += " --from model.onnx"
         origin = replace(origin, description=f"{origin.description}, starting from {settings.start[0]}")
     train = f"astro-fluxflow train --data {origin.name} -o run.pt {options}"
-    return Weights(
-        trainer, module, origin, (origin.command, train, "astro-fluxflow export run.pt -o model.onnx")
-    )
+    commands = (*state["earlier"], origin.command, train, "astro-fluxflow export run.pt -o model.onnx")
+    return Weights(trainer, module, origin, commands)
 
 
 def load_exported(module: torch.nn.Module, model: Model) -> None:

@@ -5,7 +5,7 @@ from astro_fluxflow.flow import faithful
 from astro_fluxflow.flow.conservation import conserve_flux
 from astro_fluxflow.flow.corrections import CORRECTIONS
 from astro_fluxflow.flow.observation import Observation
-from astro_fluxflow.optics import psf
+from astro_fluxflow.optics import psf, pyramid
 
 from .. import fields
 from ..optics.test_operator import SHAPE, make_operator
@@ -27,7 +27,7 @@ def observe(truth, scale, *, sky=0.0, hole=None):
 
 def correct(image, seen):
     for correction in CORRECTIONS:
-        image = correction(image, seen)
+        image = image + correction(image, pyramid.reduce(image, seen.operator.scale), seen=seen)
     return image
 
 
@@ -44,8 +44,9 @@ def test_pixels_of_zero_weight_have_no_say(truth, scale):
 
 @pytest.mark.parametrize("sky", [-0.01, 0.01])
 def test_light_that_the_prediction_lacks_is_given_back(truth, scale, sky):
-    seen, ones = observe(truth, scale, sky=sky), np.ones((1, *SHAPE))
-    assert conserve_flux(0.9 * truth, seen, ones > 0, ones).sum() == pytest.approx(seen.data.sum(), rel=1e-4)
+    seen, light = observe(truth, scale, sky=sky), pyramid.reduce(0.9 * truth, scale)
+    added = conserve_flux(0.9 * truth, light, light, np.ones_like(light), seen=seen)
+    assert (0.9 * truth + added).sum() == pytest.approx(seen.data.sum(), rel=1e-4)
 
 
 def test_euler_steps_follow_the_straight_path(truth, scale, monkeypatch):
@@ -55,9 +56,11 @@ def test_euler_steps_follow_the_straight_path(truth, scale, monkeypatch):
         states[time] = state
         return truth
 
+    def sweep(operation, *planes):
+        return operation(*planes, seen=seen)
+
+    sweep.correct = lambda correction, image: image + sweep(correction, image, pyramid.reduce(image, scale))
     monkeypatch.setattr(faithful, "predict", oracle)
-    end = faithful.Faithful().sample(
-        lambda operation, *planes: operation(*planes, seen=seen), None, 4, lambda: start
-    )
+    end = faithful.Faithful().sample(sweep, None, 4, lambda: start)
     np.testing.assert_allclose(end, truth, atol=1e-6)
     np.testing.assert_allclose(states[0.75], 0.25 * start + 0.75 * faithful.encode(truth, seen), atol=1e-5)

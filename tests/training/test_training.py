@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,17 +9,46 @@ import torch
 from astropy.io import fits
 
 from astro_fluxflow import InputError, superresolve
-from astro_fluxflow.training import losses, network
+from astro_fluxflow.optics.noise import measure_noise
+from astro_fluxflow.training import defects, losses, network
+from astro_fluxflow.training.chance import Chance
 from astro_fluxflow.training.checkpoint import load_checkpoint
 from astro_fluxflow.training.loop import train
+from astro_fluxflow.training.scene_file import read_scenes
 from astro_fluxflow.training.settings import Settings
 
-TINY = Settings(scale=2, steps=8, batch_size=1, psf_count=2, widths=(8, 8, 8))
+TINY = Settings(scale=2, steps=8, batch_size=1, widths=(8, 8, 8))
 
 
 def test_scenes_do_not_depend_on_the_workers(sky, run):
-    run("simulate", "-o", "again.fits", "--scenes", 2, "--threads", 2)
-    np.testing.assert_array_equal(fits.getdata("again.fits"), fits.getdata(sky))
+    run("simulate", "-o", "again.npz", "--scenes", 2, "--psfs", 2, "--threads", 2)
+    np.testing.assert_equal(vars(read_scenes(Path("again.npz"))), vars(read_scenes(sky)))
+
+
+def test_training_needs_no_compiled_package_but_torch_and_numpy(sky, tmp_path):
+    script = """
+import runpy, sys
+sys.modules.update(dict.fromkeys(["astropy", "galsim", "matplotlib", "onnx", "onnxruntime", "scipy", "sep"]))
+runpy.run_module("astro_fluxflow", run_name="__main__")
+"""
+    options = ["--data", sky, "-o", tmp_path / "run.pt", "--steps", "4", "--widths", "8,8,8", "--debug"]
+    subprocess.run([sys.executable, "-c", script, "train", *options], check=True)
+    assert load_checkpoint(tmp_path / "run.pt")["step"] == 4
+
+
+def test_simulated_noise_has_the_level_and_the_grain_that_superres_would_measure():
+    data, weight, grain = defects.degrade(
+        Chance(np.random.default_rng(0), 24, torch.device("cpu")), torch.zeros(24, 128, 128)
+    )
+    assert grain.min() < 0.4 < 0.9 < grain.max()
+    assert (weight == 0).any()
+    assert not data[weight == 0].any()
+    for image, stated in zip(
+        *(each[(weight == 1).all((1, 2))].numpy() for each in (data, grain)), strict=True
+    ):
+        noise = measure_noise(image, np.ones(image.shape, bool), None)
+        assert np.median(noise.sigma.values) == pytest.approx(1, abs=0.2)
+        assert np.median(noise.grain.values) == pytest.approx(stated.item(), abs=0.1)
 
 
 def test_a_mock_coadd_has_the_flux_of_its_truth(run):
@@ -26,7 +57,7 @@ def test_a_mock_coadd_has_the_flux_of_its_truth(run):
 
 
 def test_train_and_export_make_a_model_that_superres_runs(sky, run, field_file):
-    run("train", "--data", sky, "-o", "run.pt", "--scale", 4, "--minutes", 0.005, "--psf-count", 2)
+    run("train", "--data", sky, "-o", "run.pt", "--scale", 4, "--minutes", 0.005)
     run("export", "run.pt", "-o", "model.onnx")
     result = superresolve(field_file, model="model.onnx")
     assert result.scale == 4

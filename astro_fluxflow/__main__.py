@@ -1,0 +1,6 @@
+"""``python -m astro_fluxflow``, for a copy that pip has not put on the path."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,176 @@
+"""Sharpen many files, or many parts of them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError, UsageError
+from . import stamps
+from .inputs import find_inputs
+from .job import Job
+from .names import target_labels
+from .outcomes import Outcome
+from .preparation import AnyPath, given_options, make_jobs
+from .running import run_jobs
+
+if TYPE_CHECKING:
+    from ..io.positions import Targets
+    from ..superres.result import Result
+
+_DEFAULTS: dict[str, Any] = {"seed": 0, "precision": "float32"}
+
+
+def _details(result: "Result") -> dict[str, Any]:
+    bands = []
+    for name, band in zip(result.bands, result.band_records, strict=True):
+        figures = {
+            "fwhm": band.fwhm[1],
+            "noise": band.noise,
+            "flux_ratio": band.flux_ratio,
+            "chi_square": band.chi_square,
+        }
+        finite = {key: value if math.isfinite(value) else None for key, value in figures.items()}
+        bands.append({"band": name, "psf_source": band.psf.source, **finite})
+    return {"device": result.device, "bands": bands}
+
+
+def _produce(job: Job, output: Path, make: Callable[..., "Result"], **more: Any) -> Outcome:
+    """Call ``make`` with the ``output``, ``overwrite`` and ``cards`` of `superresolve`."""
+    from ..runtime.model import model_path
+
+    settings = _DEFAULTS | job.options | more
+    settings["model"] = model_path(settings.pop("model", "default"), settings.pop("scale", None))
+    previews = [output.with_name(f"{output.stem}.png")] if settings.pop("preview", False) else []
+    if output in previews:
+        raise UsageError("the preview would have the output's name; end that in .fits.")
+
+    def write(stamp: str, overwrite: bool) -> tuple[str, dict[str, Any]]:
+        result = make(
+            output=output, overwrite=overwrite, cards={**settings.get("cards", {}), stamps.KEY: stamp}
+        )
+        for path in previews:
+            from ..plotting.figures import save_figure
+
+            save_figure(result.plot(), path, overwrite=overwrite)
+        return result.summary(), _details(result)
+
+    return job.produce([output, *previews], settings, write)
+
+
+def _whole(job: Job) -> Iterator[Outcome]:
+    from ..superres.pipeline import superresolve
+
+    options = {name: value for name, value in job.options.items() if name != "preview"}
+    yield _produce(job, job.output, partial(superresolve, job.source, **options))
+
+
+def _parts(targets: "Targets", job: Job) -> Iterator[Outcome]:
+    from ..io.headers import ascii_text
+    from ..superres.pipeline import superresolve_parts
+
+    names = [""] * len(targets.sky) if targets.names is None else targets.names.tolist()
+    labels, (stem, _, ending) = target_labels(names), job.output.name.rpartition("_")
+    options = {"scratch_dir": job.output.parent} | job.options
+    options = {name: value for name, value in options.items() if name not in ("preview", "cards")}
+    for index, make in superresolve_parts(job.source, targets, **options):
+        sky, output = targets.sky[index], job.output.with_name(f"{stem}_{labels[index]}_{ending}")
+        cards = job.options.get("cards", {}) | ({"OBJECT": ascii_text(names[index])} if names[index] else {})
+        outcome = _produce(job, output, make, center=[float(sky.ra.deg), float(sky.dec.deg)], cards=cards)
+        yield replace(outcome, target=index + 1)
+
+
+def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
+    for row in sorted(set(range(1, len(targets.sky) + 1)) - {each.target for each in outcomes}):
+        name = "" if targets.names is None else f" ({targets.names[row - 1]})"
+        message = f"target {row}{name} is on no input that could be read; give the image that holds it."
+        (outcome := Outcome(input=None, output=None, status="failed", message=message, target=row)).report()
+        yield outcome
+
+
+def superresolve_many(
+    inputs: Any,
+    *,
+    output_dir: AnyPath | None = None,
+    output: AnyPath | None = None,
+    targets: Any = None,
+    preview: bool = False,
+    overwrite: bool = False,
+    resume: bool = False,
+    client: Any = None,
+    threads: int | None = None,
+    debug: bool = False,
+    **options: Any,
+) -> list[Outcome]:
+    """Sharpen files and write the results. One that cannot be used fails alone.
+
+    Parameters
+    ----------
+    inputs : path, or list of them
+        FITS files, folders to search, or text files that list one path a line.
+    output_dir : path, optional
+        Where to write ``NAME_x2.fits``. The default is the current folder.
+    output : path, optional
+        The name of the output, if there is only one.
+    targets : `~astropy.coordinates.SkyCoord`, `~astropy.table.Table` or path, optional
+        Sharpen only a square of ``size`` around each of these, on each input that holds it, and
+        write ``NAME_TARGET_x2.fits``.
+    preview : bool
+        Also write each `Result.plot` as a PNG file.
+    overwrite : bool
+        Replace existing outputs.
+    resume : bool
+        Skip an output whose input, model and settings match, and replace one whose do not.
+    client : `distributed.Client` or str, optional
+        A Dask client, or its scheduler's address. The workers must see the same files.
+    threads : int, optional
+        The CPUs to use here, or on each Dask worker. The default is those allocated.
+    debug : bool
+        Raise the first error.
+    **options
+        Passed to `superresolve`.
+
+    Returns
+    -------
+    list of `Outcome`
+        In the order of the inputs.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used, or two inputs would share an output.
+    """
+    options = given_options({**options, "preview": preview})
+    if "psf" in options and "fwhm" in options:
+        raise UsageError("give --psf or --fwhm, not both.")
+    if ("center" in options) + (targets is not None) != ("size" in options):
+        raise UsageError("give --size with one of --center and --targets.")
+    if targets is not None and output is not None:
+        raise UsageError("-o names one output; use --output-dir with --targets.")
+    sources = find_inputs(
+        inputs,
+        [*options.values(), *([Path(targets)] if isinstance(targets, str | Path) else [])],
+        outputs=False,
+    )
+    scale, gpu = options.get("scale", 2), False
+    if len(sources) > 1 or "model" in options:
+        from ..superres.plan import checked_model
+
+        # The workers of a cluster may have a GPU that this machine lacks.
+        model = checked_model(options if client is None else options | {"device": "cpu"})
+        scale, gpu = model.card.scale, model.device == "cuda"
+        if Path(options.get("model", "")).is_file():
+            options["model"] = Path(options["model"])
+    work: Callable[[Job], Iterator[Outcome]] = _whole
+    if targets is not None:
+        from ..io.positions import read_positions
+
+        work = partial(_parts, targets := read_positions(targets))
+        if not len(targets.sky):
+            raise InputError("the table of targets has no rows; give at least one position.")
+    flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
+    jobs = make_jobs(work, sources, f"_x{scale}.fits", options, output=output, output_dir=output_dir, **flags)
+    outcomes = run_jobs(jobs, client=client, threads=threads, gpu=gpu)
+    return outcomes if targets is None else [*outcomes, *_missed(targets, outcomes)]

@@ -1,0 +1,101 @@
+"""Turn files, folders and list files into the inputs of a batch."""
+
+import logging
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from .names import FITS_ENDING
+
+log = logging.getLogger(__name__)
+
+_LISTS = (".txt", ".lst", ".lis", ".list")
+# The survey's other files, the maps that are given as options, and this package's tables.
+_NO_IMAGE = re.compile(
+    r"^(legacysurvey-(?!.+-image-)|tractor-|copsf)|[._-](wht|wgt|weight|invvar|ivar|rms|psf|catalog|residuals)\.f",
+    re.IGNORECASE,
+)
+
+
+def _is_output(path: Path) -> bool:
+    if not re.search(r"_x[24]\.fits$", path.name):
+        return False
+    from ..io.files import open_fits
+    from ..io.sources import output_hdu
+
+    try:
+        with open_fits(path) as hdus:
+            return output_hdu(hdus) is not None
+    except InputError:
+        return False
+
+
+def _in_folder(folder: Path, unwanted: Collection[Path], *, outputs: bool) -> list[Path]:
+    found, left = [], 0
+    for place, folders, names in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for path in (Path(place, name) for name in sorted(names) if not name.startswith(".")):
+            if not FITS_ENDING.search(path.name)[1]:  # type: ignore[index]
+                continue
+            if (
+                _NO_IMAGE.search(path.name)
+                or path.resolve() in unwanted
+                or (not outputs and _is_output(path))
+            ):
+                left += 1
+            else:
+                found.append(path)
+    if not found:
+        raise InputError(f"{folder}: it holds no FITS image; give another folder, or the files themselves.")
+    if left:
+        log.info(
+            "%s: taking %d images, and leaving out %d maps, tables and outputs", folder, len(found), left
+        )
+    return found
+
+
+def _in_list(listing: Path) -> list[Path]:
+    try:
+        text = listing.read_text(encoding="utf-8-sig")
+    except UnicodeError as error:
+        raise InputError(
+            f"{listing}: it is not UTF-8 text; save it as UTF-8, with one path a line."
+        ) from error
+    except OSError as error:
+        raise InputError(f"{listing}: {error.strerror}; check the path.") from error
+    if "\0" in text:
+        raise InputError(f"{listing}: it is not UTF-8 text; save it as UTF-8, with one path a line.")
+    paths = []
+    for line in map(str.strip, text.splitlines()):
+        if line and not line.startswith("#"):
+            path = Path(re.sub(r"""^(["'])(.*)\1$""", r"\2", line)).expanduser()
+            paths.append(
+                listing.parent / path
+                if not os.path.lexists(path) and os.path.lexists(listing.parent / path)
+                else path
+            )
+    if not paths:
+        raise InputError(f"{listing}: it lists no file; write one path a line.")
+    return paths
+
+
+def find_inputs(given: Any, options: Iterable[object], *, outputs: bool) -> list[Path]:
+    """List each image once. In folders, the files among ``options`` do not count, and ``outputs`` may."""
+    unwanted = {each.resolve() for each in options if isinstance(each, Path)}
+
+    def expand(paths: Iterable[Path], *, listed: bool = False) -> Iterator[Path]:
+        for path in paths:
+            if path.is_dir():
+                yield from _in_folder(path, unwanted, outputs=outputs)
+            elif not listed and str(path).startswith("@") and not path.exists():
+                yield from expand(_in_list(Path(str(path)[1:])), listed=True)
+            elif not listed and path.suffix.lower() in _LISTS:
+                yield from expand(_in_list(path), listed=True)
+            else:
+                yield path
+
+    paths = map(Path, [given] if isinstance(given, str | os.PathLike) else given)
+    return list({path.absolute(): path for path in expand(paths)}.values())

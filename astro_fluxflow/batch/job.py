@@ -1,0 +1,109 @@
+"""One input's work, which may run in another process or on another machine."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import OutputExistsError, UsageError, explain
+from ..io.atomic import check_destination
+from .names import protect
+from .outcomes import Outcome
+from .stamps import stamp, stored_stamp
+
+#: Writes an output with a stamp, replacing a file or not, and returns a description and details.
+Make = Callable[[str, bool], tuple[str, dict[str, Any]]]
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.lines: list[str] = []
+        self._thread = threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread and record.levelno == logging.WARNING:
+            self.lines.append(record.getMessage())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Calls ``work`` on ``source``, with ``options``.
+
+    ``keep`` is the batch's other inputs that an output could be named like. ``started`` is when the
+    batch began.
+    """
+
+    work: Callable[["Job"], Iterator[Outcome]]
+    source: Path
+    output: Path
+    options: dict[str, Any]
+    keep: tuple[Path, ...]
+    overwrite: bool
+    resume: bool
+    debug: bool
+    started: float
+
+    def failure(self, message: str) -> Outcome:
+        """Say that the whole job failed."""
+        return Outcome(input=self.source, output=self.output, status="failed", message=message)
+
+    def _explained(self, error: Exception) -> Outcome:
+        if self.debug or isinstance(error, UsageError):
+            raise error
+        return self.failure(explain(error, self.source))
+
+    def _produce(self, outputs: Sequence[Path], settings: Mapping[str, Any], make: Make) -> Outcome:
+        from ..io.headers import ascii_text
+
+        main, ours, overwrite = outputs[0], stamp(self.source, settings), self.overwrite
+        for path in outputs:
+            protect(path, [self.source, *self.keep, *settings.values()])
+        # A worker may die between writing an output and saying so, and its job is then run again.
+        if not overwrite and main.is_file() and (self.resume or main.stat().st_mtime > self.started):
+            theirs, made_from = stored_stamp(main)
+            if theirs == ours and all(path.exists() for path in outputs):
+                if self.resume:
+                    return Outcome(input=self.source, output=main, status="skipped", message=f"kept {main}")
+                return Outcome(input=self.source, output=main, status="done", message=f"wrote {main}")
+            overwrite = theirs == ours or (
+                self.resume and made_from in (self.source.name, ascii_text(self.source.name))
+            )
+            if self.resume and not overwrite:
+                raise OutputExistsError(
+                    f"{main} is damaged, or is no output of {self.source}; remove or rename it."
+                )
+        for path in outputs:
+            check_destination(path, overwrite=overwrite)
+        description, details = make(ours, overwrite)
+        message = f"wrote {' and '.join(map(str, outputs))}: {description}"
+        return Outcome(input=self.source, output=main, status="done", message=message, details=details)
+
+    def produce(self, outputs: Sequence[Path], settings: Mapping[str, Any], make: Make) -> Outcome:
+        """Make ``outputs``, unless the first is already there from this input and these ``settings``."""
+        try:
+            return self._produce(outputs, settings, make)
+        except Exception as error:
+            return replace(self._explained(error), output=outputs[0])
+
+    def _outcomes(self) -> Iterator[Outcome]:
+        try:
+            yield from self.work(self)
+        except Exception as error:
+            yield self._explained(error)
+
+    def run(self, threads: int | None) -> Iterator[Outcome]:
+        """Do the work. An error becomes an outcome."""
+        logger, caught, clock = logging.getLogger("astro_fluxflow"), _Warnings(), time.monotonic()
+        logger.addHandler(caught)
+        try:
+            for outcome in replace(self, options={**self.options, "threads": threads})._outcomes():
+                yield replace(
+                    outcome, seconds=round(time.monotonic() - clock, 3), warnings=tuple(caught.lines)
+                )
+                caught.lines, clock = [], time.monotonic()
+        finally:
+            logger.removeHandler(caught)

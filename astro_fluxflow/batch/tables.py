@@ -1,0 +1,128 @@
+"""Measure many files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError
+from . import stamps
+from .inputs import find_inputs
+from .job import Job
+from .outcomes import Outcome
+from .preparation import AnyPath, given_options, make_jobs
+from .running import run_jobs
+
+#: The options that name a further output.
+_EXTRAS = ("segmentation", "regions", "plot")
+_CATALOG_ONLY = (
+    *("positions", "apertures", "include_unsupported", "segmentation", "regions"),
+    *("hdu", "wcs", "invvar", "weight_kind", "flux_per", "psf", "fwhm"),
+)
+_REFERENCE_ONLY = ("reference_zero_point", "min_flux", "no_offset", "plot")
+
+
+def _catalog(source: Path, overwrite: bool, regions: Path | None = None, **settings: Any) -> tuple[Any, str]:
+    from ..io.ds9 import write_regions
+    from ..photometry.catalog import measure
+
+    table = measure(source, overwrite=overwrite, **settings)
+    if regions:
+        write_regions(table, regions, overwrite=overwrite)
+    return table, f"{len(table)} rows, {(table['flags'] != 0).sum()} of them flagged"
+
+
+def _residuals(
+    source: Path, overwrite: bool, plot: Path | None = None, no_offset: bool = False, **settings: Any
+) -> tuple[Any, str]:
+    from ..photometry.residuals import compare
+
+    table = compare(source, fit_offset=not no_offset, **settings)
+    if plot:
+        from ..plotting.figures import save_figure
+        from ..plotting.residuals import residual_figure
+
+        save_figure(residual_figure(table), plot, overwrite=overwrite)
+    meta = table.meta
+    return (
+        table,
+        f'{len(table)} rows; reference offset {meta["OFFEAST"]:.3f}" east, {meta["OFFNORTH"]:.3f}" north',
+    )
+
+
+def _work(job: Job) -> Iterator[Outcome]:
+    from ..io.planes import scratch_in
+    from ..io.tables import check_table_name, write_table
+    from ..photometry.columns import summary_of
+
+    check_table_name(job.output)
+    options = {name: value for name, value in job.options.items() if name not in ("threads", "progress")}
+
+    def write(stamp: str, overwrite: bool) -> tuple[str, dict[str, Any]]:
+        with scratch_in(job.output.parent):
+            table, description = (_residuals if "reference" in options else _catalog)(
+                job.source, overwrite, **options
+            )
+        table.meta[stamps.KEY] = stamp
+        write_table(table, job.output, overwrite=overwrite)
+        return description, {"rows": len(table), "residuals": summary_of(table)}
+
+    settings = {name: value for name, value in options.items() if name not in _EXTRAS}
+    yield job.produce([job.output, *(options[name] for name in _EXTRAS if name in options)], settings, write)
+
+
+def _check(options: dict[str, Any], jobs: list[Job]) -> None:
+    comparing = "reference" in options
+    for name in set(options) & set(_CATALOG_ONLY if comparing else _REFERENCE_ONLY):
+        raise UsageError(
+            f"--{name.replace('_', '-')} {'does not go with' if comparing else 'needs'} --reference."
+        )
+    if "plot" in options and options["plot"].suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise UsageError("end the name of --plot in .png, .pdf or .svg.")
+    names = [jobs[0].output.resolve(), *(options[name].resolve() for name in _EXTRAS if name in options)]
+    if len(names) > 1 and len(jobs) > 1:
+        raise UsageError("--segmentation, --regions and --plot name one file; give one image.")
+    if len(set(names)) < len(names):
+        raise UsageError("two outputs have the same name.")
+    if jobs[0].resume and jobs[0].output.suffix.lower() == ".csv":
+        raise UsageError("a CSV file does not record what made it; for --resume, choose another format.")
+
+
+def measure_many(
+    inputs: Any,
+    *,
+    output_dir: AnyPath | None = None,
+    output: AnyPath | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    client: Any = None,
+    threads: int | None = None,
+    debug: bool = False,
+    **options: Any,
+) -> list[Outcome]:
+    """Measure files and write each one's ``NAME_catalog.fits``. One that cannot be used fails alone.
+
+    Parameters
+    ----------
+    inputs, output_dir, output, overwrite, resume, client, threads, debug
+        As for `superresolve_many`.
+    **options
+        Passed to `measure`. With a ``reference``, they go to `compare`, and the output is
+        ``NAME_residuals.fits``.
+
+    Returns
+    -------
+    list of `Outcome`
+        In the order of the inputs.
+
+    Raises
+    ------
+    InputError
+        If the options contradict each other, or two inputs would share an output.
+    """
+    options = given_options({"no_offset": not options.pop("fit_offset", True), **options})
+    sources = find_inputs(inputs, options.values(), outputs=True)
+    ending = "_residuals.fits" if "reference" in options else "_catalog.fits"
+    flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
+    jobs = make_jobs(_work, sources, ending, options, output=output, output_dir=output_dir, **flags)
+    _check(options, jobs)
+    return run_jobs(jobs, client=client, threads=threads)

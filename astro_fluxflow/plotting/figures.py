@@ -1,0 +1,22 @@
+"""Figures that need no pyplot, and are saved whole or not at all."""
+
+import io
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from ..io.atomic import atomic_path
+
+
+class NotebookFigure(Figure):
+    """A figure that a notebook shows although pyplot has not set it up."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
+
+def save_figure(figure: Figure, path: Path, *, overwrite: bool) -> None:
+    """Write a figure in the format of its name."""
+    with atomic_path(path, overwrite=overwrite) as partial:
+        figure.savefig(partial, format=path.suffix[1:].lower())

@@ -1,0 +1,88 @@
+"""Carry out a `Plan` on every band of a coadd."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from astropy.io import fits
+
+from ..errors import InputError
+from ..flow.fluxflow import FluxFlow
+from ..io.atomic import check_destination, check_space
+from ..io.calibration import NANOMAGGY
+from ..io.coadd import Coadd
+from ..io.identity import digests
+from ..io.planes import new_plane, scratch_folder
+from ..io.writer import file_bytes
+from .band import sharpen_band
+from .field import Field
+from .plan import Plan
+from .result import Result
+from .seeing import choose_psf, psf_files
+from .space import disk_needed
+from .stitching import prepare_field
+from .summary import cautions
+
+log = logging.getLogger(__name__)
+
+
+def fields_of(coadd: Coadd, psf: Any, fwhm: Any) -> Iterator[Field]:
+    """Measure each band only when it is asked for, since a brick's maps are large."""
+    return (prepare_field(band, partial(choose_psf, coadd, band, psf, fwhm)) for band in coadd.planes)
+
+
+def sharpen(
+    coadd: Coadd,
+    fields: Iterator[Field],
+    plan: Plan,
+    *,
+    psf: Any,
+    cards: Mapping[str, Any] | None,
+    output: Path | None,
+    overwrite: bool,
+) -> Result:
+    """Check the disk, sharpen the bands, and write the result if there is an ``output``."""
+    model, recipe, scale = plan.model, plan.recipe, plan.model.card.scale
+    if isinstance(recipe, FluxFlow) and coadd.unit != NANOMAGGY:
+        raise InputError("a FluxFlow model needs nanomaggies, and it has no zero point; give --zero-point.")
+    files, own = (
+        {**coadd.files, "model": (model.name, model.sha256), **psf_files(psf)},
+        fits.Header(cards or {}),
+    )
+    if output is not None:
+        check_destination(output, overwrite=overwrite, inputs=digests(files))
+        check_space(output.parent, file_bytes(coadd, scale, plan.samples))
+    shared = output is not None and scratch_folder() == output.parent
+    check_space(scratch_folder(), disk_needed(coadd, scale, plan.steps, plan.samples, writing=shared))
+    if recipe.caveat:
+        log.warning("%s", recipe.caveat)
+
+    (rows, columns), count, records = coadd.shape, len(coadd.planes), []
+    image, drawn = (new_plane((each * count * rows * scale, columns * scale)) for each in (1, plan.samples))
+    for index, band in enumerate(coadd.planes):
+        field = next(fields)
+        for caution in cautions(field, model.card, coadd.unit):
+            log.warning("%s%s", f"band {band.name}: " if band.name else "", caution)
+        samples = [(drawn, (number * count + index) * rows) for number in range(plan.samples)]
+        records.append(sharpen_band(band, field, plan, [(image, index * rows), *samples]))
+        del field
+    result = Result(
+        image=image,
+        drawn=drawn if plan.samples else None,
+        cards=own,
+        coadd=coadd,
+        band_records=tuple(records),
+        card=model.card,
+        recipe=recipe,
+        files=files,
+        steps=plan.steps,
+        seed=plan.seed,
+        tile_size=plan.tile_size,
+        device=model.device,
+        precision=model.precision,
+    )
+    if output is not None:
+        result.write(output, overwrite=overwrite)
+    return result
