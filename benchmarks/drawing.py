@@ -23,15 +23,15 @@ def star_error(seeing=SEEING):
     return SIGMA / np.linalg.norm(psf_image(seeing).array)
 
 
-def noisy(clean, cutoff=0.45, seed=SEED):
+def noisy(clean, cutoff=0.45, seed=SEED, sigma=SIGMA):
     cards = {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "CDELT1": -PIXEL / 3600, "CDELT2": PIXEL / 3600}
     cards |= {"CRVAL1": 150.0, "CRVAL2": 0.0, "CRPIX1": 1.0, "CRPIX2": 1.0}
-    noise = SIGMA * correlated_noise(np.random.default_rng(seed), len(clean), cutoff)
+    noise = sigma * correlated_noise(np.random.default_rng(seed), len(clean), cutoff)
     return fits.HDUList([fits.PrimaryHDU(clean + noise, fits.Header({**cards, "BUNIT": "nanomaggy"}))])
 
 
-def observe(run, clean, seeing=SEEING, cutoff=0.45, seed=SEED):
-    return run(noisy(clean, cutoff, seed), psf=psf_image(seeing).array)
+def observe(run, clean, seeing=SEEING, cutoff=0.45, seed=SEED, sigma=SIGMA):
+    return run(noisy(clean, cutoff, seed, sigma), psf=psf_image(seeing).array)
 
 
 def grid_of(profiles, spacing=64):

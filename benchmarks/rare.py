@@ -28,9 +28,14 @@ WRONG = {
 }
 
 
-def _star_figures(ours, true, offsets, pixel):
-    near, light = abs(offsets) < 1, ours * np.exp(-0.5 * (abs(offsets) / 0.3) ** 2)
+def _distortion(stamp, offsets):
+    light = stamp * np.exp(-0.5 * (abs(offsets) / 0.3) ** 2)
     around = offsets - (light * offsets).sum() / light.sum()
+    return (light * around**2).sum() / (light * abs(around) ** 2).sum()
+
+
+def _star_figures(ours, true, offsets, pixel):
+    near = abs(offsets) < 1
     # A ring or a companion makes the light rise again along some ray from the peak.
     rays = np.exp(2j * np.pi * np.arange(48) / 48)[:, None] * np.arange(0.2, 1.8, 0.05) / pixel
     y, x = np.unravel_index(ours.argmax(), ours.shape)
@@ -38,7 +43,7 @@ def _star_figures(ours, true, offsets, pixel):
     return {
         "flux": ours[near].sum() / true[near].sum(),
         "radius": half_light_radius(ours, offsets) / half_light_radius(true, offsets),
-        "ellipticity": abs((light * around**2).sum() / (light * abs(around) ** 2).sum()),
+        "ellipticity": abs(_distortion(ours, offsets) - _distortion(true, offsets)),
         "shift, mas": 1000 * abs((ours * offsets)[near].sum() / ours[near].sum()),
         "ring, %": 100 * (profiles - np.minimum.accumulate(profiles, axis=1)).max() / ours.max(),
     }

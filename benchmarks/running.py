@@ -13,9 +13,10 @@ import astro_fluxflow as aff
 
 def plot(table, x, ys, lines, path):
     """Draw a panel for each of ``ys`` against ``x``, with a colour for each value of ``lines``."""
-    figure = Figure((3.3 * len(ys) + 1.6, 3.1), layout="constrained")
+    down, across = -(-len(ys) // 3), min(len(ys), 3)
+    figure = Figure((3.3 * across + 2, 3.1 * down), layout="constrained")
     names = list(dict.fromkeys(table[lines]))
-    for axes, y in zip(figure.subplots(1, len(ys), squeeze=False)[0], ys, strict=True):
+    for axes, y in zip(figure.subplots(down, across, squeeze=False).flat, ys, strict=True):
         for rows in table.group_by([lines, "scale"]).groups:
             name, scale, rows = rows[lines][0], rows["scale"][0], rows[rows.argsort(x)]
             label = str(name) if scale == table["scale"].min() else None
@@ -44,6 +45,6 @@ def main(description, measures, figures):
             rows += [{"scale": scale, **row} for row in named[name](run, scale)]
         table = Table(rows)
         table.round(3)
-        print(named[name].__doc__, *table.pformat(), "", sep="\n", flush=True)
+        print(named[name].__doc__, *table.pformat(max_lines=-1, max_width=-1), "", sep="\n", flush=True)
         if chosen.figures and name in figures:
             plot(table, *figures[name], chosen.figures / f"{name}.png")

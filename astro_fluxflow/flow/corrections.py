@@ -34,7 +34,7 @@ def wiener_correction(image: Array, light: Array, *, seen: Observation) -> Array
     return _rescale(image, light, seen, 60.0, lambda ratio: seen.operator.wiener(ratio, 1)[0])
 
 
-def adjoint_correction(image: Array, light: Array, *, seen: Observation, pedestal: float = 4.0) -> Array:
+def adjoint_correction(image: Array, light: Array, *, seen: Observation, pedestal: float = 0.7) -> Array:
     """Restore each source's observed flux, even where the PSF is somewhat wrong."""
     return _rescale(image, light, seen, pedestal, seen.operator.spread)
 

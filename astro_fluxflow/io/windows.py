@@ -85,6 +85,13 @@ def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:
 
 def cut(image: Array, window: Window, outside: float = 0) -> Array:
     """Copy a window, which may reach outside it, out of an array or a plane."""
+    (rows, columns), (height, width) = window, image.shape
+    if (
+        isinstance(image, np.ndarray)
+        and 0 <= rows.start <= rows.stop <= height
+        and 0 <= columns.start <= columns.stop <= width
+    ):
+        return image[window].copy()
     inner, outer = overlap(window, image.shape)
     values = namespace(image).full(shape_of(window), outside, dtype=image.dtype)
     if all(shape_of(inner)):

@@ -24,7 +24,9 @@ class Mesh:
             below, fraction = np.divmod(position.clip(0, cells - 1), 1)
             steps = np.diff(result, axis=axis, append=result.take([-1], axis))
             index, along = below.astype(int), np.expand_dims(fraction.astype(np.float32), 1 - axis)
-            result = result.take(index, axis) + along * steps.take(index, axis)
+            result, steps = result.take(index, axis), steps.take(index, axis)
+            steps *= along
+            result += steps
         return result
 
     def sample(self, positions: Image) -> Image:

@@ -1,12 +1,13 @@
 """The sky level, and the level and correlation of the noise, measured on an image."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import ndimage
 
 from ..errors import InputError
-from .arrays import Image, Mask
+from .arrays import Array, Image, Mask
 from .bands import PIXEL_BAND, SEEING_BAND
 from .coverage import grow
 from .mesh import Mesh, cell_counts, cell_quantiles
@@ -14,6 +15,7 @@ from .pyramid import bin_pixels
 
 _MEDIAN_TO_SIGMA = 1.4826
 _FEWEST_SAMPLES = 25
+_STRIP = 32
 # How much faint sources raise the scatter of a binned image.
 _SOURCE_ALLOWANCE = 1.1
 # An image smoother than its inverse variance says has been filtered; it is not deeper.
@@ -46,11 +48,24 @@ def rough_noise(data: Image, known: Mask, lag: int) -> float:
     return float(np.quantile(bends, 0.25) / 0.32) if bends.size >= _FEWEST_SAMPLES else np.nan
 
 
+def _every_other(image: Array, taps: list[float], edges: Literal["constant", "symmetric"]) -> Array:
+    """Filter along both axes, only at every other pixel, which `scipy.ndimage` cannot."""
+    padded, (rows, columns) = np.pad(image, len(taps) // 2, edges), image.shape
+    result = np.empty((-(-rows // 2), -(-columns // 2)), image.dtype)
+    # A strip stays in the processor's cache.
+    for first in range(0, rows, _STRIP):
+        down: Array = sum(
+            tap * padded[first + at : min(first + _STRIP, rows) + at : 2] for at, tap in enumerate(taps)
+        )
+        result[first // 2 : (first + _STRIP) // 2] = sum(
+            tap * down[:, at : columns + at : 2] for at, tap in enumerate(taps)
+        )
+    return result
+
+
 def _band_level(whitened: Image, usable: Mask, band: Image) -> Image:
     """Measure the scatter in one band, cell by cell, from every other pixel."""
-    rows = ndimage.correlate1d(whitened, band, axis=1)[:, ::2]
-    passed = ndimage.correlate1d(rows, band, axis=0)[::2]
-    samples = np.where(usable, abs(passed), np.nan)
+    samples = np.where(usable, abs(_every_other(whitened, band.tolist(), "symmetric")), np.nan)
     level = _MEDIAN_TO_SIGMA * cell_quantiles(samples, cell_counts(whitened.shape), 0.5)
     # The neighbours steady a cell's estimate, unless it is clearly noisier than they are.
     steady = ndimage.median_filter(level, 3, mode="mirror")
@@ -59,8 +74,8 @@ def _band_level(whitened: Image, usable: Mask, band: Image) -> Image:
 
 def _fully_known(known: Mask) -> Mask:
     """Say which of `_band_level`'s samples rest on known pixels."""
-    rows = ndimage.uniform_filter1d(known.astype(np.float32), len(SEEING_BAND), axis=1, mode="constant")
-    return ndimage.uniform_filter1d(rows[:, ::2], len(SEEING_BAND), axis=0, mode="constant")[::2] > 0.88
+    side = len(SEEING_BAND)
+    return _every_other(known.view(np.uint8), [1] * side, "constant") > 0.88 * side**2
 
 
 def _smoothing_loss(whitened: Image, known: Mask, sigma: Image, fine: Image) -> float:

@@ -29,6 +29,8 @@ def _open(graph: bytes, threads: int, providers: list[object]) -> onnxruntime.In
     options.log_severity_level = _FATAL_ONLY
     # Left unset, ONNX Runtime pins threads to CPUs outside the allocation.
     options.intra_op_num_threads = threads
+    # A planned block would come on top of the memory that the first run has taken.
+    options.enable_mem_pattern = False
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return onnxruntime.InferenceSession(graph, options, providers, enable_fallback=False)
 

@@ -1,11 +1,13 @@
 """The training objectives. Images are in units of the noise."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from ..flow import faithful
-from ..flow.corrections import CORRECTIONS
+from ..flow.corrections import adjoint_correction, wiener_correction
 from ..flow.sampler import Network
 from ..optics import pyramid, smoothing
 from .batches import Batch
@@ -14,6 +16,9 @@ from .batches import Batch
 _SOURCE_LEVEL = 1.0
 # FIRM's least ``1 - t`` in its loss, which its paper does not give.
 _LEAST_REMAINDER = 0.5
+# In use, a lower pedestal gives faint sources back the flux that a posterior mean shrinks. A network
+# trained through that would learn to undo it.
+_CORRECTIONS = (wiener_correction, partial(adjoint_correction, pedestal=4.0))
 
 
 def weighted_flow_matching(velocity: Tensor, target: Tensor, weight: Tensor, sources: Tensor) -> Tensor:
@@ -62,7 +67,7 @@ def mean_loss(network: Network, batch: Batch) -> Tensor:
     """Make the first step, before and after its corrections, the posterior mean of the flux."""
     seen, scale = batch.seen, batch.seen.operator.scale
     predicted = corrected = faithful.predict(network, seen, None, 0.0)
-    for correction in CORRECTIONS:
+    for correction in _CORRECTIONS:
         corrected = corrected + correction(corrected, pyramid.reduce(corrected, scale), seen=seen)
 
     # Bright sources would drown the rest. Their weight follows the data alone, since a weight

@@ -95,7 +95,7 @@ class UNet(nn.Module):
             functional.conv2d(
                 features[:, at : at + _FEW_CHANNELS],
                 kernel[:, at : at + _FEW_CHANNELS],
-                None if at else self.stem.bias,
+                self.stem.bias * (at == 0),
                 padding=1,
             )
             for at in range(0, kernel.shape[1], _FEW_CHANNELS)

@@ -56,8 +56,8 @@ def _rare(rng: Generator, area: float, size: int) -> Iterator[Placed]:
         for _ in range(count := rng.choice([1, 2, 2, 2, 4])):
             where = near(place, 0.1, rng.choice([0.5, 1.2])) if count > 1 else place
             yield magnitude + rng.uniform(-1, 2), sources.star(rng), where
-    for place in places(9):
-        magnitude = rng.triangular(12.5, 20.5, 24)
+    for place in places(8):
+        magnitude = rng.triangular(12.5, 20.5, 23)
         yield magnitude, sources.star(rng), place
         if rng.random() < 0.25:
             yield magnitude + rng.triangular(-0.5, 0, 3), sources.star(rng), near(place, 0.3, 1.6)

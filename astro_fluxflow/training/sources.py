@@ -93,7 +93,8 @@ def galaxy(rng: Generator, magnitude: float, radius: float | None = None) -> Ima
         bulge = sersic(rng.choice([1, 2, 4]), radius * rng.uniform(0.1, 0.6), rng.uniform(ratio**0.5, 1))
         fraction = 0.8 * rng.beta(0.8, 2.2) * index**0.15
         light = (1 - fraction) * light / light.sum() + fraction * _draw(bulge, size)
-    if magnitude < 23.5 and rng.random() < 0.14:
+    # Where the data cannot show a nucleus, too many would make every galaxy come out too small.
+    if rng.random() < np.interp(magnitude, (19.5, 21.5, 24), (0.14, 0.03, 0)):
         nucleus = galsim.DeltaFunction().shift(*shift)
         light = light / light.sum() + 10 ** rng.uniform(-1.3, 1.0) * _draw(nucleus, size)
     return _unit_stamp(light)
