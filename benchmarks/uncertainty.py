@@ -17,7 +17,7 @@ TRUTH_NOISE = 0.00045
 
 
 def pixels(run, scale):
-    """The share of source pixels whose noisy truth is within STD and its own noise, by thirds of brightness."""
+    """The share of source pixels within STD, and the noise of their truth, by thirds of brightness."""
     for camera, fwhm in (("DECam", 0.9), ("BASS", 1.6)):
         hdus = mock_coadd(432, seed=SEED, fwhm=fwhm, cutoff=CUTOFFS[camera])
         result, noise = run(hdus, psf=hdus["PSF"].data, samples=SAMPLES), TRUTH_NOISE * 4 / scale

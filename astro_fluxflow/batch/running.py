@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _FEWEST_FOR_POOL = 6
 # A larger file may be a brick, and a process that holds one is given more threads for its memory.
 _SMALL_BYTES, _THREADS_FOR_LARGE = 6_000_000, 4
+_PATIENCE_SECONDS = 10
 _KILLED = "{}: the process that held it was killed, perhaps for its memory; run it alone."
 # The filters of Python's warnings, which reading a file changes, belong to the whole process.
 _ONE_AT_A_TIME = threading.Lock()
@@ -82,7 +83,9 @@ def _on_dask(jobs: Sequence[Job], client: Any, threads: int | None) -> Iterator[
     with ExitStack() as stack:
         if isinstance(client, str):
             try:
-                client = stack.enter_context(distributed.Client(client, timeout=10, set_as_default=False))
+                client = stack.enter_context(
+                    distributed.Client(client, timeout=_PATIENCE_SECONDS, set_as_default=False)
+                )
             except (OSError, ValueError) as error:
                 raise InputError(f"no Dask scheduler answers at {client}; check its address.") from error
         if not client.nthreads():

@@ -31,7 +31,7 @@ PATCH_SIDE = _PatchSide(16, 1024)
 
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing output.")
 seed_option = click.option(
-    "--seed", type=click.IntRange(0, 2**63 - 1), default=0, help="Random seed.  [default: 0]"
+    "--seed", type=click.IntRange(min=0), metavar="N", default=0, help="Random seed.  [default: 0]"
 )
 threads_option = click.option("--threads", type=COUNT, metavar="N", help="[default: the allocated CPUs]")
 device_option = click.option(

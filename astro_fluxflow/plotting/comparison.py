@@ -79,6 +79,8 @@ def comparison_figure(record: Record, position: Image | None, side: int | None) 
             figure.colorbar(image, label="sigma", shrink=0.8)
         else:
             axes.imshow(_picture((values - sky) / noise[:, None, None]), origin="lower")
+        for coordinate, kind in zip(axes.coords, wcs.wcs.ctype, strict=True):
+            coordinate.set_axislabel(kind[:4].rstrip("-").replace("DEC", "Dec"))
         if place > 1:
             axes.coords[1].set_ticklabel_visible(False)
     if (rows, columns) != coadd.shape:

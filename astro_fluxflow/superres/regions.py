@@ -45,7 +45,9 @@ class Regions:
         return chosen[np.lexsort(((positions[chosen] + 0.5) // self._cell).T)].tolist()
 
     def _surroundings(self, position: Image) -> tuple[Window, Coadd, list[Field]]:
-        cell = shifted(whole(tuple(self._cell.astype(int))), (position + 0.5) // self._cell * self._cell)
+        cell = shifted(
+            whole(tuple(self._cell.astype(int).tolist())), (position + 0.5) // self._cell * self._cell
+        )
         window = overlap(widened(cell, self._margin), self._image.shape)[0]
         if self._last is None or self._last[0] != window:
             coadd = self._image.part(window)

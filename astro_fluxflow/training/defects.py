@@ -59,6 +59,9 @@ def degrade(chance: Chance, clean: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     weight, (scatter, grain) = _weight(chance, steps), _noise(chance, len(steps))
     photons = 1 + clean.clamp(min=0) / 10 ** chance.uniform(1.5, 3)
     data = clean + _sky_error(chance, steps) + (photons / weight.where(weight > 0, 1)).sqrt() * scatter
+    # Rough resampling, as in older viewer cutouts, leaves noise in proportion to the light.
+    roughness = chance.happens(0.08) * 10 ** chance.uniform(-2.5, -1.5)
+    data = data + roughness * clean * chance.normal(*clean.shape[1:])
     # Only some cameras' weights count the sources' own photons.
     weight = torch.where(chance.happens(0.25), weight / photons, weight)
     peak = clean.amax((1, 2), keepdim=True)

@@ -1,4 +1,7 @@
+import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,11 +9,20 @@ import pytest
 from astropy.io import fits
 
 from astro_fluxflow import superresolve
+from astro_fluxflow.cli import main
 
 
 def test_the_command_and_the_api_give_the_same_pixels(run, field_file, scale):
     outcome = run("superres", field_file, *(["--scale", 4] if scale == 4 else []))
-    assert "fitted to 4 stars" in outcome.stderr
+    for words in (
+        "wrote field_x",
+        "fitted to 4 stars",
+        "noise 0.005",
+        "input flux 1.00",
+        "chi-square",
+        " on c",
+    ):
+        assert words in outcome.stderr
     assert not outcome.stdout
     expected = superresolve(field_file, scale=scale).data
     np.testing.assert_array_equal(fits.getdata(f"field_x{scale}.fits"), expected)
@@ -58,3 +70,16 @@ def test_the_demo_writes_an_image_and_a_picture(run):
     run("demo")
     assert fits.getheader("demo_x2.fits")["FLUXR0"] == pytest.approx(1, abs=0.01)
     assert Path("demo_x2.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_each_help_has_an_example_that_parses(run, name):
+    examples = re.findall(rf"^ +astro-fluxflow {name} (.*)", run(name, "--help").stdout, re.MULTILINE)
+    assert examples
+    for example in examples:
+        main.commands[name].make_context(name, example.split())
+
+
+def test_help_imports_nothing_heavy():
+    script = "import sys, astro_fluxflow.cli; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)

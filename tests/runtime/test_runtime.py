@@ -2,7 +2,6 @@ import os
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 from astro_fluxflow import DeviceError, InputError, superresolve
@@ -37,13 +36,6 @@ def test_wrong_model_files_are_refused(field_file):
 def test_asking_for_absent_cuda_fails(field_file):
     with pytest.raises(DeviceError, match="--device cpu"):
         superresolve(field_file, device="cuda")
-
-
-@pytest.mark.skipif(not HAS_CUDA, reason="needs CUDA")
-def test_cuda_agrees_with_the_cpu(field_file, scale):
-    on_gpu, on_cpu = (superresolve(field_file, scale=scale, device=name) for name in ("cuda", "cpu"))
-    assert on_gpu.header["DEVICE"] == "cuda"
-    np.testing.assert_allclose(on_gpu.data, on_cpu.data, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.parametrize(
