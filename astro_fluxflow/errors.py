@@ -15,6 +15,10 @@ class UsageError(InputError):
     """Options contradict each other."""
 
 
+class NoDataError(InputError):
+    """An input does not cover the place that was asked for."""
+
+
 class OutputError(FluxFlowError, OSError):
     """An output cannot be written."""
 

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError, UsageError
-from . import stamps
+from ..errors import InputError, NoDataError, UsageError
 from .inputs import find_inputs
 from .job import Job
 from .names import target_labels
@@ -19,8 +19,6 @@ from .running import run_jobs
 if TYPE_CHECKING:
     from ..io.positions import Targets
     from ..superres.result import Result
-
-_DEFAULTS: dict[str, Any] = {"seed": 0, "precision": "float32"}
 
 
 def _details(result: "Result") -> dict[str, Any]:
@@ -37,27 +35,30 @@ def _details(result: "Result") -> dict[str, Any]:
     return {"device": result.device, "bands": bands}
 
 
-def _produce(job: Job, output: Path, make: Callable[..., "Result"], **more: Any) -> Outcome:
+def _produce(job: Job, output: Path, make: Callable[..., "Result"], **part: Any) -> Outcome:
     """Call ``make`` with the ``output``, ``overwrite`` and ``cards`` of `superresolve`."""
     from ..runtime.model import model_path
+    from ..superres.pipeline import DEFAULTS
 
-    settings = _DEFAULTS | job.options | more
-    settings["model"] = model_path(settings.pop("model", "default"), settings.pop("scale", None))
+    settings = DEFAULTS | job.options | part
+    settings["model"] = model_path(settings["model"], settings.pop("scale"))
     previews = [output.with_name(f"{output.stem}.png")] if settings.pop("preview", False) else []
     if output in previews:
         raise UsageError("the preview would have the output's name; end that in .fits.")
 
-    def write(stamp: str, overwrite: bool) -> tuple[str, dict[str, Any]]:
-        result = make(
-            output=output, overwrite=overwrite, cards={**settings.get("cards", {}), stamps.KEY: stamp}
-        )
+    def write(stamp: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
+        result = make(output=output, overwrite=overwrite, cards={**(settings["cards"] or {}), **stamp})
         for path in previews:
             from ..plotting.figures import save_figure
 
             save_figure(result.plot(), path, overwrite=overwrite)
         return result.summary(), _details(result)
 
-    return job.produce([output, *previews], settings, write)
+    return job.produce([output, *previews], settings, write, (NoDataError,) if part else ())
+
+
+def _degrees(sky: Any) -> list[float]:
+    return [sky.ra.deg.item(), sky.dec.deg.item()]
 
 
 def _whole(job: Job) -> Iterator[Outcome]:
@@ -78,16 +79,35 @@ def _parts(targets: "Targets", job: Job) -> Iterator[Outcome]:
     for index, make in superresolve_parts(job.source, targets, **options):
         sky, output = targets.sky[index], job.output.with_name(f"{stem}_{labels[index]}_{ending}")
         cards = job.options.get("cards", {}) | ({"OBJECT": ascii_text(names[index])} if names[index] else {})
-        outcome = _produce(job, output, make, center=[float(sky.ra.deg), float(sky.dec.deg)], cards=cards)
-        yield replace(outcome, target=index + 1)
+        with suppress(NoDataError):  # Another input may cover it.
+            yield replace(_produce(job, output, make, center=_degrees(sky), cards=cards), target=index + 1)
 
 
 def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
     for row in sorted(set(range(1, len(targets.sky) + 1)) - {each.target for each in outcomes}):
         name = "" if targets.names is None else f" ({targets.names[row - 1]})"
-        message = f"target {row}{name} is on no input that could be read; give the image that holds it."
+        message = (
+            f"target {row}{name} is not covered by any input that could be read; give one that holds it."
+        )
         (outcome := Outcome(input=None, output=None, status="failed", message=message, target=row)).report()
         yield outcome
+
+
+def _check(options: dict[str, Any], *, targets: bool, named: bool) -> None:
+    """Refuse options that contradict each other, and put a part's centre and size in one form."""
+    if "psf" in options and "fwhm" in options:
+        raise UsageError("give --psf or --fwhm, not both.")
+    if ("center" in options) + targets != ("size" in options):
+        raise UsageError("give --size with one of --center and --targets.")
+    if targets and named:
+        raise UsageError("-o names one output; use --output-dir with --targets.")
+    if "size" in options:
+        from ..io.positions import read_position
+        from ..superres.places import size_arcsec
+
+        options["size"] = size_arcsec(options["size"])
+        if "center" in options:
+            options["center"] = _degrees(read_position(options["center"]).sky)
 
 
 def superresolve_many(
@@ -143,23 +163,16 @@ def superresolve_many(
         If an option cannot be used, or two inputs would share an output.
     """
     options = given_options({**options, "preview": preview})
-    if "psf" in options and "fwhm" in options:
-        raise UsageError("give --psf or --fwhm, not both.")
-    if ("center" in options) + (targets is not None) != ("size" in options):
-        raise UsageError("give --size with one of --center and --targets.")
-    if targets is not None and output is not None:
-        raise UsageError("-o names one output; use --output-dir with --targets.")
-    sources = find_inputs(
-        inputs,
-        [*options.values(), *([Path(targets)] if isinstance(targets, str | Path) else [])],
-        outputs=False,
-    )
+    _check(options, targets=targets is not None, named=output is not None)
+    tables = [Path(targets)] if isinstance(targets, str | Path) else []
+    if not (sources := find_inputs(inputs, [*options.values(), *tables], outputs=False)):
+        return []
     scale, gpu = options.get("scale", 2), False
-    if len(sources) > 1 or "model" in options:
-        from ..superres.plan import checked_model
+    if len(sources) > 1 or targets is not None or "model" in options:
+        from ..superres.pipeline import plan_for
 
         # The workers of a cluster may have a GPU that this machine lacks.
-        model = checked_model(options if client is None else options | {"device": "cpu"})
+        model = plan_for((1, 1), options if client is None else options | {"device": "cpu"}).model
         scale, gpu = model.card.scale, model.device == "cuda"
         if Path(options.get("model", "")).is_file():
             options["model"] = Path(options["model"])

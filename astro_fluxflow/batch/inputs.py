@@ -8,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
-from .names import FITS_ENDING
+from ..io.naming import FITS_ENDING, MAP_NAME
 
 log = logging.getLogger(__name__)
 
 _LISTS = (".txt", ".lst", ".lis", ".list")
-# The survey's other files, the maps that are given as options, and this package's tables.
+# The survey's other files, PSFs, and this package's tables.
 _NO_IMAGE = re.compile(
-    r"^(legacysurvey-(?!.+-image-)|tractor-|copsf)|[._-](wht|wgt|weight|invvar|ivar|rms|psf|catalog|residuals)\.f",
+    r"^(legacysurvey-\d{4}[pm]\d{3}-(?!image-)|tractor-(i-)?\d{4}[pm]|copsf)|(^|[._-])(psf|catalog|residuals)\.f",
     re.IGNORECASE,
 )
+_VISIBLE_FITS = re.compile(rf"[^.].*(?=\.f){FITS_ENDING.pattern}", re.IGNORECASE | re.DOTALL)
+_MOST_NAMED = 3
 
 
 def _is_output(path: Path) -> bool:
@@ -33,26 +35,33 @@ def _is_output(path: Path) -> bool:
         return False
 
 
-def _in_folder(folder: Path, unwanted: Collection[Path], *, outputs: bool) -> list[Path]:
-    found, left = [], 0
-    for place, folders, names in os.walk(folder):
+def _fits_files(folder: Path) -> Iterator[Path]:
+    visited = set()
+    for place, folders, names in os.walk(folder, followlinks=True):
+        if (real := Path(place).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for path in (Path(place, name) for name in sorted(names) if not name.startswith(".")):
-            if not FITS_ENDING.search(path.name)[1]:  # type: ignore[index]
-                continue
-            if (
-                _NO_IMAGE.search(path.name)
-                or path.resolve() in unwanted
-                or (not outputs and _is_output(path))
-            ):
-                left += 1
-            else:
-                found.append(path)
+        yield from (Path(place, name) for name in sorted(names) if _VISIBLE_FITS.fullmatch(name))
+
+
+def _in_folder(folder: Path, unwanted: Collection[Path], *, outputs: bool) -> list[Path]:
+    found: list[Path] = []
+    left: list[Path] = []
+    for path in _fits_files(folder):
+        other = _NO_IMAGE.search(path.name) or MAP_NAME.search(path.name) or path.resolve() in unwanted
+        (left if other or (not outputs and _is_output(path)) else found).append(path)
     if not found:
         raise InputError(f"{folder}: it holds no FITS image; give another folder, or the files themselves.")
     if left:
+        names = ", ".join(path.name for path in left[:_MOST_NAMED])
         log.info(
-            "%s: taking %d images, and leaving out %d maps, tables and outputs", folder, len(found), left
+            "%s: taking %d images, and leaving out %d maps, tables or outputs such as %s",
+            folder,
+            len(found),
+            len(left),
+            names,
         )
     return found
 

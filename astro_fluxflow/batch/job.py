@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import OutputExistsError, UsageError, explain
-from ..io.atomic import check_destination
-from .names import protect
+from ..io.atomic import check_destination, protect
 from .outcomes import Outcome
-from .stamps import stamp, stored_stamp
+from .stamps import Stamp
 
-#: Writes an output with a stamp, replacing a file or not, and returns a description and details.
-Make = Callable[[str, bool], tuple[str, dict[str, Any]]]
+#: Writes an output with a stamp's cards, replacing a file or not, and returns a description and details.
+Make = Callable[[dict[str, str], bool], tuple[str, dict[str, Any]]]
 
 
 class _Warnings(logging.Handler):
@@ -57,36 +56,48 @@ class Job:
         return self.failure(explain(error, self.source))
 
     def _produce(self, outputs: Sequence[Path], settings: Mapping[str, Any], make: Make) -> Outcome:
-        from ..io.headers import ascii_text
-
-        main, ours, overwrite = outputs[0], stamp(self.source, settings), self.overwrite
+        (main, *extras), overwrite = outputs, self.overwrite
         for path in outputs:
             protect(path, [self.source, *self.keep, *settings.values()])
+        ours, theirs = Stamp.of(self.source, settings, extras), None
+        done = Outcome(input=self.source, output=main, status="done", message=f"wrote {main}")
         # A worker may die between writing an output and saying so, and its job is then run again.
         if not overwrite and main.is_file() and (self.resume or main.stat().st_mtime > self.started):
-            theirs, made_from = stored_stamp(main)
-            if theirs == ours and all(path.exists() for path in outputs):
-                if self.resume:
-                    return Outcome(input=self.source, output=main, status="skipped", message=f"kept {main}")
-                return Outcome(input=self.source, output=main, status="done", message=f"wrote {main}")
-            overwrite = theirs == ours or (
-                self.resume and made_from in (self.source.name, ascii_text(self.source.name))
-            )
+            same = (theirs := Stamp.stored_in(main)).made == ours.made
+            if same and all(theirs.wrote(path) and path.exists() for path in extras):
+                return replace(done, status="skipped", message=f"kept {main}") if self.resume else done
+            overwrite = same or (self.resume and theirs.subject == ours.subject)
             if self.resume and not overwrite:
                 raise OutputExistsError(
-                    f"{main} is damaged, or is no output of {self.source}; remove or rename it."
+                    f"{main} is damaged, or is of another input or part; remove it, or choose another name."
                 )
-        for path in outputs:
-            check_destination(path, overwrite=overwrite)
-        description, details = make(ours, overwrite)
-        message = f"wrote {' and '.join(map(str, outputs))}: {description}"
-        return Outcome(input=self.source, output=main, status="done", message=message, details=details)
+        check_destination(main, overwrite=overwrite)
+        for path in extras:
+            check_destination(path, overwrite=overwrite and (theirs is None or theirs.wrote(path)))
+        description, details = make(ours.cards(), overwrite)
+        names = " and ".join(map(str, outputs))
+        return replace(
+            done,
+            message=f"{'wrote' if theirs is None else 'replaced'} {names}: {description}",
+            details=details,
+        )
 
-    def produce(self, outputs: Sequence[Path], settings: Mapping[str, Any], make: Make) -> Outcome:
-        """Make ``outputs``, unless the first is already there from this input and these ``settings``."""
+    def produce(
+        self,
+        outputs: Sequence[Path],
+        settings: Mapping[str, Any],
+        make: Make,
+        expected: tuple[type[Exception], ...] = (),
+    ) -> Outcome:
+        """Make ``outputs``, unless they are already there from this input and these ``settings``.
+
+        Any error but an ``expected`` one becomes the outcome.
+        """
         try:
             return self._produce(outputs, settings, make)
         except Exception as error:
+            if isinstance(error, expected):
+                raise
             return replace(self._explained(error), output=outputs[0])
 
     def _outcomes(self) -> Iterator[Outcome]:

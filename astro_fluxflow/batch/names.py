@@ -1,13 +1,13 @@
-"""Name the outputs, so that no two collide and none replaces an input."""
+"""Name the outputs, so that no two collide."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ..errors import OutputError, UsageError
+from ..errors import UsageError
+from ..io.naming import FITS_ENDING
 
-FITS_ENDING = re.compile(r"(\.(?:fits?|fts))?(\.(fz|gz|bz2|xz|zip))?$", re.IGNORECASE)
 _LONGEST_LABEL = 60
 
 
@@ -24,7 +24,9 @@ def output_paths(inputs: Sequence[Path], output: Path | None, folder: Path | Non
     owners: dict[str, Path] = {}
     for source, path in zip(inputs, outputs, strict=True):
         if (other := owners.setdefault(_folded(path.name), source)) is not source:
-            raise UsageError(f"{other} and {source} would share the output {path}; run them separately.")
+            raise UsageError(
+                f"{other} and {source} would share the output {path}; give each its own --output-dir."
+            )
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
     return outputs
@@ -32,21 +34,9 @@ def output_paths(inputs: Sequence[Path], output: Path | None, folder: Path | Non
 
 def target_labels(names: Iterable[str]) -> list[str]:
     """Make a distinct part of a file name for each target. None has the underscore that joins it on."""
+    names = (re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name)) for name in names)
     labels = [re.sub(r"[^A-Za-z0-9+.-]+", "-", name).strip("-")[:_LONGEST_LABEL] for name in names]
     if all(labels) and len(set(map(_folded, labels))) == len(labels):
         return labels
     digits = len(str(len(labels)))
     return [f"{row:0{digits}}-{label}".rstrip("-") for row, label in enumerate(labels, 1)]
-
-
-def protect(destination: Path, read: Iterable[object]) -> None:
-    """Refuse a destination that is one of the paths among ``read``, or a map that one of them brings."""
-    if not destination.exists():
-        return
-    paths = [path for path in read if isinstance(path, Path) and path.exists()]
-    if destination.name.lower().startswith("legacysurvey-"):
-        from ..io.legacy import companions
-
-        paths += [each for path in paths for each in companions(path)]
-    if any(map(destination.samefile, paths)):
-        raise OutputError(f"{destination} is an input; choose another output name.")

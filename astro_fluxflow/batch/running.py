@@ -1,7 +1,9 @@
 """Run jobs in this process, in a pool of local ones, or on Dask."""
 
 import logging
+import os
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 _FEWEST_FOR_POOL = 6
 # A larger file may be a brick, and a process that holds one is given more threads for its memory.
 _SMALL_BYTES, _THREADS_FOR_LARGE = 6_000_000, 4
+# Each process takes memory on the GPU.
+_MOST_ON_A_GPU = 4
 _PATIENCE_SECONDS = 10
 _KILLED = "{}: the process that held it was killed, perhaps for its memory; run it alone."
 # The filters of Python's warnings, which reading a file changes, belong to the whole process.
@@ -40,6 +44,16 @@ def _on_worker(job: Job, threads: int | None) -> list[Outcome]:
         return _elsewhere(job, threads or min(get_worker().state.nthreads, allocated_cpus()))
 
 
+def _die_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if os.getppid() == parent:  # On Windows a launcher may stand between them.
+        threading.Thread(target=watch, daemon=True).start()
+
+
 def _in_pool(jobs: Sequence[Job], processes: int, threads: int) -> Iterator[Finished]:
     # Unlike multiprocessing, loky does not run the user's script again in each process.
     from loky import ProcessPoolExecutor
@@ -50,7 +64,10 @@ def _in_pool(jobs: Sequence[Job], processes: int, threads: int) -> Iterator[Fini
         # After a death, the jobs that may have been running go one at a time, to find its cause.
         chosen = list(pending)[: 1 if suspects else None]
         pool = ProcessPoolExecutor(
-            min(processes, len(chosen)), env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+            min(processes, len(chosen)),
+            initializer=_die_with,
+            initargs=(os.getpid(),),
+            env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
         )
         try:
             for index, future in [(at, pool.submit(_elsewhere, pending[at], threads)) for at in chosen]:
@@ -110,6 +127,7 @@ def _on_dask(jobs: Sequence[Job], client: Any, threads: int | None) -> Iterator[
 def _process_count(jobs: Sequence[Job], threads: int, *, gpu: bool) -> int:
     if jobs[0].debug or len(jobs) < 2:
         return 1
+    threads = min(threads, _MOST_ON_A_GPU) if gpu else threads
     if all(not job.source.is_file() or job.source.stat().st_size < _SMALL_BYTES for job in jobs):
         return min(threads, len(jobs) // 2) if len(jobs) >= _FEWEST_FOR_POOL else 1
     # With a GPU, one process reads or writes while another computes.

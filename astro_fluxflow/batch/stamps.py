@@ -1,19 +1,21 @@
-"""The stamp by which an output says which input, model and settings made it."""
+"""The stamp by which an output says what it is of, and what made it."""
 
 import hashlib
 import json
 import pickle
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
 from ..io.identity import identify
 
-#: The header card, or the key of a table's metadata, that holds the stamp.
-KEY = "JOBHASH"
+_KEYS = ("JOBHASH", "JOBOF", "JOBWITH")
 # These do not change the result beyond rounding.
 _IDLE = ("device", "progress", "scratch_dir", "threads", "tile_size")
+# With the input, these say what an output is of, rather than how it was made.
+_SUBJECT = ("kind", "band", "hdu", "center", "size")
 
 
 def _plain(value: Any) -> Any:
@@ -22,21 +24,60 @@ def _plain(value: Any) -> Any:
     return hashlib.sha256(pickle.dumps(value, 5)).hexdigest()
 
 
-def stamp(source: Path, settings: Mapping[str, Any]) -> str:
-    """Digest the contents of an input, of the maps beside it and of the files among the ``settings``."""
-    from ..io.legacy import companions
-
-    used = {name: value for name, value in settings.items() if name not in _IDLE and value is not None}
-    files = [source, *(companions(source) if source.is_file() else ())]
-    return hashlib.sha256(json.dumps([files, used], sort_keys=True, default=_plain).encode()).hexdigest()
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=_plain).encode()).hexdigest()
 
 
-def stored_stamp(output: Path) -> tuple[str | None, str | None]:
-    """Return the stamp of a whole image or table, and the name of its input, as far as it has them."""
-    from ..io.tables import read_metadata
+def _mark(path: Path) -> str:
+    return _digest(path.name)[:12]
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Digests of what an output was ``made`` from, of its ``subject``, and of its ``extras``' names."""
+
+    made: str
+    subject: str
+    extras: str
+
+    @classmethod
+    def of(cls, source: Path, settings: Mapping[str, Any], extras: Iterable[Path]) -> "Stamp":
+        """Digest the settings, and the contents of an input, of the maps beside it and of any other file."""
+        from ..io.legacy import companions
+
+        used = {name: value for name, value in settings.items() if name not in _IDLE and value is not None}
+        files = [source, *(companions(source) if source.is_file() else ())]
+        subject = [str(source.resolve()), *map(used.get, _SUBJECT)]
+        return cls(_digest([files, used]), _digest(subject), "+".join(["output", *map(_mark, extras)]))
+
+    @classmethod
+    def stored_in(cls, output: Path) -> "Stamp":
+        """Read the stamp of a whole image or table. It is blank in any other file."""
+        cards = _metadata(output)
+        return cls(*(str(cards.get(key, "")) for key in _KEYS))
+
+    def cards(self) -> dict[str, str]:
+        """Return the header cards, or the table's metadata, that hold it."""
+        return dict(zip(_KEYS, astuple(self), strict=True))
+
+    def wrote(self, extra: Path) -> bool:
+        """Say whether a file of this name was written with the output."""
+        return _mark(extra) in self.extras
+
+
+def _metadata(path: Path) -> Mapping[str, Any]:
+    from astropy.io import votable
+    from astropy.table import Table
+
+    from ..io.files import open_fits
 
     try:
-        cards = read_metadata(output)
-    except InputError:
-        return None, None
-    return cards.get(KEY), cards.get("IMGFILE")
+        with warnings.catch_warnings(action="ignore"):
+            if path.suffix.lower() in (".vot", ".xml"):
+                return {info.name: info.value for info in votable.parse(path).iter_info()}
+            if path.suffix.lower() == ".ecsv":
+                return Table.read(path).meta
+        with open_fits(path) as hdus:
+            return next((hdu.header for hdu in hdus if _KEYS[0] in hdu.header), {})
+    except ValueError:  # Each reader's complaints derive from it, as does InputError.
+        return {}

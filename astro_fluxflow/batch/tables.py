@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
-from . import stamps
 from .inputs import find_inputs
 from .job import Job
 from .outcomes import Outcome
@@ -57,16 +56,18 @@ def _work(job: Job) -> Iterator[Outcome]:
     check_table_name(job.output)
     options = {name: value for name, value in job.options.items() if name not in ("threads", "progress")}
 
-    def write(stamp: str, overwrite: bool) -> tuple[str, dict[str, Any]]:
+    def write(stamp: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
         with scratch_in(job.output.parent):
             table, description = (_residuals if "reference" in options else _catalog)(
                 job.source, overwrite, **options
             )
-        table.meta[stamps.KEY] = stamp
+        table.meta |= stamp
         write_table(table, job.output, overwrite=overwrite)
         return description, {"rows": len(table), "residuals": summary_of(table)}
 
-    settings = {name: value for name, value in options.items() if name not in _EXTRAS}
+    settings = {name: value for name, value in options.items() if name not in _EXTRAS} | {
+        "kind": "residuals" if "reference" in options else "catalog"
+    }
     yield job.produce([job.output, *(options[name] for name in _EXTRAS if name in options)], settings, write)
 
 
@@ -78,6 +79,8 @@ def _check(options: dict[str, Any], jobs: list[Job]) -> None:
         )
     if "plot" in options and options["plot"].suffix.lower() not in (".png", ".pdf", ".svg"):
         raise UsageError("end the name of --plot in .png, .pdf or .svg.")
+    if "regions" in options and options["regions"].suffix.lower() != ".reg":
+        raise UsageError("end the name of --regions in .reg.")
     names = [jobs[0].output.resolve(), *(options[name].resolve() for name in _EXTRAS if name in options)]
     if len(names) > 1 and len(jobs) > 1:
         raise UsageError("--segmentation, --regions and --plot name one file; give one image.")
@@ -120,7 +123,8 @@ def measure_many(
         If the options contradict each other, or two inputs would share an output.
     """
     options = given_options({"no_offset": not options.pop("fit_offset", True), **options})
-    sources = find_inputs(inputs, options.values(), outputs=True)
+    if not (sources := find_inputs(inputs, options.values(), outputs=True)):
+        return []
     ending = "_residuals.fits" if "reference" in options else "_catalog.fits"
     flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
     jobs = make_jobs(_work, sources, ending, options, output=output, output_dir=output_dir, **flags)

@@ -1,5 +1,6 @@
 """The options and the last report of the commands that take many inputs."""
 
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import click
 
-from ..errors import OutputExistsError
+from ..io.atomic import atomic_path, check_destination
 from . import common
 from .common import PATH, log
 
@@ -23,28 +24,27 @@ options = common.stacked(
 )
 
 
-def _check_summary(path: Path, *, replacing: bool) -> None:
-    from ..io.atomic import check_destination
+def _is_summary(path: Path) -> bool:
+    try:
+        return "outcomes" in json.loads(path.read_bytes())
+    except (OSError, TypeError, ValueError):
+        return False
 
+
+def _check_summary(path: Path, settings: dict[str, Any]) -> None:
     if path.suffix.lower() != ".json":
         raise click.UsageError("end the name of --summary in .json.")
-    try:
-        check_destination(path, overwrite=replacing)
-    except OutputExistsError as error:
-        raise OutputExistsError(
-            f"{path} already exists; choose another name, or pass --resume or --overwrite."
-        ) from error
+    if settings["output_dir"] and path.parent.resolve() == settings["output_dir"].resolve():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    check_destination(path, overwrite=settings["overwrite"] or (settings["resume"] and _is_summary(path)))
 
 
 def run(batch: Callable[..., Any], inputs: tuple[Path, ...], summary: Path | None, **settings: Any) -> Any:
     """Run a batch, say what became of it, and exit with 1 if any of it failed."""
     from ..batch.outcomes import counts, to_json
-    from ..io.atomic import atomic_path
 
     if summary:
-        if summary.parent == settings["output_dir"]:
-            summary.parent.mkdir(parents=True, exist_ok=True)
-        _check_summary(summary, replacing=settings["overwrite"] or settings["resume"])
+        _check_summary(summary, settings)
     outcomes = batch(inputs, debug=click.get_current_context().params["debug"], **settings)
     failures = [each for each in outcomes if each.status == "failed"]
     if len(outcomes) > 1:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ..batch.names import protect
+from ..io.atomic import protect
 from . import common
 from .common import PATH, log
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ..batch.names import protect
+from ..io.atomic import protect
 from . import common
 from .common import PATH, log
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from ..batch.names import protect
+from ..io.atomic import protect
 from . import common
 from .common import COUNT, PATH, log
 

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -25,6 +25,19 @@ def check_destination(path: Path, *, overwrite: bool, inputs: Collection[str] = 
         raise OutputError(f"the folder {path.parent} does not exist; create it first.")
     if not os.access(path.parent, os.W_OK):
         raise OutputError(f"the folder {path.parent.absolute()} is read-only; write to another.")
+
+
+def protect(destination: Path, read: Iterable[object]) -> None:
+    """Refuse a destination that is one of the paths among ``read``, or a map that one of them brings."""
+    if not destination.exists():
+        return
+    paths = [path for path in read if isinstance(path, Path) and path.exists()]
+    if destination.name.lower().startswith("legacysurvey-"):
+        from .legacy import companions
+
+        paths += [each for path in paths for each in companions(path)]
+    if any(map(destination.samefile, paths)):
+        raise OutputError(f"{destination} is an input; choose another output name.")
 
 
 def check_space(folder: Path, size: int) -> None:

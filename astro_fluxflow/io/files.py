@@ -14,7 +14,7 @@ from astropy.io import fits
 from astropy.utils.data import get_readable_fileobj
 from astropy.utils.exceptions import AstropyWarning
 
-from ..errors import FluxFlowError, InputError
+from ..errors import FluxFlowError, InputError, NoDataError, UsageError
 from ..optics.arrays import Array, Shape
 from .dither import with_zeros
 from .planes import Plane, View, scratch_folder, writing_scratch
@@ -30,8 +30,10 @@ def blaming(name: object) -> Iterator[None]:
     """Start the message of any input error in the block with ``name``."""
     try:
         yield
+    except UsageError:
+        raise
     except InputError as error:
-        raise InputError(f"{name}: {error}") from error
+        raise (NoDataError if isinstance(error, NoDataError) else InputError)(f"{name}: {error}") from error
 
 
 @contextmanager

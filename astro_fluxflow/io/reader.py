@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from astropy.wcs import WCS
 
-from ..errors import InputError
+from ..errors import InputError, NoDataError
 from ..optics import regrid
 from ..optics.arrays import Array, Shape
 from ..optics.psf import SURVEY_PIXEL
@@ -90,16 +90,17 @@ def _stated_seeing(layers: Layers) -> tuple[float, str] | None:
     return None
 
 
-def _with_data(bands: list[tuple[Band, int]]) -> list[Band]:
-    if (most := max(count for _, count in bands)) < _FEWEST_PIXELS:
-        raise InputError(
-            f"it has no usable data ({most} measured pixels, {_FEWEST_PIXELS} needed); "
+def with_data(bands: list[tuple[Band, int]], fewest: int = _FEWEST_PIXELS) -> list[Band]:
+    """Keep the bands whose count of measured pixels is at least ``fewest``."""
+    if (most := max(count for _, count in bands)) < fewest:
+        raise NoDataError(
+            f"it has no usable data ({most} measured pixels, {fewest} needed); "
             "choose another band or a larger, covered area."
         )
     for band, count in bands:
-        if count < _FEWEST_PIXELS:
+        if count < fewest:
             log.warning("band %s has no data and is left out", band.name or "?")
-    return [band for band, count in bands if count >= _FEWEST_PIXELS]
+    return [band for band, count in bands if count >= fewest]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,7 +133,7 @@ class CoaddFile:
         layers, units, origin, old = self.layers, self.units, corner(window), shape_of(window)
         new = _survey_shape(old, pixel_arcsec(self.wcs))
         takers = (partial(self._take, layer, origin) for layer in self.chosen)
-        bands = _with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
+        bands = with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
         plausibility.check_range(noise := plausibility.typical_noise(bands))
         bits = None if layers.maskbits is None else resized(part_of(layers.maskbits, window), new, np.int32)
         return Coadd(

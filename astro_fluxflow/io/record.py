@@ -40,10 +40,10 @@ def without(flags: Plane, bit: Flag) -> View:
 class BandRecord:
     """What was found and used in one band. Maps are on the survey grid.
 
-    ``psf`` spans ``psf_window``. ``noise`` is the median noise a pixel at the seeing scale,
-    ``noise_ratio`` that over what the input's weights claim, ``sky`` the median level under the
-    sources, ``flux_ratio`` the output's sum over the input's, and
-    ``fwhm`` the PSF's least, median and greatest width in arcsec.
+    ``psf`` spans ``psf_window``, and ``fwhm`` is its least, median and greatest width in arcsec.
+    ``noise`` is the median noise a pixel at the seeing scale, and ``noise_ratio`` that over what the
+    input's weights claim. ``sky`` is the median level under the sources, ``flux_ratio`` the output's
+    sum over the input's, and ``chi_square`` the mean square of the unflagged ``residual``.
     """
 
     residual: Plane
@@ -108,14 +108,11 @@ class Record:
 
     def std_plane(self, index: int) -> Plane:
         """Return the error of one band's image, from its samples. It is NaN where there is no data."""
-        band, shape = self.band_records[index], self.shape[-2:]
-        invvar, flags = (resized(each, shape, each.dtype) for each in (band.invvar, band.flags))
+        flags = resized(self.band_records[index].flags, self.shape[-2:], np.uint8)
 
         def read(window: Window) -> Image:
-            weight = invvar[window]
-            noise = np.where(weight > 0, weight, band.noise**-2) ** -0.5 / self.scale**2
             samples = (self.plane(index, number)[window] for number in range(self.sample_count))
-            error = standard_deviation(self.plane(index)[window], samples, noise)
+            error = standard_deviation(self.plane(index)[window], samples)
             return np.where(flags[window] & Flag.NO_DATA, np.nan, error)
 
-        return View(shape, np.float32, read)
+        return View(flags.shape, np.float32, read)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -21,12 +20,12 @@ from .identity import identify
 from .labels import KINDS, WEIGHT_POWERS, band_names, choose_bands, kind_of
 from .layers import Layer, Layers
 from .layout import attach_weights, find_layers
+from .naming import MAP_NAME
 from .planes import Plane, loaded
 from .record import Record
 from .windows import strips
 
 _OWN_OUTPUT = "it is already an output of astro-fluxflow; give the original coadd instead."
-_MAP_NAME = re.compile(r"[._-](wht|wgt|weight|invvar|ivar|rms|var|variance|sigma)\.f", re.IGNORECASE)
 
 
 def opened_from(source: Any) -> dict[str, tuple[str, str]]:
@@ -70,7 +69,7 @@ def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: 
     if output_hdu(hdus := stack.enter_context(open_fits(path))) is not None:
         raise InputError(_OWN_OUTPUT)
     layers = find_layers(hdus, lazy=True, hdu=hdu, weights=weights)
-    named_as_map = hdu is None and _MAP_NAME.search(path.name) and len(image_hdus(hdus)) == 1
+    named_as_map = hdu is None and MAP_NAME.search(path.name) and len(image_hdus(hdus)) == 1
     if named_as_map and not any((layers.bands[0].data[rows] < 0).any() for rows in strips(layers.shape)):
         raise InputError("its name and values are a weight map's; give the sky image, or insist with --hdu.")
     layers.files["image"] = identify(path)

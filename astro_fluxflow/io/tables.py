@@ -1,11 +1,9 @@
-"""Write catalogues and segmentation maps."""
+"""Write catalogues and tables of residuals."""
 
 import io
 import os
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from astropy.coordinates import SkyCoord
@@ -13,12 +11,9 @@ from astropy.io import fits, votable
 from astropy.table import Column, Table
 from astropy.utils.exceptions import AstropyWarning
 
-from ..errors import InputError, OutputError
+from ..errors import OutputError
 from .atomic import atomic_path
-from .files import open_fits
 from .headers import ascii_text
-from .planes import Plane
-from .writer import append_image, check_name, in_strips
 
 FORMAT_VERSION = 1
 
@@ -76,20 +71,6 @@ def input_digests(table: Table) -> list[str]:
     return [value for key, value in table.meta.items() if key.endswith("HASH")]
 
 
-def read_metadata(path: Path) -> Mapping[str, Any]:
-    """Return what an output image or table says of its origin."""
-    if (writer := _WRITERS.get(path.suffix.lower(), _write_fits)) is _write_fits:
-        with open_fits(path) as hdus:
-            return next((hdu.header for hdu in hdus if "IMGFILE" in hdu.header), {})
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            if writer is _write_votable:
-                return {info.name: info.value for info in votable.parse(path).iter_info()}
-            return Table.read(path).meta
-    except Exception as error:  # Each of Astropy's readers raises its own kinds.
-        raise InputError(f"{path} is not a table.") from error
-
-
 def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a table from `measure` or `compare` as FITS, ECSV, CSV or VOTable, by its extension.
 
@@ -107,12 +88,3 @@ def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool =
     ):
         warnings.simplefilter("ignore", AstropyWarning)  # The nanomaggy is in no standard.
         _WRITERS[path.suffix.lower()](Table(table), partial)
-
-
-def write_labels(labels: Plane, cards: fits.Header, path: Path, *, overwrite: bool, inputs: set[str]) -> None:
-    """Write a segmentation map under ``cards``, never over a file whose SHA-256 is in ``inputs``."""
-    check_name(path)
-    cards["IMTYPE"] = "mask", "each source's pixels hold its catalogue id"
-    cards["TABLEFMT"] = FORMAT_VERSION, "astro-fluxflow catalogue format version"
-    with atomic_path(path, overwrite=overwrite, inputs=inputs) as partial:
-        append_image(partial, "", labels.shape, "int32", cards, in_strips(labels))

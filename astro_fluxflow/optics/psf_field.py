@@ -27,7 +27,7 @@ _WING_BETA, _HEAVIEST_WINGS, _FEWEST_FOR_WINGS = 2.5, 0.07, 5
 class PSFField:
     """Standard stamps, the share of each on a mesh over the field, and where they came from.
 
-    ``source`` is ``stars``, ``file``, ``fwhm``, ``header`` or ``psfsize``.
+    ``source`` is ``stars``, ``file``, ``fwhm``, ``header``, ``psfsize`` or ``assumed``.
     """
 
     stamps: Image

@@ -19,7 +19,7 @@ from ..io.identity import digests, identify
 from ..io.planes import new_plane, resized
 from ..io.positions import Targets, read_positions
 from ..io.product import Product
-from ..io.tables import write_labels
+from ..io.segmentation import write_labels
 from ..optics.arrays import Image
 from . import columns
 from .columns import MASS_TO_LIGHT, add

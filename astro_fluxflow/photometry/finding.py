@@ -9,6 +9,7 @@ from scipy import spatial
 from ..io.planes import loaded
 from ..io.product import Product
 from ..io.record import Flag
+from ..io.windows import holds, whole
 from ..optics import psf
 from ..optics.arrays import Array, Image, Mask
 from ..optics.stars import cutouts
@@ -17,7 +18,7 @@ from .scene import Scene
 from .segments import Footprints
 from .shapes import adaptive_moments
 from .sky import Sky
-from .sources import Sources, inside
+from .sources import Sources
 from .support import is_supported
 
 
@@ -88,7 +89,7 @@ def find_sources(product: Product, skies: Sequence[Sky]) -> Found:
     position, moments = adaptive_moments(stack, zoom, sources, flux)
     # A fit that wanders has found a neighbour.
     settled = np.hypot(*(position - sources.position).T) < 1.5 * sources.axes[:, 1]
-    settled &= inside(position, product.bands[0].observed.shape)
+    settled &= holds(whole(product.survey_shape), position)
     position = np.where(settled[:, None], position, sources.position)
     del stack
     drawn = (

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,28 +19,22 @@ from ..io.identity import identify
 from ..io.labels import choose_bands
 from ..io.planes import View, stored
 from ..io.product import Product, ProductBand, calibrated, product_from_file, product_from_record
-from ..io.reader import read_coadd
+from ..io.reader import name_of, read_coadd
 from ..io.record import Flag, Record, without
 from ..io.sources import opened_from, output_hdu
 from ..io.windows import Tile, Window, corner, cut, shifted, widened
 from ..optics import smoothing
 from ..optics.arrays import Image
-from ..optics.psf_field import PSFField
-from ..superres.seeing import ASSUMED_FWHM, NoSeeingError, StarFit, choose_psf, from_width, psf_files
+from ..superres.seeing import ASSUMED_FWHM, choose_or_assume, psf_files
 from ..superres.stitching import prepare_field
 
 log = logging.getLogger(__name__)
 
 
 def _coadd_band(coadd: Coadd, band: Band, psf: Any, fwhm: Any) -> ProductBand:
-    def choose(fit: StarFit) -> PSFField:
-        try:
-            return choose_psf(coadd, band, psf, fwhm, fit)
-        except NoSeeingError:
-            log.warning('no star gives the seeing: assuming %s"; --fwhm or --psf is better', ASSUMED_FWHM)
-            return from_width(ASSUMED_FWHM, "assumed")
-
-    field, shape = prepare_field(band, choose), coadd.shape
+    field, shape = prepare_field(band, partial(choose_or_assume, coadd, band, psf, fwhm)), coadd.shape
+    if field.psf.source == "assumed":
+        log.warning('no star gives the seeing: assuming %s"; --fwhm or --psf is better', ASSUMED_FWHM)
     flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
 
     def bridged(window: Window) -> Image:
@@ -95,7 +90,7 @@ def _sharpened(source: Any, band: str | None, zero_point: float | None, stack: E
 @contextmanager
 def load(source: Any, *, band: str | None, psf: Any, fwhm: Any, **reading: Any) -> Iterator[Product]:
     """Open an output of `superresolve`, or a coadd with the options of `read_coadd` and its PSF."""
-    name = source if isinstance(source, str | os.PathLike) else "input"
+    name = name_of(source)
     with ExitStack() as stack:
         with blaming(name):
             product = _sharpened(source, band, reading["zero_point"], stack)

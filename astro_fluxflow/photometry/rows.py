@@ -8,6 +8,7 @@ import numpy as np
 from ..io.coordinates import pixel_arcsec
 from ..io.product import Product
 from ..io.record import Flag
+from ..io.windows import holds, whole
 from ..optics.arrays import Array, Image, radii
 from ..optics.psf import STAMP_SIZE
 from ..optics.psf_field import PSFField
@@ -16,7 +17,7 @@ from .finding import Found, seeing_pixels
 from .flags import SourceFlag, pixel_faults
 from .scene import Scene
 from .sky import Sky
-from .sources import Sources, inside
+from .sources import Sources
 from .support import LEAST_SNR, observed_snr
 from .totals import Measured, total_fluxes
 
@@ -88,7 +89,7 @@ def measure_rows(
         ] |= SourceFlag.BLENDED
         nearest = np.rint(sources.position).clip(0, np.subtract(band.flags.shape, 1)).astype(int)
         empty.append(
-            ~inside(sources.position, band.flags.shape) | (band.flags[*nearest.T] & Flag.NO_DATA != 0)
+            ~holds(whole(band.flags.shape), sources.position) | (band.flags[*nearest.T] & Flag.NO_DATA != 0)
         )
 
     snr = observed_snr([each.sums for each in measured], sources, seeing)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..io.windows import Window, cut, overlap
-from ..optics.arrays import Array, Image, Shape
+from ..optics.arrays import Array, Image
 
 # How many pixels of stamps are worked on at once.
 _BATCH_PIXELS = 1 << 19
@@ -95,8 +95,3 @@ def batches(sources: Sources, sizes: Sequence[int], needed: Image) -> Iterator[S
         for start in range(0, len(members), step):
             index = members[start : start + step]
             yield Stamps(sources[index], index, size)
-
-
-def inside(positions: Image, shape: Shape) -> Array:
-    """Say which (y, x) positions fall on an image."""
-    return ((positions > -0.5) & (positions < np.subtract(shape, 0.5))).all(axis=1)

@@ -6,6 +6,7 @@ import io
 import sys
 from importlib import metadata
 
+import numpy as np
 import onnxruntime
 
 from ..errors import DeviceError
@@ -46,6 +47,9 @@ def _open_cuda(graph: bytes, threads: int) -> onnxruntime.InferenceSession | Non
         session = _open(graph, threads, [(_CUDA, settings), _CPU])
         # Asking for CUDA succeeds on the CPU when CUDA does not load.
         if _CUDA in session.get_providers():
+            # cuDNN is loaded only when a convolution needs it.
+            (features,) = session.get_inputs()
+            session.run(None, {features.name: np.zeros((1, features.shape[1], 64, 64), np.float32)})
             return session
     return None
 

@@ -46,7 +46,10 @@ class Model:
 
 def _halved(graph: bytes) -> bytes:
     """Convert all but the last layer, whose logarithm of the flux needs more digits, to float16."""
-    import onnx
+    try:
+        import onnx
+    except ModuleNotFoundError as error:
+        raise InputError("float16 needs the onnx package; install the [cuda] extra.") from error
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
     proto = onnx.load_from_string(graph)

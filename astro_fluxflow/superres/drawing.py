@@ -1,17 +1,23 @@
 """Draw one image of a field: follow the flow, and then conserve the flux."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
 from ..flow.conservation import conserve_flux, withdrawal
+from ..flow.corrections import adjoint_correction
 from ..flow.sampler import Recipe
-from ..io.windows import Tile, corner, cut, paste, scaled, shape_of, shifted, whole
+from ..io.planes import View, stored
+from ..io.windows import Window, corner, cut, paste, scaled, shape_of, shifted, whole
 from ..optics.arrays import Array, Image
 from .blocks import Blocks
+from .field import Field
 from .tiles import Group, Tiler
 
-# In fine pixels: the side of a square of noise that has a random stream of its own.
+Key = tuple[int, ...]
+
+# In pixels: the side of a square of noise that has a random stream of its own.
 _NOISE_CELL = 256
 
 
@@ -20,19 +26,22 @@ def sweep_count(recipe: Recipe, steps: int) -> int:
     return recipe.sweep_count(steps) + (0 if recipe.caveat else 2)
 
 
-def _noise(tiler: Tiler, key: tuple[int, int]) -> Blocks:
-    """Draw the flow's starting noise, keyed to the pixel so that tiling cannot change it."""
+def _noise(key: Key, window: Window) -> Image:
+    """Draw a window of endless unit noise, which is keyed to the pixel so that tiling cannot change it."""
+    values, square = np.empty(shape_of(window), np.float32), (_NOISE_CELL, _NOISE_CELL)
+    cells = (range(span.start // _NOISE_CELL, -(-span.stop // _NOISE_CELL)) for span in window)
+    for cell in itertools.product(*cells):
+        place = shifted(whole(square), np.multiply(cell, _NOISE_CELL) - corner(window))
+        paste(values, place, np.random.default_rng([*key, *cell]).standard_normal(square, np.float32))
+    return values
 
-    def core(tile: Tile) -> Image:
-        window, square = scaled(tile.core, tiler.scale), (_NOISE_CELL, _NOISE_CELL)
-        values = np.empty(shape_of(window), np.float32)
-        cells = (range(span.start // _NOISE_CELL, -(-span.stop // _NOISE_CELL)) for span in window)
-        for cell in itertools.product(*cells):
-            place = shifted(whole(square), np.multiply(cell, _NOISE_CELL) - corner(window))
-            paste(values, place, np.random.default_rng([*key, *cell]).standard_normal(square, np.float32))
-        return values
 
-    return tiler.new_image(lambda group: tiler.collect(group, core), 0)
+def _with_more_noise(field: Field, key: Key) -> Field:
+    def read(window: Window) -> Image:
+        invvar = field.invvar[window]
+        return field.data[window] + _noise(key, window) * np.where(invvar > 0, invvar, np.inf) ** -0.5
+
+    return replace(field, data=stored(View(field.data.shape, np.float32, read)))
 
 
 def _conserve(tiler: Tiler, image: Blocks) -> None:
@@ -57,9 +66,20 @@ def _conserve(tiler: Tiler, image: Blocks) -> None:
     tiler.add(image, give_back)
 
 
-def draw(tiler: Tiler, recipe: Recipe, steps: int, key: tuple[int, int]) -> Blocks:
-    """Return an image, less the field's sky. ``key`` is the seed and the number of the sample."""
-    image = recipe.sample(tiler, tiler.network, steps, lambda: _noise(tiler, key))
+def draw(tiler: Tiler, recipe: Recipe, steps: int, key: Key, *, perturbed: bool) -> Blocks:
+    """Return an image, less the field's sky, whose random numbers follow from ``key``.
+
+    The corrections would give all samples the same fluxes. So a ``perturbed`` one is last held to the
+    data plus a fresh draw of their noise.
+    """
+
+    def start(group: Group) -> Array:
+        return tiler.collect(group, lambda tile: _noise((*key, 0), scaled(tile.core, tiler.scale)))
+
+    image = recipe.sample(tiler, tiler.network, steps, lambda: tiler.new_image(start, 0))
+    if perturbed:
+        tiler = tiler.on(_with_more_noise(tiler.field, (*key, 1)))
+        tiler.correct(adjoint_correction, image)
     if not recipe.caveat:
         _conserve(tiler, image)
     return image

@@ -1,6 +1,7 @@
 """Say in words how an input would be read."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,9 @@ from ..io.reader import read_coadd
 from ..io.sources import output_hdu
 from ..io.windows import corner, shifted
 from ..io.writer import file_bytes
-from ..optics.psf_field import PSFField
 from ..runtime.card import ModelCard
 from .field import extent
-from .seeing import ASSUMED_FWHM, NoSeeingError, StarFit, choose_psf, from_width
+from .seeing import choose_or_assume, no_seeing
 from .space import disk_needed
 from .stitching import fullest_first, prepare_field
 from .summary import cautions, noise_text, seeing_text
@@ -27,22 +27,17 @@ _OUTPUT_CARDS = ("CREATOR", "AFFFMT", "IMGFILE", "MODFILE", "SRSCALE", "STEPS", 
 
 
 def _band_lines(coadd: Coadd, band: Band, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:
-    problems = []
-
-    def choose(fit: StarFit) -> PSFField:
-        try:
-            return choose_psf(coadd, band, psf, fwhm, fit)
-        except NoSeeingError as error:
-            problems.append(f"unknown: {error}")
-            return from_width(ASSUMED_FWHM, "assumed")
-
     yield f"  coverage: {band.coverage:.1%}"
     window = extent(band.known)
     if len(tiles := fullest_first(band, window)) > 1:
         yield f"  the rest is measured on the fullest of {len(tiles)} panels"
-    field = prepare_field(band.cut(shifted(tiles[0].window, corner(window))), choose)
+    field = prepare_field(
+        band.cut(shifted(tiles[0].window, corner(window))), partial(choose_or_assume, coadd, band, psf, fwhm)
+    )
     yield f"  noise: {noise_text(field)}"
-    yield f"  seeing: {problems[0] if problems else seeing_text(field)}"
+    yield "  seeing: " + (
+        f"unknown: {no_seeing(band)}" if field.psf.source == "assumed" else seeing_text(field)
+    )
     yield from (f"  caution: {each}" for each in cautions(field, card, coadd.unit))
 
 

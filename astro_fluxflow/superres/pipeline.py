@@ -1,28 +1,28 @@
 """From any input to a `Result`."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import InputError, UsageError
 from ..io.atomic import check_destination
 from ..io.coadd import Coadd
 from ..io.files import blaming
 from ..io.planes import scratch_in
+from ..io.positions import Targets, read_position
 from ..io.reader import CoaddFile, name_of, open_coadd
 from ..io.windows import whole
 from ..io.writer import check_name
-from .places import sky_position
-from .plan import make_plan
+from ..optics.arrays import Shape
+from .field import Field
+from .plan import Plan, make_plan
 from .regions import Regions
 from .result import Result
-from .sharpening import fields_of, sharpen
-
-if TYPE_CHECKING:
-    from ..io.positions import Targets
+from .sharpening import field_of, sharpen
 
 #: The options of `superresolve` that are `read_coadd`'s.
 READING = ("band", "hdu", "wcs", "invvar", "weight_kind", "zero_point", "flux_per")
@@ -147,9 +147,10 @@ def superresolve(
         with blaming(name_of(source)), opened(source, reading) as file:
             if center is None:
                 coadd = file if isinstance(file, Coadd) else file.part(whole(file.shape))
-                fields = fields_of(coadd, psf, fwhm)
+                # A brick's maps are large, so each band is measured only when its turn comes.
+                fields: Iterator[Field] = (field_of(coadd, each, psf, fwhm) for each in coadd.planes)
             else:
-                coadd, fields = Regions(file, size, psf, fwhm).around(sky_position(center))
+                coadd, fields = Regions(file, size, psf, fwhm).around(read_position(center))
         del file
         plan = make_plan(
             coadd.shape,
@@ -172,9 +173,21 @@ def superresolve(
             return sharpen(coadd, fields, plan, psf=psf, cards=cards, output=destination, overwrite=overwrite)
 
 
+#: The default of each option of `superresolve`.
+DEFAULTS: dict[str, Any] = dict(superresolve.__kwdefaults__ or {})
+
+
+def plan_for(shape: Shape, options: Mapping[str, Any]) -> Plan:
+    """Make the plan that `superresolve` would with these options."""
+    names = inspect.signature(make_plan).parameters
+    return make_plan(
+        shape, **{name: options.get(name, usual) for name, usual in DEFAULTS.items() if name in names}
+    )
+
+
 def superresolve_parts(
     source: Any,
-    targets: "Targets",
+    targets: Targets,
     *,
     size: Any,
     psf: Any = None,
@@ -192,7 +205,7 @@ def superresolve_parts(
     def make(index: int, **writing: Any) -> Result:
         with blaming(f"{name_of(source)}, target {index + 1}"):
             coadd, fields = regions.around(targets[index])
-            return sharpen(coadd, fields, make_plan(coadd.shape, **options), psf=psf, **writing)
+            return sharpen(coadd, fields, plan_for(coadd.shape, options), psf=psf, **writing)
 
     with scratch_in(Path(scratch_dir)), blaming(name_of(source)), opened(source, reading) as file:
         regions = Regions(file, size, psf, fwhm)

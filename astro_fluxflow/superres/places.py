@@ -1,6 +1,6 @@
 """Turn the user's centre and size into pixels."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from astropy import units
@@ -9,22 +9,13 @@ from astropy.wcs import WCS
 from ..errors import InputError, UsageError
 from ..io.coadd import Coadd
 from ..io.coordinates import pixel_arcsec
+from ..io.positions import Targets
 from ..io.reader import CoaddFile
 from ..io.windows import holds, whole
 from ..optics.arrays import Image
 
-if TYPE_CHECKING:
-    from ..io.positions import Targets
-
 # In arcsec. A larger part is no cheaper than a whole brick.
 _SIZES = (2, 900)
-
-
-def sky_position(center: Any) -> "Targets":
-    """Take a `~astropy.coordinates.SkyCoord`, or a right ascension and a declination."""
-    from ..io.positions import read_position
-
-    return read_position(center)
 
 
 def size_arcsec(size: Any) -> float:
@@ -42,7 +33,7 @@ def side_pixels(size: Any, wcs: WCS) -> int:
     return round(size_arcsec(size) / float(np.mean(pixel_arcsec(wcs))))
 
 
-def pixel_of(target: "Targets", image: Coadd | CoaddFile) -> Image:
+def pixel_of(target: Targets, image: Coadd | CoaddFile) -> Image:
     """Return the (y, x) of one position, which must be on the image."""
     if not holds(whole(image.shape), position := target.pixels(image.wcs)[0]):
         ra, dec = target.sky.ra.deg[0], target.sky.dec.deg[0]

@@ -1,6 +1,5 @@
 """The checked settings of a run."""
 
-import inspect
 import math
 import os
 from dataclasses import dataclass
@@ -38,28 +37,27 @@ class Plan:
 
 def _count(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
     if not isinstance(value, Integral) or not least <= int(value) <= most:
-        limits = f"of at least {least}" if most > _MOST_SAMPLES else f"from {least} to {most}"
-        raise InputError(f"{name} must be an integer {limits}, not {value!r}.")
+        raise InputError(f"{name} must be an integer from {least} to {most:.3g}, not {value!r}.")
     return int(value)
 
 
 def make_plan(
     shape: Shape,
     *,
-    scale: int | None = None,
-    model: str | os.PathLike[str] = "default",
-    steps: int | None = None,
-    samples: int | None = None,
-    correction: str | None = None,
-    psf_sigma: float | None = None,
-    snr: float | None = None,
-    eta: float | None = None,
-    seed: int = 0,
-    device: str = "auto",
-    precision: str = "float32",
-    threads: int | None = None,
-    tile_size: int | None = None,
-    progress: bool = False,
+    scale: int | None,
+    model: str | os.PathLike[str],
+    steps: int | None,
+    samples: int | None,
+    correction: str | None,
+    psf_sigma: float | None,
+    snr: float | None,
+    eta: float | None,
+    seed: int,
+    device: str,
+    precision: str,
+    threads: int | None,
+    tile_size: int | None,
+    progress: bool,
 ) -> Plan:
     """Check the options, and load the model with the threads that suit an image of ``shape``."""
     if scale not in (None, 2, 4):
@@ -86,9 +84,3 @@ def make_plan(
         workers=min(workers, 2) if network.device == "cuda" else workers,
         progress=progress,
     )
-
-
-def checked_model(options: dict[str, Any]) -> Model:
-    """Check those of `superresolve`'s options that do not depend on the input, and return their model."""
-    names = inspect.signature(make_plan).parameters
-    return make_plan((1, 1), **{name: value for name, value in options.items() if name in names}).model

@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 from ..io.coordinates import zoomed
 from ..io.headers import primary_cards
 from ..io.planes import loaded
+from ..io.positions import read_position
 from ..io.record import Record
 from ..io.writer import target_psf, write_record
 from ..optics import pyramid
 from ..optics.arrays import Image
-from .places import pixel_of, side_pixels, sky_position
+from .places import pixel_of, side_pixels
 from .summary import summary_lines
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class Result(Record):
         """
         from ..plotting.comparison import comparison_figure
 
-        position = None if center is None else pixel_of(sky_position(center), self.coadd)
+        position = None if center is None else pixel_of(read_position(center), self.coadd)
         return comparison_figure(self, position, None if size is None else side_pixels(size, self.coadd.wcs))
 
     def _repr_png_(self) -> bytes:

@@ -132,10 +132,23 @@ def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> P
         return fitted
     if band.seeing is not None:
         return from_width(*band.seeing)
+    raise no_seeing(band)
+
+
+def no_seeing(band: Band) -> NoSeeingError:
+    """Say that nothing gives a band's PSF."""
     where = f" in band {band.name}" if band.name else ""
-    raise NoSeeingError(
+    return NoSeeingError(
         f"no star to fit the PSF to{where}; give --fwhm ARCSEC or --psf FILE, or use a larger field."
     )
+
+
+def choose_or_assume(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
+    """Return `choose_psf`, or where nothing gives the PSF, one of `ASSUMED_FWHM`."""
+    try:
+        return choose_psf(coadd, band, psf, fwhm, fit)
+    except NoSeeingError:
+        return from_width(ASSUMED_FWHM, "assumed")
 
 
 def psf_files(psf: Any) -> dict[str, tuple[str, str]]:

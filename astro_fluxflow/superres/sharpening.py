@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..flow.fluxflow import FluxFlow
 from ..io.atomic import check_destination, check_space
 from ..io.calibration import NANOMAGGY
-from ..io.coadd import Coadd
+from ..io.coadd import Band, Coadd
 from ..io.identity import digests
 from ..io.planes import new_plane, scratch_folder
 from ..io.writer import file_bytes
@@ -28,9 +28,9 @@ from .summary import cautions
 log = logging.getLogger(__name__)
 
 
-def fields_of(coadd: Coadd, psf: Any, fwhm: Any) -> Iterator[Field]:
-    """Measure each band only when it is asked for, since a brick's maps are large."""
-    return (prepare_field(band, partial(choose_psf, coadd, band, psf, fwhm)) for band in coadd.planes)
+def field_of(coadd: Coadd, band: Band, psf: Any, fwhm: Any) -> Field:
+    """Measure one band, with the ``psf`` and ``fwhm`` of `superresolve`."""
+    return prepare_field(band, partial(choose_psf, coadd, band, psf, fwhm))
 
 
 def sharpen(

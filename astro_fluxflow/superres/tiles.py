@@ -3,6 +3,7 @@
 A tile's maps are cut from the field's own, so that the result does not depend on the tiling.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
@@ -66,6 +67,12 @@ class Tiler:
         )
         # A device keeps what it has been sent, and the host keeps a lone tile's maps.
         self._observed: dict[Group, Observation] | None = {} if backend is not HOST or count == 1 else None
+
+    def on(self, field: Field) -> "Tiler":
+        """Return the same tiling of a field that differs only in its data."""
+        other = copy.copy(self)
+        other.field, other._observed = field, None if self._observed is None else {}
+        return other
 
     def _stack(self, pieces: Sequence[Array]) -> Array:
         pieces = [self._xp.asarray(piece) for piece in pieces]

@@ -55,6 +55,8 @@ def test_an_output_is_kept_only_while_input_model_and_settings_match(field_file,
         change()
         assert [again(), again()] == ["done", "skipped"]
     assert [again(steps=2), again(steps=2, preview=True), again(steps=2)] == ["done", "done", "skipped"]
+    # The picture is now of an earlier image, and no longer this output's to replace.
+    assert [again(), again(preview=True)] == ["done", "failed"]
 
 
 def test_a_new_map_beside_a_brick_is_a_new_input(field_file, tmp_path):
@@ -68,6 +70,28 @@ def test_resuming_replaces_no_one_elses_file(field_file, tmp_path):
     shutil.copy(field_file, output := tmp_path / "field_x2.fits")
     assert status(superresolve_many, field_file, output_dir=tmp_path) == "failed"
     assert output.read_bytes() == field_file.read_bytes()
+
+
+def test_resuming_replaces_no_output_of_something_else(run, field_file):
+    Path("b").mkdir()
+    fields.hdus(fields.star_field(seed=1)[0]).writeto("b/field.fits")
+    run("superres", field_file)
+    for name in ("mine.json", "field_x2.png"):
+        Path(name).write_text("{}")
+    before = {path: path.read_bytes() for path in Path().glob("*.*")}
+    for line in (
+        "superres b/field.fits",
+        "superres field.fits --center 150.1 2.2 --size 10",
+        "superres field.fits --seed 1 --preview",
+        "superres field.fits --summary mine.json",
+        "photometry field.fits -o field_x2.fits",
+    ):
+        run(*line.split(), "--resume", status=1)
+    assert {path: path.read_bytes() for path in Path().glob("*.*")} == before
+
+
+def test_nothing_to_do_is_no_error():
+    assert superresolve_many([]) == measure_many([]) == []
 
 
 @pytest.mark.parametrize("name", ["t.fits", "t.ecsv", "t.vot"])

@@ -9,7 +9,7 @@ from astropy.nddata import Cutout2D
 from astropy.table import Table
 from astropy.wcs import WCS
 
-from astro_fluxflow import Flag, InputError, measure, read_coadd, superresolve
+from astro_fluxflow import Flag, InputError, SourceFlag, measure, read_coadd, superresolve
 from astro_fluxflow.superres import regions
 
 from .. import fields
@@ -74,11 +74,22 @@ def test_an_impossible_part_is_refused(image, options, cause):
 def test_each_target_gets_a_file_from_the_input_that_holds_it(image, run):
     fields.hdus(image).writeto("a.fits")
     fields.hdus(image, fields.header(SHAPE, CRVAL2=-0.01)).writeto("b.fits")
+    fields.hdus(image * (np.arange(400) < 100)).writeto("uncovered.fits")
     Table({"name": ["lens 1", "south", "far"], "ra": [150.1, 150.1, 10], "dec": [2.2, -0.01, 10]}).write(
         "t.csv"
     )
     for expected in ("done", "skipped"):
-        line = ("superres", "a.fits", "b.fits", "--targets", "t.csv", "--size", 12, "--resume")
+        line = (
+            "superres",
+            "a.fits",
+            "b.fits",
+            "uncovered.fits",
+            "--targets",
+            "t.csv",
+            "--size",
+            12,
+            "--resume",
+        )
         outcomes = json.loads(run(*line, status=1).stdout)["outcomes"]
         assert [(each["target"], each["status"]) for each in outcomes] == [
             (1, expected),
@@ -89,3 +100,24 @@ def test_each_target_gets_a_file_from_the_input_that_holds_it(image, run):
     assert fits.getheader("a_lens-1_x2.fits")["OBJECT"] == "lens 1"
     run("superres", "b.fits", "--center", "10:00:24", "-00:00:36", "--size", 12)
     np.testing.assert_array_equal(fits.getdata("b_x2.fits"), fits.getdata("b_south_x2.fits"))
+
+
+def test_a_source_that_the_edge_of_a_part_cuts_is_flagged(image):
+    for x in (222, 212):
+        table = measure(superresolve(fields.hdus(image), center=SKY.pixel_to_world(x, 160), size=12))
+        assert (table["flags"] & SourceFlag.EDGE).all()
+        assert len(table) or x == 212
+
+
+def test_a_band_that_ends_before_a_part_is_left_out(image):
+    cube = np.array([image, image])
+    cube[0, :, 12:] = 0
+    part = superresolve(fields.hdus(cube, fields.viewer_header(SHAPE, "gr")), center=(150.1, 2.2), size=12)
+    assert part.bands == ("r",)
+
+
+def test_a_part_looks_further_for_stars(monkeypatch):
+    monkeypatch.setattr(regions, "_CELL", 80)
+    monkeypatch.setattr(regions, "_MARGIN", 10)
+    hdus = fields.hdus(fields.noise(SHAPE) + fields.star(SHAPE, 120, 180, 50))
+    assert superresolve(hdus, center=SKY.pixel_to_world(30, 120), size=10).header["NSTARS0"] == 1

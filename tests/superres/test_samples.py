@@ -17,7 +17,7 @@ def test_the_truth_is_usually_within_std_and_the_image_does_not_change(scale):
     )
     assert plain.std is None
     np.testing.assert_array_equal(result.data, plain.data)
-    assert result.samples.sum((1, 2)) == pytest.approx(result.data.sum(), rel=0.02)
+    assert result.samples.sum((1, 2)) == pytest.approx(result.data.sum(), abs=4 * 128 * 0.005)
     truth = bin_pixels(hdus["TRUTH"].data, 4 // scale)
     sources = (truth * scale**2 > 3 * 0.005) & (result.mask == 0)
     assert 0.55 < np.mean((abs(truth - result.data) < result.std)[sources]) < 0.85
@@ -47,3 +47,19 @@ def test_a_file_keeps_the_samples_of_each_band_for_the_catalogue(run):
 def test_samples_that_could_give_no_error_are_refused(field_file, options):
     with pytest.raises(InputError, match="samples"):
         superresolve(field_file, **options)
+
+
+def test_fluxes_scatter_among_the_samples_as_the_noise_moves_them():
+    image, places = fields.star_field((160, 160), 32, flux=1.0)
+    result = superresolve(fields.hdus(image), psf=fields.psf(), samples=3)
+    fluxes = np.array([[fields.aperture(each, y, x, 2, 2)[0] for y, x in places] for each in result.samples])
+    noise = fields.NOISE * np.sqrt(np.pi) * 2 / fields.PIXEL
+    assert np.sqrt(fluxes.var(axis=0, ddof=1).mean()) == pytest.approx(noise, rel=0.35)
+
+
+def test_each_band_has_noise_of_its_own():
+    image = fields.star_field()[0]
+    cube = fields.hdus(np.array([image, image]), fields.viewer_header(image.shape, "gr"))
+    first, second = superresolve(cube, steps=3).data
+    assert abs(first - second).max() > fields.NOISE
+    np.testing.assert_array_equal(superresolve(cube, steps=3, band="r").data, second)
