@@ -6,13 +6,15 @@ from ..optics.arrays import Array, namespace
 
 #: The Euler steps of each sample.
 SAMPLE_STEPS = 8
-# So few steps give samples that are too alike. This factor makes up for it on simulated sky.
-_SPREAD = 1.4
+# The samples' scatter is right on average over all pixels, but too small on those that hold a source,
+# and it misses most sources too faint to detect. These make up for both on simulated sky. The second
+# is in units of the input's noise.
+_SPREAD, _UNDETECTED = 1.6, 0.4
 
 
-def standard_deviation(image: Array, samples: Iterable[Array]) -> Array:
-    """Return the RMS error of each pixel."""
+def standard_deviation(image: Array, samples: Iterable[Array], noise: Array) -> Array:
+    """Return the RMS error of each pixel. ``noise`` is that of a survey pixel, shared among its fine ones."""
     squares, count = 0, 0
     for sample in samples:
         squares, count = squares + (sample - image) ** 2, count + 1
-    return _SPREAD * namespace(image).sqrt(squares / count)
+    return namespace(image).sqrt(_SPREAD**2 * squares / count + (_UNDETECTED * noise) ** 2)

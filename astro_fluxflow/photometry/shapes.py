@@ -11,7 +11,7 @@ from .sources import Sources, batches, squared_distance
 _SIZES = (13, 19, 27, 41, 63, 125, 243, 495)
 _MOST_ITERATIONS = 60
 # Makes up for samples that are too alike, as measured on simulated galaxies.
-_SPREAD = 1.0
+_SPREAD = 1.3
 # In pixels of the measured image. A narrower weight would collapse onto one pixel.
 _NARROWEST = 0.8
 

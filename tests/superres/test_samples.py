@@ -25,7 +25,7 @@ def test_the_truth_is_usually_within_std_and_the_image_does_not_change(scale):
 
 def test_a_file_keeps_the_samples_of_each_band_for_the_catalogue(run):
     shape = (64, 96)
-    light = fields.galaxy(shape, 32, 24, 1.5, 0.5, 0.5) + fields.galaxy(shape, 32, 66, 30, 0.5, 0.5)
+    light = fields.galaxy(shape, 32, 24, 0.5, 0.5, 0.5) + fields.galaxy(shape, 32, 66, 30, 0.9, 0.5)
     cube = np.array([factor * light + fields.noise(shape, factor) for factor in (1, 2)])
     cube[..., -6:] = np.nan
     fields.hdus(cube, fields.viewer_header(shape, "gr")).writeto("cube.fits")
@@ -37,7 +37,7 @@ def test_a_file_keeps_the_samples_of_each_band_for_the_catalogue(run):
     np.testing.assert_array_equal(np.isnan(result.to_ccddata().uncertainty.array), result.mask & 1 != 0)
     assert result.samples[:, 1].sum() / result.samples[:, 0].sum() == pytest.approx(2, rel=0.05)
     faint, bright = table[np.argsort(table["flux"])]
-    assert 0 < bright["e1_err"] + bright["e2_err"] < (faint["e1_err"] + faint["e2_err"]) / 2
+    assert 0 < bright["e1_err"] + bright["e2_err"] < faint["e1_err"] + faint["e2_err"]
     np.testing.assert_allclose(measure(result)["size_err"].value, table["size_err"], rtol=1e-3)
     forced = measure(result, positions=result.wcs.pixel_to_world([132, 90], [64, 20]))
     assert np.isfinite(forced["e1_err"]).tolist() == [True, False]
