@@ -35,8 +35,9 @@ def read_weights(checkpoint: Path) -> Weights:
         options += " --from model.onnx"
         origin = replace(origin, description=f"{origin.description}, starting from {settings.start[0]}")
     train = f"astro-fluxflow train --data {origin.name} -o run.pt {options}"
-    commands = (*state["earlier"], origin.command, train, "astro-fluxflow export run.pt -o model.onnx")
-    return Weights(trainer, module, origin, commands)
+    commands = origin.command, train, "astro-fluxflow export run.pt -o model.onnx"
+    again = " --overwrite" if state["earlier"] else ""
+    return Weights(trainer, module, origin, (*state["earlier"], *(each + again for each in commands)))
 
 
 def load_exported(module: torch.nn.Module, model: Model) -> None:
