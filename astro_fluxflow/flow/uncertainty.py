@@ -6,15 +6,19 @@ from ..optics.arrays import Array, namespace
 
 #: The Euler steps of each sample.
 SAMPLE_STEPS = 8
-# The samples' scatter is right on average over all pixels, but too small on those that hold a source,
-# and it misses most sources too faint to detect. These make up for both on simulated sky. The second
-# is in units of the input's noise.
-_SPREAD, _UNDETECTED = 1.6, 0.4
+# The samples' scatter is about right over all pixels, but too small on those that hold a source, the
+# more so in worse seeing. A few samples also miss most sources near the limit of detection, which
+# leave only a faint glow in the image. These numbers make up for both on simulated sky.
+_SPREAD, _GLOW, _USUAL_FWHM = 1.8, 0.4, 1.1
 
 
-def standard_deviation(image: Array, samples: Iterable[Array], noise: Array) -> Array:
-    """Return the RMS error of each pixel. ``noise`` is that of a survey pixel, shared among its fine ones."""
-    squares, count = 0, 0
+def standard_deviation(image: Array, samples: Iterable[Array], noise: Array, fwhm: float) -> Array:
+    """Return each pixel's error, for a seeing of ``fwhm`` arcsec.
+
+    ``noise`` is that of a survey pixel, shared among its fine ones.
+    """
+    xp, squares, count = namespace(image), 0, 0
     for sample in samples:
         squares, count = squares + (sample - image) ** 2, count + 1
-    return namespace(image).sqrt(_SPREAD**2 * squares / count + (_UNDETECTED * noise) ** 2)
+    variance = _SPREAD**2 * squares / count + _GLOW**2 * noise * xp.clip(image, 0, None)
+    return xp.sqrt(variance * fwhm / _USUAL_FWHM)

@@ -109,12 +109,14 @@ class Record:
     def std_plane(self, index: int) -> Plane:
         """Return the error of one band's image, from its samples. It is NaN where there is no data."""
         band = self.band_records[index]
+        sky = band.sky / self.scale**2
         invvar, flags = (resized(each, self.shape[-2:], each.dtype) for each in (band.invvar, band.flags))
 
         def read(window: Window) -> Image:
-            samples = (self.plane(index, number)[window] for number in range(self.sample_count))
+            image = self.plane(index)[window] - sky
+            samples = (self.plane(index, number)[window] - sky for number in range(self.sample_count))
             noise = np.where((weight := invvar[window]) > 0, weight, band.noise**-2) ** -0.5
-            error = standard_deviation(self.plane(index)[window], samples, noise / self.scale**2)
+            error = standard_deviation(image, samples, noise / self.scale**2, band.fwhm[1])
             return np.where(flags[window] & Flag.NO_DATA, np.nan, error)
 
         return View(flags.shape, np.float32, read)

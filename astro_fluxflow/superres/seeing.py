@@ -30,8 +30,9 @@ StarFit = Callable[[], PSFField | None]
 
 # Outside this range of FWHM, in arcsec, the grid or the stamp cannot hold the PSF.
 _POSSIBLE = (0.4, 4.0)
-# A given width further than this factor from the stars' is probably a mistake.
-_SUSPECT = 1.15
+# A given width further than this factor from the stars' is probably a mistake. Many stars are surer
+# than a few, and a PSF that is 5% too narrow already makes them look like small galaxies.
+_SUSPECT, _SUSPECT_OF_MANY, _MANY_STARS = 1.15, 1.04, 10
 #: The seeing in arcsec that photometry falls back on. A profile fit can make up for a PSF that is
 #: too narrow, but not for one too wide.
 ASSUMED_FWHM = 0.8
@@ -121,7 +122,9 @@ def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> P
         given = _given(coadd, band, psf, fwhm, fit := cache(fit))
         if (stars := fit()) is not None:
             ours, theirs = (stamps.fwhm(each.stamps[0]) * SURVEY_PIXEL for each in (given, stars))
-            if max(ours / theirs, theirs / ours) > _SUSPECT:
+            if max(ours / theirs, theirs / ours) > (
+                _SUSPECT_OF_MANY if stars.star_count >= _MANY_STARS else _SUSPECT
+            ):
                 log.warning(
                     'the given seeing is %.2f" but the stars show %.2f"; leave it out to use them',
                     ours,
