@@ -1,6 +1,6 @@
 """``python -m astro_fluxflow``, for a copy that pip has not put on the path."""
 
-from .cli import main
+from .cli import console
 
 if __name__ == "__main__":
-    main()
+    console()

@@ -1,5 +1,7 @@
 """The ``astro-fluxflow`` command. Each subcommand parses, calls and reports."""
 
+import gc
+
 import click
 
 from .demo import demo
@@ -20,3 +22,12 @@ from .train import train
 @click.version_option(package_name="astro-fluxflow")
 def main() -> None:
     """Turn DESI Legacy Surveys coadds into HST-like images, and measure them."""
+
+
+def console() -> None:
+    """Run `main` as a whole process, sparing a cutout the garbage collection of imports and of exit."""
+    gc.set_threshold(50_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
