@@ -5,28 +5,48 @@ almost no fine detail alias into the band that the seeing passes, so the PSF can
 on the survey grid. Both functions treat images as periodic.
 """
 
+from collections.abc import Sequence
+
 from .arrays import Array, namespace
 
 #: How far `reduce` and `expand` reach, in survey pixels.
 REACH = 2
 
 
+def _along(image: Array, axis: int, *span: int | None) -> Array:
+    return image[(..., slice(*span), *(slice(None),) * (-1 - axis))]
+
+
+def _wrapped(image: Array, axis: int, margin: int) -> Array:
+    parts = [_along(image, axis, -margin, None), image, _along(image, axis, margin)]
+    return namespace(image).concat(parts, axis=axis)
+
+
+def _interleaved(phases: Sequence[Array], axis: int) -> Array:
+    xp, shape = namespace(phases[0]), list(phases[0].shape)
+    shape[axis] *= len(phases)
+    return xp.reshape(xp.stack(phases, axis=axis), tuple(shape))
+
+
 def _halve(image: Array, axis: int) -> Array:
-    xp = namespace(image)
-    rest = (slice(None),) * (-1 - axis)
-    even, odd = (image[(..., slice(first, None, 2), *rest)] for first in (0, 1))
-    before, after = xp.roll(even + 5 * odd, 1, axis=axis), xp.roll(5 * even + odd, -1, axis=axis)
-    return (10 * (even + odd) + before + after) / 16
+    wrapped, length = _wrapped(image, axis, 2), image.shape[axis]
+    taps = [_along(wrapped, axis, first, first + length - 1, 2) for first in range(6)]
+    # Weights of 1, 5, 10, 10, 5, 1 sixteenths, with no temporary arrays.
+    total = taps[2] + taps[3]
+    for factor, first in ((2, 1), (5, 0)):
+        total *= factor
+        total += taps[first]
+        total += taps[5 - first]
+    total *= 1 / 16
+    return total
 
 
 def _double(image: Array, axis: int) -> Array:
-    xp = namespace(image)
-    part = image / 16
-    centre, before, after = 10 * part, xp.roll(part, 1, axis=axis), xp.roll(part, -1, axis=axis)
-    shape = list(image.shape)
-    shape[axis] *= 2
-    pair = [centre + 5 * before + after, centre + before + 5 * after]
-    return xp.reshape(xp.stack(pair, axis=axis), tuple(shape))
+    quarter = _wrapped(image, axis, 1) * 0.25
+    before, after = _along(quarter, axis, -2), _along(quarter, axis, 2, None)
+    shared = (before + after) * 0.25
+    shared += 0.625 * image
+    return _interleaved([shared + before, shared + after], axis)
 
 
 def reduce(image: Array, scale: int) -> Array:
@@ -45,10 +65,7 @@ def expand(image: Array, scale: int) -> Array:
 
 def repeat(image: Array, scale: int) -> Array:
     """Give each fine pixel the value of the coarse pixel that holds it."""
-    xp = namespace(image)
-    *batch, rows, columns = image.shape
-    blocks = xp.broadcast_to(image[..., :, None, :, None], (*batch, rows, scale, columns, scale))
-    return xp.reshape(blocks, (*batch, rows * scale, columns * scale))
+    return _interleaved([_interleaved([image] * scale, -1)] * scale, -2)
 
 
 def to_channels(image: Array, scale: int) -> Array:
@@ -61,10 +78,8 @@ def to_channels(image: Array, scale: int) -> Array:
 
 def from_channels(channels: Array, scale: int) -> Array:
     """Invert `to_channels`."""
-    xp = namespace(channels)
-    batch, _, rows, columns = channels.shape
-    blocks = xp.permute_dims(xp.reshape(channels, (batch, scale, scale, rows, columns)), (0, 3, 1, 4, 2))
-    return xp.reshape(blocks, (batch, rows * scale, columns * scale))
+    rows = ([channels[:, row * scale + column] for column in range(scale)] for row in range(scale))
+    return _interleaved([_interleaved(phases, -1) for phases in rows], -2)
 
 
 def bin_pixels(image: Array, factor: int) -> Array:
@@ -87,7 +102,5 @@ def bicubic(image: Array, scale: int) -> Array:
         taps = {offset: xp.roll(image, -offset, axis=axis) for offset in range(-2, 3)}
         places = ((index + 0.5) / scale - 0.5 for index in range(scale))
         phases = [sum(_cubic(abs(offset - place)) * tap for offset, tap in taps.items()) for place in places]
-        shape = list(image.shape)
-        shape[axis] *= scale
-        image = xp.reshape(xp.stack(phases, axis=axis), tuple(shape))
+        image = _interleaved(phases, axis)
     return image

@@ -49,7 +49,7 @@ def _open_cuda(graph: bytes, threads: int) -> onnxruntime.InferenceSession | Non
         if _CUDA in session.get_providers():
             # cuDNN is loaded only when a convolution needs it.
             (features,) = session.get_inputs()
-            session.run(None, {features.name: np.zeros((1, features.shape[1], 64, 64), np.float32)})
+            session.run(None, {features.name: np.zeros((1, features.shape[1], 128, 128), np.float32)})
             return session
     return None
 

@@ -40,7 +40,10 @@ class Model:
     graph: bytes = field(repr=False)
 
     def __call__(self, features: Image) -> Image:
-        """Run the network. Both image sides must be multiples of the card's stride."""
+        """Run the network on sides that are multiples of the card's stride.
+
+        The answer holds only further than the card's reach from the edges.
+        """
         return self.session.run(None, {"features": features})[0]
 
 

@@ -1,36 +1,40 @@
 """Move a finished image from its tiles to the coadd's grid, and compare it with the input."""
 
+import itertools
+
 import numpy as np
 
 from ..io.coadd import Band
 from ..io.planes import Plane, new_plane
 from ..io.record import Flag
-from ..io.windows import corner, cut, overlap, paste, scaled, shifted
+from ..io.windows import Window, corner, cut, overlap, panels, paste, scaled, shifted, strips
 from ..optics import pyramid
 from ..optics.arrays import Shape
 from .blocks import Blocks
 from .tiles import Group, Tiler
+
+_STRIP_PIXELS = 1 << 21
 
 
 def store(tiler: Tiler, image: Blocks, output: Plane, first_row: int, shape: Shape) -> float:
     """Write an image, with its sky, into ``output`` from survey row ``first_row`` on. Return its flux."""
     field, scale = tiler.field, tiler.scale
 
-    def work(group: Group) -> float:
-        flux = 0.0
-        for index in dict.fromkeys(group):
-            core = tiler.tiling.tiles[index].core
-            values = tiler.backend.download(image[index]) + pyramid.repeat(
-                cut(field.sky, core) / scale**2, scale
-            )
-            if not (covered := field.covered(core)).all():
-                values *= pyramid.repeat(covered, scale)
-            inside, part = overlap(shifted(core, corner(field.window)), shape)
-            output[scaled(shifted(inside, (first_row, 0)), scale)] = values = values[scaled(part, scale)]
-            flux += values.sum(dtype=float)
-        return flux
+    def work(place: Window) -> float:
+        window = shifted(place, -corner(field.window))
+        if not (covered := field.covered(window)).any():
+            return 0.0
+        values = tiler.backend.download(image.cut(scaled(window, scale)))
+        values += pyramid.repeat(cut(field.sky, window) / scale**2, scale)
+        if not covered.all():
+            values *= pyramid.repeat(covered, scale)
+        output[scaled(shifted(place, (first_row, 0)), scale)] = values
+        return float(values.sum(dtype=float))
 
-    return sum(tiler.each(work, 0.5))
+    # A strip of a brick is one write, where a tile would take one for each row.
+    across = [panel.core[1] for panel in panels((1, shape[1]), 0)]
+    down = strips((shape[0], across[0].stop), _STRIP_PIXELS // scale**2)
+    return sum(tiler.each(work, 0.5, list(itertools.product(down, across))))
 
 
 def compare(tiler: Tiler, image: Blocks, band: Band) -> tuple[Plane, float, float]:

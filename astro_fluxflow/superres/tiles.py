@@ -7,7 +7,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -128,13 +128,15 @@ class Tiler:
             self._observed[group] = seen
         return seen
 
-    def each(self, work: Callable[[Group], Answer], share: float = 1) -> Iterator[Answer]:
-        """Call ``work`` on every batch, which counts as this ``share`` of a sweep."""
-        pool = ThreadPoolExecutor(self._workers)
+    def each(
+        self, work: Callable[[Any], Answer], share: float = 1, jobs: Sequence[Any] = ()
+    ) -> Iterator[Answer]:
+        """Call ``work`` on every batch, or on other ``jobs``, which counts as this ``share`` of a sweep."""
+        pool, jobs = ThreadPoolExecutor(self._workers), jobs or self._groups
         try:
-            for answer in (pool.map if self._workers > 1 else map)(work, self._groups):
+            for answer in (pool.map if self._workers > 1 else map)(work, jobs):
                 yield answer
-                self._advance(share / len(self._groups))
+                self._advance(share / len(jobs))
         finally:
             pool.shutdown(cancel_futures=True)
 

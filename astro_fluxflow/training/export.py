@@ -39,14 +39,15 @@ def _card(weights: Weights) -> ModelCard:
     )
 
 
-def _to_graph(module: torch.nn.Module, channels: int, stride: int) -> onnx.ModelProto:
-    sides = {axis: stride * torch.export.Dim(name, min=2) for axis, name in ((2, "h"), (3, "w"))}
+def _to_graph(module: torch.nn.Module, channels: int, stride: int, least: int) -> onnx.ModelProto:
+    """Trace a network for images whose sides are at least ``least`` strides."""
+    sides = {axis: stride * torch.export.Dim(name, min=least) for axis, name in ((2, "h"), (3, "w"))}
     # The exporter reports on torch's own deprecations and on optional packages.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module,
-            (torch.zeros(2, channels, 8 * stride, 12 * stride),),
+            (torch.zeros(2, channels, (least + 2) * stride, (least + 6) * stride),),
             input_names=["features"],
             output_names=["answer"],
             dynamic_shapes=({0: torch.export.Dim("batch"), **sides},),
@@ -69,11 +70,13 @@ def export(weights: Weights, output: Path, *, overwrite: bool = False) -> float:
     module, card = weights.module.eval().requires_grad_(False), _card(weights)
     channels = weights.trainer.recipe.channels(card.scale)[0]
     stride = card.stride * weights.trainer.geometry()[0]
+    least = 2 * -(-card.reach // card.stride) + 1
     with atomic_path(output, overwrite=overwrite) as partial:
-        proto = _to_graph(module, channels, stride)
+        proto = _to_graph(module, channels, stride, least)
         onnx.helper.set_model_props(proto, card.to_metadata())
         partial.write_bytes(proto.SerializeToString())
-        probe = np.random.default_rng(0).standard_normal((1, channels, 7 * stride, 5 * stride), np.float32)
+        shape = 1, channels, (least + 3) * stride, least * stride
+        probe = np.random.default_rng(0).standard_normal(shape, np.float32)
         expected = module(torch.from_numpy(probe)).numpy()
         difference = float(
             abs(load_model(partial, None, "cpu", 1)(probe) - expected).max() / abs(expected).max()

@@ -1,7 +1,8 @@
 """The network of the default recipe and of FIRM: a small residual U-Net on the survey grid.
 
 It has no normalisation layers, so a pixel's output depends only on its neighbourhood and tiles
-agree. In training mode it wraps around the edges, as the simulated scenes do.
+agree. In training mode it wraps around the edges, as the simulated scenes do. Otherwise it leaves
+out most of the rim that lies within its reach of them, and answers zero there.
 """
 
 from typing import Any
@@ -14,7 +15,9 @@ from torch.nn import functional
 STRIDE = 4
 #: How far the network sees, in survey pixels.
 REACH = 36
-_FEW_CHANNELS = 15
+# In survey pixels: the rims that the middle and the top decoder can do without.
+_MIDDLE_RIM, _TOP_RIM = REACH - 8, REACH - 4
+_STEM_CHANNELS = 16
 
 
 class _Wrap(torch.autograd.Function):
@@ -68,6 +71,27 @@ class _Block(nn.Module):
         return x + self.second(self.first(_wrap(self, x, 2)).relu_())
 
 
+class _Crop(nn.Module):
+    """Drop a rim, by a convolution, since a slice would take ONNX Runtime out of its fast layout."""
+
+    kernel: Tensor
+    bias: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("kernel", functional.pad(torch.ones(width, 1, 1, 1), [1] * 4), persistent=False)
+        self.register_buffer("bias", torch.zeros(width), persistent=False)
+
+    def forward(self, x: Tensor, rim: int) -> Tensor:
+        if self.training:
+            return x
+        return functional.conv2d(x, self.kernel, self.bias, dilation=rim, groups=len(self.bias))
+
+
+def _doubled(x: Tensor) -> Tensor:
+    return functional.interpolate(x, scale_factor=2.0)
+
+
 class UNet(nn.Module):
     """Map ``inputs`` feature channels to ``outputs`` through three levels of ``widths``."""
 
@@ -87,18 +111,19 @@ class UNet(nn.Module):
         self.decode_top = nn.Sequential(_Block(top), _Block(top))
         self.head = _Conv(top, outputs, 1, gain=0.1)
         nn.init.constant_(self.head.bias, -1.0)
+        self.crop_top, self.crop_middle = _Crop(top), _Crop(middle)
 
     def _split_stem(self, features: Tensor) -> Tensor:
         """Apply the stem to a few channels at a time, which ONNX Runtime does in its fast layout."""
         kernel = self.stem.kernel()
         first, *others = (
             functional.conv2d(
-                features[:, at : at + _FEW_CHANNELS],
-                kernel[:, at : at + _FEW_CHANNELS],
+                features[:, at : at + _STEM_CHANNELS],
+                kernel[:, at : at + _STEM_CHANNELS],
                 self.stem.bias * (at == 0),
                 padding=1,
             )
-            for at in range(0, kernel.shape[1], _FEW_CHANNELS)
+            for at in range(0, kernel.shape[1], _STEM_CHANNELS)
         )
         return sum(others, first)
 
@@ -108,8 +133,11 @@ class UNet(nn.Module):
             self.stem(_wrap(self, features, 1)) if self.training else self._split_stem(features)
         )
         middle = self.encode_middle(top)
-        middle = self.decode_middle(middle + functional.interpolate(self.bottom(middle), scale_factor=2.0))
-        top = self.decode_top(top + functional.interpolate(middle, scale_factor=2.0))
+        bottom = self.crop_middle(self.bottom(middle), _MIDDLE_RIM // 4)
+        middle = self.decode_middle(self.crop_middle(middle, _MIDDLE_RIM // 2) + _doubled(bottom))
+        middle = self.crop_top(middle, (_TOP_RIM - _MIDDLE_RIM) // 2)
+        top = self.decode_top(self.crop_top(top, _TOP_RIM) + _doubled(middle))
         # The output is a logarithm of flux, too coarse in bfloat16.
         with torch.autocast(features.device.type, enabled=False):
-            return self.head(top.float())
+            answer = self.head(top.float())
+        return answer if self.training else functional.pad(answer, [_TOP_RIM] * 4)

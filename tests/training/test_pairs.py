@@ -164,7 +164,7 @@ def test_fine_tuning_starts_from_the_model(model, folder, run):
         1,
     )
     tuned, original = read_weights(Path("run.pt")), load_model(model, 2, "cpu", 1)
-    features = np.random.default_rng(0).random((1, tuned.trainer.recipe.channels(2)[0], 32, 32), np.float32)
+    features = np.random.default_rng(0).random((1, tuned.trainer.recipe.channels(2)[0], 96, 96), np.float32)
     before, after = original(features), tuned.module.eval()(torch.tensor(features)).detach().numpy()
     assert 0 < np.abs(after - before).mean() < 0.1 * np.abs(before).mean()
 

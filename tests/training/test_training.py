@@ -94,6 +94,12 @@ def test_the_network_sees_no_further_than_it_declares():
     assert network.REACH / 2 < max(64 - seen.min(), seen.max() - 67) <= network.REACH
 
 
+def test_the_rim_that_is_left_out_changes_nothing_within_reach():
+    module, features = network.UNet(18, 2, (8, 8, 8)), torch.randn(1, 18, 80, 96)
+    inner = ..., *[slice(network.REACH, -network.REACH)] * 2
+    torch.testing.assert_close(module.eval()(features)[inner], module.train()(features)[inner])
+
+
 def test_wrapped_padding_has_the_right_gradient():
     features = torch.randn(1, 2, 5, 6, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(lambda x: network._Wrap.apply(x, 2), features)
