@@ -52,8 +52,16 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
+def _is_heading(line: str) -> bool:
+    names = [] if line.startswith("#") else [_plain(cell) for cell in re.split("[,;\t]", line)]
+    return all(any(map(pattern.fullmatch, names)) for pattern in (_RA, _DEC))
+
+
 def _parse_text(text: str) -> Table:
     lines = [line for line in text.splitlines() if line.strip(" \t,;")]
+    # A spreadsheet may have a title above its column names. Comments there may hold units.
+    first = next((index for index, line in enumerate(lines) if _is_heading(line)), 0)
+    lines[:first] = [line for line in lines[:first] if line.startswith("#")]
     if all(line.endswith((",", ";")) for line in lines):
         lines = [line[:-1] for line in lines]
     body = next((index for index, line in enumerate(lines) if not line.startswith("#")), 0)

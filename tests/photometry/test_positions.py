@@ -18,6 +18,7 @@ SKY = SkyCoord([150.125, 15.0], [2.5, -0.5], unit="deg")
     [
         "ra,dec\n150.125,2.5\n15,-0.5\n",
         "\ufeffName;RA (deg);Dec (deg)\r\na;150.125;2.5\r\nb;15;\N{MINUS SIGN}0.5\r\n;;\r\n",
+        "sep=;\nLens candidates, 2024;\nra;dec\n150.125;2.5\n15;-0.5\n",
         "# ra dec\n150.125 2.5\n15 -0.5\n",
         "150.125 2.5\n15 -0.5\n",
         "# my targets\n# ra dec\n150.125 2.5\n15 -0.5\n",
@@ -38,6 +39,12 @@ def test_tables_as_users_write_them(text, tmp_path):
 def test_tables_with_units(name, kind, tmp_path):
     QTable({"RA": SKY.ra.to("rad"), "DEC": SKY.dec.to("arcmin")}).write(tmp_path / name, format=kind)
     assert read_positions(tmp_path / name).sky.separation(SKY).mas.max() < 0.01
+
+
+def test_a_csv_file_with_an_ecsv_header_keeps_its_units(tmp_path):
+    table = QTable({"ra": SKY.ra.to("rad"), "dec": SKY.dec.to("rad")})
+    table.write(tmp_path / "targets.csv", format="ascii.ecsv", delimiter=",")
+    assert read_positions(tmp_path / "targets.csv").sky.separation(SKY).mas.max() < 0.01
 
 
 def test_sexagesimal_in_six_columns_is_refused():
