@@ -76,7 +76,8 @@ def _parse_text(text: str) -> Table:
     if delimiter := next((each for each in "\t;" if each in heading), None):
         options["delimiter"] = delimiter
     try:
-        return ascii.read(lines, **options)
+        # As in `Table.read`, an angle becomes a plain column, whose text is not rounded.
+        return Table(ascii.read(lines, **options))
     except ascii.InconsistentTableError:  # Formats that declare their types, such as IPAC, keep them.
         return ascii.read(lines)
 
