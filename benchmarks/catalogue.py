@@ -45,25 +45,48 @@ def report(name, table, truth):
     print(f"  {name:16}" + "".join(f"{cell:>15}" for cell in cells))
 
 
-def random_galaxy(rng, snr, indices):
+def random_galaxy(rng, snr, indices, bulge):
     radius = 0.3 * (snr / 7) ** 0.25 * rng.lognormal(0, 0.4)
     galaxy = galsim.Sersic(rng.choice(indices), half_light_radius=radius)
+    if bulge:
+        galaxy += galsim.Sersic(3, half_light_radius=radius * rng.uniform(0.02, 0.25)) * rng.uniform(
+            0.03, 0.6
+        )
+        galaxy = galaxy.withFlux(1)
     return galaxy.shear(q=rng.uniform(0.3, 1), beta=rng.uniform(0, 180) * galsim.degrees)
 
 
 def isolated(run):
     print("RMS of (flux - true flux) / flux_err, and the median flux ratio, between S/N of", EDGES)
-    for name, indices in {"stars": None, "discs": [1], "Sersic 0.5 to 4": [0.5, 1, 1, 1.5, 2, 3, 4]}.items():
+    kinds = {"stars": None, "discs": [1], "discs, bulges": [1], "Sersic 0.5 to 4": [0.5, 1, 1, 1.5, 2, 3, 4]}
+    for name, indices in kinds.items():
         rng = np.random.default_rng(SEED)
         snr = np.exp(rng.uniform(np.log(5), np.log(1500), 400))
         shapes = [
-            galsim.Convolve(random_galaxy(rng, each, indices), SEEING) if indices else SEEING for each in snr
+            galsim.Convolve(random_galaxy(rng, each, indices, "bulge" in name), SEEING) if indices else SEEING
+            for each in snr
         ]
         flux = snr * star_error()
         clean, places = grid_of([shape * each for shape, each in zip(shapes, flux, strict=True)])
         table = observe(run, clean)
         distance, which = spatial.KDTree(places).query(table["place"])
         report(name, table[distance < 3], flux[which][distance < 3])
+
+
+def large(run):
+    print('Galaxies of magnitude 15.5 to 17.5 and half-light radii of 2.5" to 6", two arcminutes apart')
+    rng = np.random.default_rng(SEED)
+    for name, index, share in (("discs with bulges", 1, 0.2), ("Sersic 4", 4, 0)):
+        flux, profiles = np.geomspace(100, 630, 9), []
+        for each, radius in zip(flux, rng.uniform(2.5, 6, 9), strict=True):
+            outer, inner = (galsim.Sersic(*shape) for shape in ((index, radius), (3, radius / 10)))
+            galaxy = (outer * (1 - share) + inner * share).shear(q=0.7, beta=60 * galsim.degrees)
+            profiles.append(galsim.Convolve(galaxy, SEEING) * each)
+        clean, places = grid_of(profiles, 460)
+        table = observe(run, clean)
+        table = table[spatial.KDTree(table["place"]).query(places)[1]]
+        ratio, pull = table["flux"].value / flux, (table["flux"].value - flux) / table["flux_err"].value
+        print(f"  {name}: ratio {ratio.min():.3f} to {ratio.max():.3f}, RMS {np.sqrt(np.mean(pull**2)):.2f}")
 
 
 def fields(run):
@@ -113,5 +136,5 @@ def pairs(run):
 
 
 if __name__ == "__main__":
-    for measure in (isolated, fields, blank_sky, pairs):
+    for measure in (isolated, large, fields, blank_sky, pairs):
         measure(partial(catalogue, int(sys.argv[1])))

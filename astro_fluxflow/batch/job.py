@@ -69,7 +69,7 @@ class Job:
             overwrite = same or (self.resume and theirs.subject == ours.subject)
             if self.resume and not overwrite:
                 raise OutputExistsError(
-                    f"{main} is damaged, or is of another input or part; remove it, or choose another name."
+                    f"{main} is of another input, band or part, or is damaged; choose another name or folder."
                 )
         check_destination(main, overwrite=overwrite)
         for path in extras:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,13 @@ Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
 PATH = click.Path(path_type=Path, readable=False)
 COUNT = click.IntRange(min=1)
+
+
+def file_name(_: click.Context, __: click.Parameter, text: str | None) -> Path | None:
+    """Refuse a name that ends in a slash, which `Path` would drop."""
+    if text and text.endswith(("/", os.sep)):
+        raise click.BadParameter("it names a file; for a folder, use --output-dir.")
+    return None if text is None else Path(text)
 
 
 class _PatchSide(click.IntRange):

@@ -19,7 +19,11 @@ def _parse_radii(_: click.Context, __: click.Parameter, text: str | None) -> lis
 @common.command
 @click.argument("inputs", metavar="IMAGE...", nargs=-1, required=True, type=PATH)
 @click.option(
-    "-o", "--output", type=PATH, help=".fits, .ecsv, .csv or .vot.  [default: NAME_catalog.fits here]"
+    "-o",
+    "--output",
+    metavar="FILE",
+    callback=common.file_name,
+    help=".fits, .ecsv, .csv or .vot.  [default: NAME_catalog.fits here]",
 )
 @batches.options
 @click.option("--band", help="Measure one band of a cube.")

@@ -11,7 +11,13 @@ from .common import COUNT, PATH
 
 @common.command
 @click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=PATH)
-@click.option("-o", "--output", type=PATH, help="Output file.  [default: NAME_x2.fits here]")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    callback=common.file_name,
+    help="Output file.  [default: NAME_x2.fits here]",
+)
 @batches.options
 @click.option("--preview", is_flag=True, help="Also draw the input, output and residual, as NAME_x2.png.")
 @common.scale_option

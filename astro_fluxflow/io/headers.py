@@ -28,6 +28,7 @@ _FILE_KEYS = {
     "model": "MOD",
     "opened": "OPEN",
     "positions": "POS",
+    "original": "ORIG",
 }
 _RECIPE_KEYS = {
     "correction": ("CORRECT", "MC-FS back-projection"),

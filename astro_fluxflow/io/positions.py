@@ -174,7 +174,7 @@ def read_position(center: Any) -> Targets:
     if isinstance(center, SkyCoord) and center.size == 1:
         return read_positions(center)
     try:
-        ra, dec = center
+        ra, dec = center.split() if isinstance(center, str) else center
         return _from_table(Table({"ra": [str(ra)], "dec": [str(dec)]}))
     except (TypeError, ValueError) as error:
         raise UsageError("center must be one position, such as 150.125 2.2 or 10:00:30 +02:12:00.") from error

@@ -25,7 +25,9 @@ from .planes import Plane, loaded
 from .record import Record
 from .windows import strips
 
-_OWN_OUTPUT = "it is already an output of astro-fluxflow; give the original coadd instead."
+_OWN_OUTPUT = (
+    "it is already an output of astro-fluxflow; sharpen the original coadd, or measure the whole result."
+)
 
 
 def opened_from(source: Any) -> dict[str, tuple[str, str]]:

@@ -22,7 +22,9 @@ _BITPIX = {"float32": -32, "int32": 32, "uint8": 8}
 
 
 def check_name(path: Path) -> None:
-    """Refuse a name that promises a compression that the file will not have."""
+    """Refuse a name that promises a format or a compression that the file will not have."""
+    if path.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf", ".tif", ".tiff"):
+        raise OutputError(f"{path}: the output is FITS; end its name in .fits. --preview draws a picture.")
     if path.suffix.lower() in (".gz", ".fz", ".bz2", ".xz", ".zip"):
         raise OutputError(
             f"{path}: the output is not compressed; end its name in .fits and compress it afterwards."

@@ -1,12 +1,16 @@
 """What can be wrong with a catalogue row."""
 
+from collections.abc import Sequence
 from enum import IntFlag
 
 import numpy as np
+from scipy import spatial
 
 from ..io.product import ProductBand
 from ..io.record import Flag
-from ..optics.arrays import Array
+from ..optics.arrays import Array, Image, Mask
+from ..optics.coverage import grow
+from .sky import Sky
 from .sources import Sources, batches, squared_distance
 
 
@@ -37,6 +41,21 @@ _FROM_PIXELS = {
     SourceFlag.MISSING_DATA: Flag.FILLED,
 }
 _SIZES = (15, 31, 63, 125, 243)
+# In half-light radii: a disc has a twentieth of its light beyond the first. The second is for a field
+# without blank sky, where a galaxy's outer parts may have been taken off as sky.
+_EXTENT, _EXTENT_WITHOUT_SKY = 2.8, 6.0
+
+
+def cut_off(bands: Sequence[ProductBand], skies: Sequence[Sky], positions: Image, radii: Image) -> Mask:
+    """Say which sources, of half-light ``radii`` in pixels, reach past the data.
+
+    A galaxy that fills the image passes for sky in detection, so its footprint does not show this.
+    """
+    empty = np.logical_or.reduce([band.flags & Flag.NO_DATA != 0 for band in bands])
+    to_gap = spatial.KDTree(np.argwhere(grow(~empty, 1) & empty)).query(positions)[0]
+    to_frame = np.minimum(positions + 1, empty.shape - positions).min(axis=1)
+    extent = _EXTENT_WITHOUT_SKY if any(sky.error for sky in skies) else _EXTENT
+    return np.minimum(to_gap, to_frame) < extent * radii
 
 
 def pixel_faults(band: ProductBand, sources: Sources, seeing: float) -> Array:

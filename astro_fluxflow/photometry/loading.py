@@ -82,6 +82,8 @@ def _sharpened(source: Any, band: str | None, zero_point: float | None, stack: E
         files = (
             {"image": identify(Path(source))} if is_path else {"image": ("array", ""), **opened_from(source)}
         )
+        if "IMGHASH" in main.header:
+            files["original"] = main.header.get("IMGFILE", ""), main.header["IMGHASH"]
         return calibrated(product_from_file(hdus, main, band, files, lazy=is_path), main.header, zero_point)
     stack.close()
     return None

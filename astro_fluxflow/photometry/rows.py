@@ -14,7 +14,7 @@ from ..optics.psf import STAMP_SIZE
 from ..optics.psf_field import PSFField
 from .apertures import aperture_fluxes
 from .finding import Found, seeing_pixels
-from .flags import SourceFlag, pixel_faults
+from .flags import SourceFlag, cut_off, pixel_faults
 from .scene import Scene
 from .sky import Sky
 from .sources import Sources
@@ -93,11 +93,12 @@ def measure_rows(
         )
 
     snr = observed_snr([each.sums for each in measured], sources, seeing)
-    flux, error, chi_square = total_fluxes(measured, snr, found.supported)
+    flux, error, chi_square, radius = total_fluxes(measured, snr, found.supported)
     floors = np.array([[error_floor(band.psf)] for band in product.bands])
     totals = np.where(empty, np.nan, [flux, np.hypot(error, floors * flux)])
     for flag, where in (
         (SourceFlag.POOR_FIT, (chi_square > _POOR_CHI_SQUARE).any(axis=0)),
+        (SourceFlag.EDGE, cut_off(product.bands, skies, sources.position, radius[0])),
         (SourceFlag.UNSUPPORTED, ~found.supported),
         (SourceFlag.NO_SHAPE, np.isnan(found.moments[:, 0, 0, 0])),
         (SourceFlag.NO_DATA, np.any(empty, axis=0)),

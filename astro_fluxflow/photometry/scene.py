@@ -31,6 +31,7 @@ UNCLAIMED = 0.03
 # The fractional error of the light subtracted for neighbours.
 _NEIGHBOUR_ERROR = 0.08
 _MOST_BLANKS = 1000
+_AROUND = np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)])
 # The weight whose scatter on blank sky checks the noise level.
 _SEEING_SCALE = 2
 
@@ -129,6 +130,12 @@ class Scene:
         guess = (0.3 * stamps.cut(self._model)) ** 2 + self._sigma**2
         return np.divide(self.noise_factor**2, invvar, out=guess, where=invvar > 0)
 
+    def _swelling(self, stamps: Stamps) -> Image:
+        """Return how far the sky rises under each source, which may be the source's own faint wings."""
+        places, level = stamps.sources.position, self.sky.level
+        around = [level.sample(places + stamps.size / 2 * step) for step in _AROUND]
+        return (level.sample(places) - np.median(around, axis=0)).clip(0)
+
     def _calibrate(self, blank: Mask) -> None:
         """Measure the noise of weighted sums on blank sky, which includes undetected sources.
 
@@ -176,7 +183,8 @@ class Scene:
                 own[at[places]] += neighbours[at[places]] - rough
                 neighbours[at[places]] = doubt[at[places]] = rough
             products = ((each[:, :, None] * each[:, None]).reshape(len(at), count**2, -1) for each in weights)
-            pedestal = self.sky_error * 2 * np.pi * (stamps.size * WIDTHS) ** 2
+            level_error = np.hypot(self.sky_error, self._swelling(stamps))[:, None]
+            pedestal = level_error * 2 * np.pi * (stamps.size * WIDTHS) ** 2
             noise = _weighted(self._variance(stamps), *products).reshape(-1, count, count)
-            covariance[at], size[at] = noise + np.outer(pedestal, pedestal), stamps.size
+            covariance[at], size[at] = noise + pedestal[:, :, None] * pedestal[:, None], stamps.size
         return Sums(own, neighbours, doubt, covariance, size)

@@ -14,19 +14,21 @@ _MOST_ITERATIONS = 60
 _SPREAD = 1.3
 # In pixels of the measured image. A narrower weight would collapse onto one pixel.
 _NARROWEST = 0.8
+# Nor is it narrower than this share of the footprint's RMS width, or a nucleus would stand for its galaxy.
+_LEAST_SHARE = 0.15
 
 
-def _with_eigenvalues(matrices: Image, low: float, high: float) -> Image:
+def _with_eigenvalues(matrices: Image, low: float | Image, high: float) -> Image:
     values, vectors = np.linalg.eigh(matrices)
     return vectors * values.clip(low, high)[:, None] @ vectors.transpose(0, 2, 1)
 
 
-def _adapt(light: Image, y: Image, x: Image, start: Image, narrowest: float) -> tuple[Image, Image]:
+def _adapt(light: Image, y: Image, x: Image, start: Image, narrowest: Image) -> tuple[Image, Image]:
     """Return the shift and covariance of each stamp's Gaussian, or NaN where none is found."""
     shift, covariance = np.zeros((len(light), 2)), start.copy()
     active, solved, reach = np.arange(len(light)), np.zeros(len(light), bool), np.ptp(y[0]) / 2
     for _ in range(_MOST_ITERATIONS):
-        window = _with_eigenvalues(covariance[active], narrowest**2, np.inf)
+        window = _with_eigenvalues(covariance[active], narrowest[active, None] ** 2, np.inf)
         dy, dx = (axis[active] - shift[active, i, None].astype(np.float32) for i, axis in enumerate((y, x)))
         weighted = light[active] * np.exp(-0.5 * squared_distance(dy, dx, window).clip(max=40))
         rows, columns = (np.stack([np.ones_like(each), each, each * each], axis=1) for each in (dy, dx))
@@ -66,7 +68,8 @@ def adaptive_moments(stack: Image, zoom: int, sources: Sources, flux: Image) -> 
         share = (own + UNCLAIMED) / (np.maximum(stamps.cut(claimed), own) + UNCLAIMED)
         light = stamps.cut(stack, zoom) * pyramid.repeat(share, zoom)
         start = stamps.sources.covariance
-        shift, covariance[stamps.index] = _adapt(light, *stamps.offsets(zoom), start, _NARROWEST / zoom)
+        narrowest = np.maximum(_NARROWEST / zoom, _LEAST_SHARE * stamps.sources.axes[:, 0])
+        shift, covariance[stamps.index] = _adapt(light, *stamps.offsets(zoom), start, narrowest)
         position[stamps.index] += shift
     return position, covariance
 

@@ -1,10 +1,12 @@
 """Total fluxes from Gaussian-weighted sums.
 
-A source's sums are fitted by a point source and by Sersic profiles of every size, each seen
-through the local PSF. The flux is the posterior mean over them, and its error the posterior
-scatter, which therefore includes the doubt about faint wings. All bands share one posterior.
+A source's sums are fitted by a point source and by galaxies of every size, each seen through the
+local PSF. A galaxy is a Sersic profile, or a disc with a bulge or a nucleus. The flux is the
+posterior mean over them, and its error the posterior scatter, which therefore includes the doubt
+about faint wings. All bands share one posterior.
 """
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -20,8 +22,10 @@ from .scene import WIDTHS, Sums
 _RADII = np.geomspace(0.2, 400, 64)
 _RINGS = np.geomspace(0.01, 3000, 220)
 _INDICES = {0.6: 0.17, 1.0: 0.33, 1.5: 0.22, 2.5: 0.16, 4.0: 0.12}
-_AXIS_RATIOS = np.array([0.75, 0.35])
-_POINT_PRIOR = 0.3
+_AXIS_RATIOS = 0.75, 0.35
+# Sersic indices of discs, shares of their light in the middle, and its radius over theirs.
+_DISCS, _CENTRAL_SHARES, _CENTRAL_SIZES = (0.6, 1.0), (0.04, 0.12, 0.3), (0.01, 0.15)
+_POINT_PRIOR, _COMPOSITE_PRIOR = 0.3, 0.25
 # How far real profiles stray, at each scale, as a fraction of the growth from one weight to the next.
 _POINT_MISFIT, _GALAXY_MISFIT = 0.004, 0.04
 _CHUNK = 256
@@ -36,17 +40,29 @@ class Measured:
     shares: Image
 
 
-@cache
-def _profiles() -> tuple[Image, Image, Image]:
-    """Return the light of each Sersic profile in each ring, its radius, and the prior of its shape."""
-    index, ratio, angle = np.ix_(np.array([*_INDICES]), _AXIS_RATIOS, (np.arange(4) + 0.5) * np.pi / 8)
+def _sersic(index: float, ratio: float, size: float = 1) -> Image:
+    """Return the light in each ring of a profile with ``size`` times each of the half-light radii."""
+    angle = (np.arange(4) + 0.5) * np.pi / 8
     stretch = np.sqrt(ratio * np.cos(angle) ** 2 + np.sin(angle) ** 2 / ratio)
     edges = _RINGS * np.sqrt(_RINGS[1] / _RINGS[0])
-    distance = (edges / _RADII[:, None])[..., None, None, None] * stretch
+    distance = (edges / (size * _RADII[:, None]))[..., None] * stretch
     enclosed = special.gammainc(2 * index, special.gammaincinv(2 * index, 0.5) * distance ** (1 / index))
-    light = np.diff(enclosed.mean(axis=-1), axis=1, prepend=0).transpose(0, 2, 3, 1)
-    radius, prior, _ = np.meshgrid(_RADII, list(_INDICES.values()), _AXIS_RATIOS, indexing="ij")
-    return light.reshape(-1, len(_RINGS)), radius.ravel(), prior.ravel()
+    return np.diff(enclosed.mean(axis=-1), prepend=0)
+
+
+@cache
+def _profiles() -> tuple[Image, Image, Image]:
+    """Return the light of each galaxy in each ring, its radius or its disc's, and the prior of its shape."""
+    plain = {(index, ratio): _sersic(index, ratio) for index in _INDICES for ratio in _AXIS_RATIOS}
+    middles = [_sersic(2.5, 1, size) for size in _CENTRAL_SIZES]
+    composite = [
+        (1 - share) * plain[index, ratio] + share * middle
+        for index, ratio, share, middle in itertools.product(_DISCS, _AXIS_RATIOS, _CENTRAL_SHARES, middles)
+    ]
+    prior = [(1 - _COMPOSITE_PRIOR) * _INDICES[index] / len(_AXIS_RATIOS) for index, _ in plain]
+    prior += [_COMPOSITE_PRIOR / len(composite)] * len(composite)
+    light = np.concatenate([*plain.values(), *composite])
+    return light, np.tile(_RADII, len(prior)), np.repeat(prior, len(_RADII))
 
 
 @cache
@@ -58,7 +74,7 @@ def _ring_kernel(size: int) -> tuple[Image, Array]:
 
 
 def _responses(stamps: Image, size: int) -> tuple[Image, Image]:
-    """Return, for each PSF, the sums of a unit point source and of each unit Sersic profile."""
+    """Return, for each PSF, the sums of a unit point source and of each unit galaxy."""
     kernel, where = _ring_kernel(size)
     rings = np.tensordot([np.bincount(where, stamp.ravel()) for stamp in stamps], kernel, 1)
     return rings[:, :1], _profiles()[0] @ rings[:, 1:]
@@ -98,11 +114,11 @@ def _log_prior(snr: Image, detected: Array, usable: Array) -> Image:
 
 
 def total_fluxes(bands: Sequence[Measured], snr: Image, detected: Array) -> Image:
-    """Return the flux, its error and the fit's chi-square, each with a row a band.
+    """Return the flux, its error, the fit's chi-square and its half-light radius, each with a row a band.
 
     Where nothing is ``detected``, the flux is that of a point source, and may be negative.
     """
-    result, sizes = np.zeros((3, len(bands), len(snr))), bands[0].sums.size
+    result, sizes = np.zeros((4, len(bands), len(snr))), bands[0].sums.size
     for size in np.unique(sizes).tolist():
         usable, members = _profiles()[1] < size / 4, np.flatnonzero(sizes == size)
         responses = [_responses(band.stamps, size) for band in bands]
@@ -121,5 +137,6 @@ def total_fluxes(bands: Sequence[Measured], snr: Image, detected: Array) -> Imag
             mean, misfit = ((posterior * each).sum(axis=-1) for each in (flux, chi_square))
             scatter = (posterior * (variance + (flux - mean[..., None]) ** 2)).sum(axis=-1)
             # A profile that fits badly measures less well than it claims.
-            result[:, :, at] = mean, np.sqrt(scatter * np.maximum(misfit / (2 * len(WIDTHS)), 1)), misfit
+            result[:3, :, at] = mean, np.sqrt(scatter * np.maximum(misfit / (2 * len(WIDTHS)), 1)), misfit
+            result[3][:, at] = posterior[:, 1:] @ _profiles()[1][usable]
     return result

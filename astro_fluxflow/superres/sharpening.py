@@ -23,7 +23,7 @@ from .result import Result
 from .seeing import choose_psf, psf_files
 from .space import disk_needed
 from .stitching import prepare_field
-from .summary import cautions
+from .summary import cautions, misfits
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,11 @@ log = logging.getLogger(__name__)
 def field_of(coadd: Coadd, band: Band, psf: Any, fwhm: Any) -> Field:
     """Measure one band, with the ``psf`` and ``fwhm`` of `superresolve`."""
     return prepare_field(band, partial(choose_psf, coadd, band, psf, fwhm))
+
+
+def _warn(band: Band, lines: Iterator[str]) -> None:
+    for line in lines:
+        log.warning("%s%s", f"band {band.name}: " if band.name else "", line)
 
 
 def sharpen(
@@ -63,10 +68,10 @@ def sharpen(
     image, drawn = (new_plane((each * count * rows * scale, columns * scale)) for each in (1, plan.samples))
     for index, band in enumerate(coadd.planes):
         field = next(fields)
-        for caution in cautions(field, model.card, coadd.unit):
-            log.warning("%s%s", f"band {band.name}: " if band.name else "", caution)
+        _warn(band, cautions(field, model.card, coadd.unit))
         samples = [(drawn, (number * count + index) * rows) for number in range(plan.samples)]
         records.append(sharpen_band(band, field, plan, [(image, index * rows), *samples]))
+        _warn(band, misfits(records[-1]))
         del field
     result = Result(
         image=image,

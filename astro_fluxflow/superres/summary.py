@@ -1,5 +1,6 @@
 """Say in words what was found in an input, and how well the output fits it."""
 
+import math
 from collections.abc import Iterator
 
 from ..io.calibration import NANOMAGGY
@@ -9,6 +10,7 @@ from .field import Field
 
 # In units of the noise: no subtracted sky is so far from zero.
 _UNSUBTRACTED = 3
+_POOR_CHI_SQUARE = 3
 _ORIGINS = {"file": "--psf", "fwhm": "--fwhm", "header": "the SEEING card", "psfsize": "the psfsize map"}
 
 
@@ -37,6 +39,13 @@ def cautions(field: Field, card: ModelCard, unit: str | None) -> Iterator[str]:
         yield f"a background of {field.sky_level:.3g} a survey pixel stays in the image, as in the input"
 
 
+def misfits(band: BandRecord) -> Iterator[str]:
+    """Yield a warning if a PSF that was not fitted to the stars leaves the data poorly fitted."""
+    if band.psf.source != "stars" and band.chi_square > _POOR_CHI_SQUARE:
+        origin = _ORIGINS[band.psf.source]
+        yield f"the chi-square is {band.chi_square:.1f}; the PSF from {origin} may be wrong"
+
+
 def summary_lines(record: Record) -> Iterator[str]:
     """Describe a result, and then each of its bands."""
     size = " x ".join(map(str, record.shape[:-3:-1]))
@@ -46,4 +55,6 @@ def summary_lines(record: Record) -> Iterator[str]:
     for name, band in zip(record.coadd.bands, record.band_records, strict=True):
         label = f"band {name}: " if name else ""
         yield f"  {label}seeing {seeing_text(band)}; noise {noise_text(band)}"
-        yield f"  {label}output/input flux {band.flux_ratio:.3f}; chi-square {band.chi_square:.2f} a pixel"
+        fit = f"chi-square {band.chi_square:.2f} a pixel"
+        fit = "no unflagged pixel for a chi-square" if math.isnan(band.chi_square) else fit
+        yield f"  {label}output/input flux {band.flux_ratio:.3f}; {fit}"

@@ -40,6 +40,23 @@ def test_nothing_is_replaced_unasked(run, field_file):
 
 
 @pytest.mark.parametrize(
+    ("name", "status", "remedy"), [("new/", 2, "--output-dir"), ("a.png", 1, "--preview")]
+)
+def test_an_output_named_like_something_else_is_refused(name, status, remedy, run, field_file):
+    assert remedy in run("superres", field_file, "-o", name, status=status).stderr
+    assert not Path(name).exists()
+
+
+def test_a_catalogue_does_not_replace_the_coadd_behind_its_image(run, field_file):
+    original = field_file.read_bytes()
+    run("superres", field_file)
+    assert (
+        "is an input" in run("photometry", "field_x2.fits", "-o", field_file, "--overwrite", status=1).stderr
+    )
+    assert field_file.read_bytes() == original
+
+
+@pytest.mark.parametrize(
     ("length", "message"),
     [(None, "No such file"), (0, "not a FITS"), (100, "damaged"), (9000, "truncated")],
 )

@@ -51,6 +51,25 @@ def test_a_star_has_its_flux_position_and_significance(zoom):
     assert np.hypot(row["ra"] - sky.ra, row["dec"] - sky.dec) < 0.01 * units.arcsec
 
 
+def disc_with_a_nucleus(shape):
+    y, x = np.divide(shape, 2)
+    return fields.galaxy(shape, y, x, 850, 5, 0.8) + fields.star(shape, y, x, 150) + fields.noise(shape)
+
+
+def test_a_nucleus_does_not_stand_for_its_galaxy(zoom):
+    (row,) = rows_at(catalogue(disc_with_a_nucleus((400, 400)), zoom), [(200, 200)])
+    assert row["flux"].value == pytest.approx(1000, rel=0.03)
+    assert row["size"].value > 0.2
+    assert row["flags"] == 0
+
+
+@pytest.mark.parametrize("side", [48, 90])
+def test_a_galaxy_that_fills_the_image_is_flagged(side, zoom):
+    part = slice(200 - side // 2, 200 + side // 2)
+    (row,) = rows_at(catalogue(disc_with_a_nucleus((400, 400))[part, part], zoom), [(side / 2, side / 2)])
+    assert row["flags"] & SourceFlag.EDGE
+
+
 @pytest.mark.parametrize(("kind", "snr"), [("star", 15), ("star", 100), ("galaxy", 40), ("galaxy", 300)])
 def test_errors_describe_the_scatter(kind, snr, zoom):
     shape, flux = (336, 336), snr * STAR_ERROR

@@ -79,6 +79,12 @@ def test_a_given_seeing_that_the_stars_contradict_is_said(field_file, caplog):
     assert "stars show 1.1" in caplog.text
 
 
+@pytest.mark.parametrize(("fwhm", "said"), [(1.1, False), (1.4, True)])
+def test_a_given_psf_that_fits_badly_is_said(fwhm, said, caplog):
+    superresolve(fields.hdus(BLANK + fields.star(SHAPE, 30, 30, 300)), psf=fields.psf(fwhm))
+    assert ("the chi-square is" in caplog.text) == said
+
+
 def test_a_lone_star_on_a_galaxy_does_not_take_its_light_for_wings():
     shape = (160, 160)
     ring = 4 * fields.NOISE * np.exp(-0.5 * ((np.hypot(*np.indices(shape) - 80.0) - 40) / 9) ** 2)
