@@ -79,9 +79,11 @@ def apart(work):
         pool.submit(work).result()
 
 
-def timed(line, repeats=1, program="astro-fluxflow"):
+def timed(line, repeats=1, program="astro-fluxflow", output=None):
     arguments, seconds = line.split() if isinstance(line, str) else line, []
     for _ in range(repeats):
+        if output:
+            Path(output).unlink(missing_ok=True)
         start = time.perf_counter()
         process = subprocess.Popen(
             [program, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
@@ -97,8 +99,8 @@ def timed(line, repeats=1, program="astro-fluxflow"):
 
 
 def one_image(name, scale, repeats):
-    timed(f"superres {name} --scale {scale} -o out/sharp.fits --overwrite", repeats)
-    timed("photometry out/sharp.fits --output-dir out --overwrite", repeats)
+    timed(f"superres {name} --scale {scale} -o out/sharp.fits", repeats, output="out/sharp.fits")
+    timed("photometry out/sharp.fits -o out/table.fits", repeats, output="out/table.fits")
 
 
 def baselines():
@@ -116,7 +118,7 @@ def cutout():
 
 def brick():
     for scale in ("2", "4"):
-        one_image(BRICK.format("image"), scale, 3 if scale == "2" else 1)
+        one_image(BRICK.format("image"), scale, 3)
         subprocess.run([sys.executable, "-c", CALLS, BRICK.format("image"), scale], check=True)
 
 

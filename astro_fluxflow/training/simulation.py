@@ -1,13 +1,12 @@
 """Simulate a file of training scenes and PSFs."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from loky import ProcessPoolExecutor
 from tqdm import tqdm
 
 from ..io.atomic import atomic_path
@@ -53,7 +52,7 @@ def simulate_scenes(
     command = f"astro-fluxflow simulate -o sky.npz --scenes {count} --psfs {psf_count} --seed {seed}"
     command += " --seeing {} {}".format(*fwhm_range) if fwhm_range else ""
     with atomic_path(path, overwrite=overwrite) as unfinished:
-        pool = ProcessPoolExecutor(min(workers, count), get_context("spawn"))
+        pool = ProcessPoolExecutor(min(workers, count))
 
         def draw(one: Callable[[int], Any], total: int, unit: str) -> Iterator[Any]:
             made = (pool.map if workers > 1 else map)(one, range(total))
@@ -65,6 +64,6 @@ def simulate_scenes(
             shape = (SCENE_SIZE * SKY_SCALE,) * 2
             scenes = np.fromiter(draw(partial(_scene, seed), count, "scene"), (np.float16, shape), count)
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(kill_workers=True)
         limits = np.array(fwhm_range or seeing.FWHM_RANGE)
         write_scenes(unfinished, Scenes(scenes, kernels, descriptors, limits, command))
