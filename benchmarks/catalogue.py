@@ -45,7 +45,7 @@ def report(name, table, truth):
     print(f"  {name:16}" + "".join(f"{cell:>15}" for cell in cells))
 
 
-def random_galaxy(rng, snr, indices, bulge):
+def random_galaxy(rng, snr, indices, bulge=False):
     radius = 0.3 * (snr / 7) ** 0.25 * rng.lognormal(0, 0.4)
     galaxy = galsim.Sersic(rng.choice(indices), half_light_radius=radius)
     if bulge:
