@@ -14,6 +14,8 @@ from .arrays import Image, radii, taper
 SURVEY_PIXEL = 0.262
 #: The side of every observed-PSF stamp, in survey pixels.
 STAMP_SIZE = 63
+# In pixels: a quintic spline through one pixel has fallen to 1e-7 here.
+_SPLINE_REACH = 19
 #: The Moffat index that stands in for DECam's wings when only a width is known.
 TYPICAL_BETA = 2.8
 
@@ -84,9 +86,13 @@ def recentre(image: Image, centre: tuple[float, float], step: float = 1.0) -> Im
     """Sample a stamp around ``centre`` (y, x), every ``step`` pixels of ``image``."""
     from scipy import ndimage
 
-    corner = np.array(centre) - step * (STAMP_SIZE // 2)
-    shape = (STAMP_SIZE, STAMP_SIZE)
-    return ndimage.affine_transform(image, [step, step], corner, shape, order=5, mode="grid-constant")
+    # A spline is separable, so each axis is a matrix of its response to one pixel.
+    impulse, offsets = np.pad([1.0], _SPLINE_REACH), step * (np.arange(STAMP_SIZE)[:, None] - STAMP_SIZE // 2)
+    down, across = (
+        ndimage.map_coordinates(impulse, [middle + offsets - np.arange(length) + _SPLINE_REACH], order=5)
+        for middle, length in zip(centre, image.shape, strict=True)
+    )
+    return down @ image @ across.T
 
 
 def rim(image: Image, inset: int = 0) -> Image:

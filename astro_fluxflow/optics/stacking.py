@@ -36,9 +36,11 @@ class StarStamps:
 
 def _ring_medians(image: Image, valid: Mask, ring: Array) -> Image:
     """Replace each pixel by the median of the valid pixels at its radius."""
-    rings, values = ring[valid], image[valid]
-    present, first, counts = np.unique(np.sort(rings), return_index=True, return_counts=True)
-    return np.interp(ring, present, values[np.lexsort((values, rings))][first + counts // 2])
+    rings, values = ring[valid].astype(np.uint8), image[valid]
+    order, counts = np.argsort(values), np.bincount(rings)
+    order, present = order[np.argsort(rings[order], kind="stable")], np.flatnonzero(counts)
+    middles = (np.cumsum(counts) - counts + counts // 2)[present]
+    return np.interp(np.arange(ring.max() + 1), present, values[order[middles]])[ring]
 
 
 def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStamps:
