@@ -13,12 +13,13 @@ import numpy as np
 
 from ..errors import OutputError
 from ..optics.arrays import Array, Shape
-from .windows import Window, corner, cut, shape_of, shifted, strips, whole
+from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, whole
 
-#: A 2-D NumPy array, a `View` or a `DiskPlane`.
+#: A 2-D NumPy array, a `View`, a `DiskPlane` or a `ColumnPlane`.
 Plane: TypeAlias = Any
 
 _MOST_BYTES_IN_MEMORY = 64 << 20
+_COLUMN = 256
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 
 
@@ -107,15 +108,44 @@ class DiskPlane:
                     raise OSError(0, "the disk is full")
 
 
+class ColumnPlane:
+    """A `DiskPlane` stored in narrow columns, so that a tile takes a few reads and not one for each row."""
+
+    def __init__(self, shape: Shape, dtype: Any) -> None:
+        self.shape, self.dtype, self._lock = shape, np.dtype(dtype), threading.Lock()
+        self._plane = DiskPlane((-(-shape[1] // _COLUMN) * shape[0], _COLUMN), dtype)
+
+    def _parts(self, window: Window) -> Iterator[tuple[slice, slice, slice]]:
+        """Yield each column's stored rows, and the span that it shares with a window, in each of them."""
+        for column in range(window[1].start // _COLUMN, -(-window[1].stop // _COLUMN)):
+            inner, outer = overlap(shifted(window, (0, -column * _COLUMN)), (self.shape[0], _COLUMN))
+            yield shifted(window, (column * self.shape[0], 0))[0], inner[1], outer[1]
+
+    def __getitem__(self, index: slice | Window) -> Array:
+        values = np.empty(shape_of(window := _window(index, self.shape)), self.dtype)
+        for rows, inner, outer in self._parts(window):
+            values[:, outer] = self._plane[rows][:, inner]
+        return values
+
+    def __setitem__(self, index: slice | Window, values: Array) -> None:
+        with self._lock:
+            for rows, inner, outer in self._parts(_window(index, self.shape)):
+                part = self._plane[rows]
+                part[:, inner] = values[:, outer]
+                self._plane[rows] = part
+
+
 def disk_bytes(shape: Shape, dtype: Any = np.float32) -> int:
     """Count the scratch space that `new_plane` takes."""
     size = np.dtype(dtype).itemsize * shape[0] * shape[1]
     return size if size > _MOST_BYTES_IN_MEMORY else 0
 
 
-def new_plane(shape: Shape, dtype: Any = np.float32) -> Plane:
-    """Return an array of zeros, or if it is large, a `DiskPlane`."""
-    return DiskPlane(shape, dtype) if disk_bytes(shape, dtype) else np.zeros(shape, dtype)
+def new_plane(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> Plane:
+    """Return an array of zeros, or if it is large, one on disk that suits strips or is read ``tiled``."""
+    if not disk_bytes(shape, dtype):
+        return np.zeros(shape, dtype)
+    return ColumnPlane(shape, dtype) if tiled else DiskPlane(shape, dtype)
 
 
 def stored(view: View) -> Plane:

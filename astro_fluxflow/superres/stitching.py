@@ -91,7 +91,7 @@ class _Patchwork:
 
 def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
     shape = shape_of(window)
-    maps = {name: new_plane(shape, dtype) for name, dtype in MAPS.items()}
+    maps = {name: new_plane(shape, dtype, tiled=True) for name, dtype in MAPS.items()}
     for rows in strips(shape):
         maps["flags"][rows] = np.full((rows.stop - rows.start, shape[1]), Flag.NO_DATA, np.uint8)
     noise = _Patchwork(shape, windows.PANEL_SIDE // 58)

@@ -78,8 +78,10 @@ class Tiler:
         pieces = [self._xp.asarray(piece) for piece in pieces]
         return pieces[0][None] if len(pieces) == 1 else self._xp.stack(pieces)
 
-    def _allocate(self, shape: Shape) -> Plane:
-        return new_plane(shape) if self.backend is HOST else self._xp.zeros(shape, dtype=self._xp.float32)
+    def _allocate(self, shape: Shape, *, tiled: bool = False) -> Plane:
+        if self.backend is HOST:
+            return new_plane(shape, tiled=tiled)
+        return self._xp.zeros(shape, dtype=self._xp.float32)
 
     def collect(self, group: Group, read: Callable[[Tile], Array]) -> Array:
         """Put what ``read`` gives for each tile on the device, as a batch."""
@@ -170,7 +172,7 @@ class Tiler:
 
     def _gathered(self, start: Plane, draw: Callable[[Group], Array | None], share: float) -> Plane:
         """Reduce the cores that ``draw`` returns, and add them to a copy of ``start``."""
-        margin, total = pyramid.REACH * self.scale, self._allocate(self.field.data.shape)
+        margin, total = pyramid.REACH * self.scale, self._allocate(self.field.data.shape, tiled=True)
 
         def work(group: Group) -> dict[int, Array]:
             if (cores := draw(group)) is None:
