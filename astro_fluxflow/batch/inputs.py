@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 _LISTS = (".txt", ".lst", ".lis", ".list")
 # The survey's other files, PSFs, and this package's tables.
 _NO_IMAGE = re.compile(
-    r"^(legacysurvey-\d{4}[pm]\d{3}-(?!image-)|tractor-(i-)?\d{4}[pm]|copsf|cat-)|(^|[._-])(psf|catalog|residuals)\.f",
+    r"^(legacysurvey-\d{4}[pm]\d{3}-(?!image-)|tractor-(i-)?\d{4}[pm]|copsf|cat-ls-)|(^|[._-])(psf|catalog|residuals)\.f",
     re.IGNORECASE,
 )
 _VISIBLE_FITS = re.compile(rf"[^.].*(?=\.f){FITS_ENDING.pattern}", re.IGNORECASE | re.DOTALL)

@@ -76,8 +76,7 @@ def _parse_text(text: str) -> Table:
     if delimiter := next((each for each in "\t;" if each in heading), None):
         options["delimiter"] = delimiter
     try:
-        # As in `Table.read`, an angle becomes a plain column, whose text is not rounded.
-        return Table(ascii.read(lines, **options))
+        return ascii.read(lines, **options)
     except ascii.InconsistentTableError:  # Formats that declare their types, such as IPAC, keep them.
         return ascii.read(lines)
 
@@ -89,7 +88,8 @@ def _open(path: Path) -> Table:
         with warnings.catch_warnings(action="ignore"):
             if formats and formats != ["ascii.csv"]:
                 return Table.read(path, format=formats[0])
-            return _parse_text(path.read_text(encoding="utf-8-sig"))
+            # As in `Table.read`, an angle becomes a plain column, whose text is not rounded.
+            return Table(_parse_text(path.read_text(encoding="utf-8-sig")))
     except UnicodeError as error:
         raise InputError("it is not UTF-8 text; save it as UTF-8 CSV.") from error
     except OSError as error:
