@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +25,15 @@ from ..io.sources import opened_from, output_hdu
 from ..io.windows import Tile, Window, corner, cut, shifted, widened
 from ..optics import smoothing
 from ..optics.arrays import Image
-from ..superres.seeing import ASSUMED_FWHM, choose_or_assume, psf_files
-from ..superres.stitching import prepare_field
+from ..superres.field import Field
+from ..superres.seeing import ASSUMED_FWHM, psf_files
+from ..superres.stitching import fields_of
 
 log = logging.getLogger(__name__)
 
 
-def _coadd_band(coadd: Coadd, band: Band, psf: Any, fwhm: Any) -> ProductBand:
-    field, shape = prepare_field(band, partial(choose_or_assume, coadd, band, psf, fwhm)), coadd.shape
+def _coadd_band(coadd: Coadd, band: Band, field: Field) -> ProductBand:
+    shape = coadd.shape
     if field.psf.source == "assumed":
         log.warning('no star gives the seeing: assuming %s"; --fwhm or --psf is better', ASSUMED_FWHM)
     flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
@@ -61,9 +62,10 @@ def _coadd_band(coadd: Coadd, band: Band, psf: Any, fwhm: Any) -> ProductBand:
 
 
 def _from_coadd(coadd: Coadd, band: str | None, psf: Any, fwhm: Any) -> Product:
-    planes = [coadd.planes[index] for index in choose_bands(coadd.bands, band)]
+    planes = tuple(coadd.planes[index] for index in choose_bands(coadd.bands, band))
+    fields = fields_of(replace(coadd, planes=planes), psf, fwhm, assume=True)
     return Product(
-        bands=tuple(_coadd_band(coadd, plane, psf, fwhm) for plane in planes),
+        bands=tuple(_coadd_band(coadd, plane, fields.pop(0)) for plane in planes),
         is_cube=coadd.is_cube and band is None,
         wcs=coadd.wcs,
         shape=coadd.input_shape,

@@ -1,8 +1,6 @@
 """Everything about one band that belongs to the whole field rather than to a tile."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -13,10 +11,9 @@ from ..io.windows import Window, corner, cut, shifted, strips, widened
 from ..optics import coverage
 from ..optics.arrays import Image, Mask, Shape
 from ..optics.mesh import Mesh
-from ..optics.noise import measure_noise, measure_sky
+from ..optics.noise import Noise, measure_noise, measure_sky
 from ..optics.psf import SURVEY_PIXEL
-from ..optics.psf_field import PSFField, fit_psf
-from .seeing import StarFit
+from ..optics.psf_field import PSFField
 
 # Sources this many pixels beyond the data are modelled, since their wings reach in.
 _MARGIN = 8
@@ -89,14 +86,36 @@ def extent(known: Plane) -> Window:
     return widened((down, across), _MARGIN)
 
 
-def measure_field(band: Band, window: Window, choose_psf: Callable[[StarFit], PSFField]) -> Field:
-    """Measure in memory the noise, sky and PSF of a band's `extent`, and where it can be sharpened."""
+@dataclass(frozen=True, kw_only=True)
+class Subtracted:
+    """What is known of a `Field` before its PSF: the image less its ``sky``, and its noise and faults.
+
+    ``cores`` and ``halos`` say where unknown pixels hide a bright source, or its outskirts.
+    """
+
+    window: Window
+    data: Image
+    sky: Mesh
+    noise: Noise
+    known: Mask
+    saturated: Mask
+    cores: Mask
+    halos: Mask
+
+    @property
+    def usable(self) -> Mask:
+        """The pixels that can show the PSF."""
+        return self.known & ~coverage.grow(self.saturated, 2)
+
+
+def subtract_sky(band: Band, window: Window) -> Subtracted:
+    """Measure in memory the noise and the sky of a band's `extent`, and find its saturated stars."""
     data, known, saturated = (cut(each, window) for each in (band.data, band.known, band.saturated))
     blank = ~known & (data == 0)
     noise = measure_noise(data, known, None if band.invvar is None else cut(band.invvar, window))
     floor = measure_sky(data, known, noise)
-    sky, sigma = floor.full(), noise.sigma.full()
-    data -= sky
+    sigma = noise.sigma.full()
+    data -= floor.full()
     significance = data / sigma
     clipped = coverage.flat_tops(significance * known)
     saturated, known = saturated | clipped, known & ~clipped
@@ -104,31 +123,43 @@ def measure_field(band: Band, window: Window, choose_psf: Callable[[StarFit], PS
     cores = under > coverage.CORE_LEVEL
     # A saturated value is a lower limit on the light. Any other unknown value means nothing.
     data[cores] = np.maximum(data[cores] * saturated[cores], under[cores] * sigma[cores])
-    saturated |= cores
+    return Subtracted(
+        window=window,
+        data=data,
+        sky=floor,
+        noise=noise,
+        known=known,
+        saturated=saturated | cores,
+        cores=cores,
+        halos=under > coverage.HALO_LEVEL,
+    )
 
-    psf = choose_psf(partial(fit_psf, data, known & ~coverage.grow(saturated, 2), noise.sigma))
+
+def with_psf(image: Subtracted, psf: PSFField) -> Field:
+    """Decide where an image with this PSF can be sharpened."""
+    known, cores, noise = image.known, image.cores, image.noise
     fwhm = psf.fwhm_arcsec()
     width = float(np.median(fwhm)) / SURVEY_PIXEL
     covered = ~coverage.grow(~coverage.grow(known | cores, _HOLE_REACH), _HOLE_REACH)
-    sharpness = coverage.sharpness(cores | (~covered & (under > coverage.HALO_LEVEL)), width)
-    flags = np.zeros(data.shape, np.uint8)
+    sharpness = coverage.sharpness(cores | (~covered & image.halos), width)
+    flags = np.zeros(known.shape, np.uint8)
     for flag, where in (
         (Flag.NO_DATA, ~covered),
         (Flag.FILLED, covered & ~known),
-        (Flag.SATURATED, saturated),
+        (Flag.SATURATED, image.saturated),
         (Flag.UNSHARPENED, covered & (sharpness < 1)),
         (Flag.EDGE, covered & coverage.grow(~covered, round(width))),
     ):
         flags |= where * np.uint8(flag)
     return Field(
-        window=window,
-        data=data * (known | cores),
-        sky=sky,
+        window=image.window,
+        data=image.data * (known | cores),
+        sky=image.sky.full(),
         weight=noise.weight * known,
         sigma=noise.sigma,
         grain=noise.grain,
         noise_ratio=noise.ratio,
-        sky_level=float(np.median(floor.values)),
+        sky_level=float(np.median(image.sky.values)),
         psf=psf,
         fwhm=fwhm,
         modelled=coverage.grow(covered, _MARGIN),

@@ -1,44 +1,44 @@
 """Say in words how an input would be read."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..io.calibration import NANOMAGGY
-from ..io.coadd import Band, Coadd
+from ..io.coadd import Coadd
 from ..io.coordinates import pixel_arcsec
 from ..io.files import blaming, open_fits
 from ..io.labels import KINDS, kind_of
 from ..io.reader import read_coadd
 from ..io.sources import output_hdu
-from ..io.windows import corner, shifted
+from ..io.windows import whole
 from ..io.writer import file_bytes
 from ..runtime.card import ModelCard
-from .field import extent
-from .seeing import choose_or_assume, no_seeing
+from .seeing import no_seeing
 from .space import disk_needed
-from .stitching import fullest_first, prepare_field
+from .stitching import fields_of, fullest_first
 from .summary import cautions, noise_text, seeing_text
 
 _OUTPUT_CARDS = ("CREATOR", "AFFFMT", "IMGFILE", "MODFILE", "SRSCALE", "STEPS", "BUNIT", "BANDS", "FILTER")
 
 
-def _band_lines(coadd: Coadd, band: Band, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:
-    yield f"  coverage: {band.coverage:.1%}"
-    window = extent(band.known)
-    if len(tiles := fullest_first(band, window)) > 1:
-        yield f"  the rest is measured on the fullest of {len(tiles)} panels"
-    field = prepare_field(
-        band.cut(shifted(tiles[0].window, corner(window))), partial(choose_or_assume, coadd, band, psf, fwhm)
-    )
-    yield f"  noise: {noise_text(field)}"
-    yield "  seeing: " + (
-        f"unknown: {no_seeing(band)}" if field.psf.source == "assumed" else seeing_text(field)
-    )
-    yield from (f"  caution: {each}" for each in cautions(field, card, coadd.unit))
+def _band_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:
+    panels = [fullest_first(band, whole(coadd.shape)) for band in coadd.planes]
+    fullest = tuple(band.cut(tiles[0].window) for band, tiles in zip(coadd.planes, panels, strict=True))
+    fields = fields_of(replace(coadd, planes=fullest), psf, fwhm, assume=True)
+    for band, tiles, field in zip(coadd.planes, panels, fields, strict=True):
+        yield f"band {band.name or 'unnamed'}:"
+        yield f"  coverage: {band.coverage:.1%}"
+        if len(tiles) > 1:
+            yield f"  the rest is measured on the fullest of {len(tiles)} panels"
+        yield f"  noise: {noise_text(field)}"
+        yield "  seeing: " + (
+            f"unknown: {no_seeing(band)}" if field.psf.source == "assumed" else seeing_text(field)
+        )
+        yield from (f"  caution: {each}" for each in cautions(field, card, coadd.unit))
 
 
 def _coadd_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:
@@ -52,9 +52,7 @@ def _coadd_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator
     unit = coadd.unit if coadd.unit == NANOMAGGY else f"{coadd.unit or 'unknown'}, with no zero point"
     yield f"units: {unit} (stored values times {coadd.factor:.4g})"
     yield f"bands: {', '.join(name or 'unnamed' for name in coadd.bands)}"
-    for band in coadd.planes:
-        yield f"band {band.name or 'unnamed'}:"
-        yield from _band_lines(coadd, band, card, psf, fwhm)
+    yield from _band_lines(coadd, card, psf, fwhm)
     pixel = np.mean(pixel_arcsec(coadd.wcs)) / scale
     sizes = file_bytes(coadd, scale) / 1e6, disk_needed(coadd, scale, 1, writing=True) / 1e6
     yield f'output at x{scale}: {columns * scale} x {rows * scale} pixels of {pixel:.4g}"'

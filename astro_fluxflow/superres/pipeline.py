@@ -18,11 +18,11 @@ from ..io.reader import CoaddFile, name_of, open_coadd
 from ..io.windows import whole
 from ..io.writer import check_name
 from ..optics.arrays import Shape
-from .field import Field
 from .plan import Plan, make_plan
 from .regions import Regions
 from .result import Result
-from .sharpening import field_of, sharpen
+from .sharpening import sharpen
+from .stitching import fields_in_turn
 
 #: The options of `superresolve` that are `read_coadd`'s.
 READING = ("band", "hdu", "wcs", "invvar", "weight_kind", "zero_point", "flux_per")
@@ -147,8 +147,7 @@ def superresolve(
         with blaming(name_of(source)), opened(source, reading) as file:
             if center is None:
                 coadd = file if isinstance(file, Coadd) else file.part(whole(file.shape))
-                # A brick's maps are large, so each band is measured only when its turn comes.
-                fields: Iterator[Field] = (field_of(coadd, each, psf, fwhm) for each in coadd.planes)
+                fields = fields_in_turn(coadd, psf, fwhm)
             else:
                 coadd, fields = Regions(file, size, psf, fwhm).around(read_position(center))
         del file

@@ -18,7 +18,7 @@ from ..optics.psf import SURVEY_PIXEL
 from .field import Field
 from .places import pixel_of, side_pixels
 from .seeing import NoSeeingError
-from .sharpening import field_of
+from .stitching import fields_of
 
 # In survey pixels. The surroundings are a cell of a fixed lattice and a margin, so that no part
 # depends on which others are asked for, and a brick is measured at most 16 times.
@@ -72,7 +72,7 @@ class Regions:
         for index, band in enumerate(part.planes):
             if any(band is each for each in kept):
                 if index not in fields:
-                    fields[index] = field_of(coadd, coadd.planes[index], *self._seeing)
+                    (fields[index],) = fields_of(replace(coadd, planes=(coadd.planes[index],)), *self._seeing)
                 own.append(_seen_from(fields[index], place))
         return replace(part, planes=tuple(kept)), iter(own)
 

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,17 +19,11 @@ from .band import sharpen_band
 from .field import Field
 from .plan import Plan
 from .result import Result
-from .seeing import choose_psf, psf_files
+from .seeing import psf_files
 from .space import disk_needed
-from .stitching import prepare_field
 from .summary import cautions, misfits
 
 log = logging.getLogger(__name__)
-
-
-def field_of(coadd: Coadd, band: Band, psf: Any, fwhm: Any) -> Field:
-    """Measure one band, with the ``psf`` and ``fwhm`` of `superresolve`."""
-    return prepare_field(band, partial(choose_psf, coadd, band, psf, fwhm))
 
 
 def _warn(band: Band, lines: Iterator[str]) -> None:

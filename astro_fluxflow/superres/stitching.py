@@ -3,21 +3,22 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
 from ..errors import InputError
 from ..io import windows
-from ..io.coadd import Band
+from ..io.coadd import Band, Coadd
 from ..io.planes import new_plane
 from ..io.record import Flag
 from ..io.windows import Tile, Window, corner, cut, holds, shape_of, shifted, strips
 from ..optics.arrays import Image, Shape
 from ..optics.mesh import Mesh, cell_counts
-from ..optics.psf_field import PSFField
-from .field import MAPS, Field, extent, measure_field
-from .seeing import NoSeeingError, StarFit
+from ..optics.psf_field import PSFField, fit_psf
+from .field import MAPS, Field, extent, subtract_sky, with_psf
+from .seeing import NoSeeingError, StarFit, choose_or_assume, choose_psf
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,11 @@ def fullest_first(band: Band, window: Window) -> list[Tile]:
     tiles = windows.panels(shape_of(window), _MARGIN)
     counts = [np.count_nonzero(cut(band.known, shifted(tile.core, corner(window)))) for tile in tiles]
     return [tiles[index] for index in np.argsort(np.negative(counts), kind="stable") if counts[index]]
+
+
+def _measure_field(band: Band, window: Window, choose: Callable[[StarFit], PSFField]) -> Field:
+    image = subtract_sky(band, window)
+    return with_psf(image, choose(partial(fit_psf, image.data, image.usable, image.noise.sigma)))
 
 
 def _measured_panels(
@@ -55,7 +61,7 @@ def _measured_panels(
     for rank, tile in enumerate(queue):
         part = band.cut(shifted(tile.window, corner(window)))
         try:
-            yield tile, measure_field(part, extent(part.known), partial(choose, place=corner(tile.core)))
+            yield tile, _measure_field(part, extent(part.known), partial(choose, place=corner(tile.core)))
         except NoSeeingError:
             if rank >= count:
                 raise
@@ -126,9 +132,23 @@ def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
     )
 
 
-def prepare_field(band: Band, choose_psf: Callable[[StarFit], PSFField]) -> Field:
+def _prepare_field(band: Band, choose_psf: Callable[[StarFit], PSFField]) -> Field:
     """Measure a band's noise, sky and PSF, and decide where it can be sharpened."""
     window = extent(band.known)
     if max(shape_of(window)) <= windows.PANEL_SIDE:
-        return measure_field(band, window, choose_psf)
+        return _measure_field(band, window, choose_psf)
     return _stitch(window, _measured_panels(band, window, choose_psf))
+
+
+def fields_of(coadd: Coadd, psf: Any, fwhm: Any, *, assume: bool = False) -> list[Field]:
+    """Measure every band, with the ``psf`` and ``fwhm`` of `superresolve`.
+
+    A band whose PSF nothing gives is refused, or with ``assume`` gets one whose source is ``assumed``.
+    """
+    choose = choose_or_assume if assume else choose_psf
+    return [_prepare_field(band, partial(choose, coadd, band, psf, fwhm)) for band in coadd.planes]
+
+
+def fields_in_turn(coadd: Coadd, psf: Any, fwhm: Any) -> Iterator[Field]:
+    """Yield `fields_of`, which are not measured until the first is asked for."""
+    yield from fields_of(coadd, psf, fwhm)

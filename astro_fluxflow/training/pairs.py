@@ -7,7 +7,6 @@ import itertools
 import logging
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +27,7 @@ from ..optics.mesh import Mesh
 from ..photometry.alignment import align, project, sky_offset
 from ..photometry.labelling import segment, without_background
 from ..superres.field import Field
-from ..superres.seeing import choose_psf
-from ..superres.stitching import prepare_field
+from ..superres.stitching import fields_of
 from .pair_file import Patch
 
 log = logging.getLogger(__name__)
@@ -133,7 +131,7 @@ def cut_pairs(
                 if coadd.is_cube
                 else "it has no zero point; give --zero-point."
             )
-        field = prepare_field(coadd.planes[0], partial(choose_psf, coadd, coadd.planes[0], psf, fwhm))
+        (field,) = fields_of(coadd, psf, fwhm)
     wcs, names = moved(coadd.wcs, corner(field.window)), {"field": number, "ground": ascii_text(ground.name)}
     with open_picture(space, role="hst", **space_options) as mosaic:
         if mosaic.wcs is None or mosaic.unit != NANOMAGGY:

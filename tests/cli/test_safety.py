@@ -14,7 +14,7 @@ import pytest
 from astropy.io import fits
 
 from astro_fluxflow import OutputError, measure, superresolve, write_table
-from astro_fluxflow.superres import sharpening
+from astro_fluxflow.superres import stitching
 
 from .. import fields
 
@@ -59,7 +59,7 @@ def test_a_fault_while_writing_leaves_the_folder_as_it_was(fault, field_file, tm
 
 def test_disk_space_is_checked_before_the_work(run, field_file, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(100_000))
-    monkeypatch.setattr(sharpening, "prepare_field", None)
+    monkeypatch.setattr(stitching, "fields_of", None)
     assert "disk space" in run("superres", field_file, status=1).stderr
 
 
