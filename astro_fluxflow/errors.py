@@ -1,5 +1,8 @@
 """The exceptions that the package raises on purpose, and a line for any other."""
 
+from collections.abc import Collection, Iterable
+from difflib import get_close_matches
+
 _EXTRAS = {"distributed": "distributed", **dict.fromkeys(("galsim", "onnx", "onnxscript", "torch"), "train")}
 
 
@@ -29,6 +32,15 @@ class OutputExistsError(OutputError, FileExistsError):
 
 class DeviceError(FluxFlowError, RuntimeError):
     """The requested device cannot run the network."""
+
+
+def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is not ``known``, and name the likely one."""
+    for name in given:
+        if name not in known:
+            likely = get_close_matches(name, known, 1)
+            remedy = f"use {likely[0]}" if likely else "leave it out"
+            raise UsageError(f"there is no option {name}; {remedy}.")
 
 
 def explain(error: BaseException, subject: object = None) -> str:

@@ -18,6 +18,8 @@ from .running import run_jobs
 
 if TYPE_CHECKING:
     from ..io.positions import Targets
+    from ..superres.options import Options
+    from ..superres.pipeline import Sharpener
     from ..superres.result import Result
 
 
@@ -35,52 +37,67 @@ def _details(result: "Result") -> dict[str, Any]:
     return {"device": result.device, "bands": bands}
 
 
-def _produce(job: Job, output: Path, make: Callable[..., "Result"], **part: Any) -> Outcome:
-    """Call ``make`` with the ``output``, ``overwrite`` and ``cards`` of `superresolve`."""
+def _produce(
+    job: Job,
+    output: Path,
+    sharpen: "Sharpener",
+    options: "Options",
+    *,
+    preview: bool,
+    expected: tuple[type[Exception], ...] = (),
+) -> Outcome:
     from ..runtime.model import model_path
-    from ..superres.pipeline import DEFAULTS
 
-    settings = DEFAULTS | job.options | part
+    settings = options.keywords()
     settings["model"] = model_path(settings["model"], settings.pop("scale"))
-    previews = [output.with_name(f"{output.stem}.png")] if settings.pop("preview", False) else []
+    previews = [output.with_name(f"{output.stem}.png")] if preview else []
     if output in previews:
         raise UsageError("the preview would have the output's name; end that in .fits.")
 
     def write(stamp: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
-        result = make(output=output, overwrite=overwrite, cards={**(settings["cards"] or {}), **stamp})
+        result = sharpen(_with_cards(options, stamp), output, overwrite)
         for path in previews:
             from ..plotting.figures import save_figure
 
             save_figure(result.plot(), path, overwrite=overwrite)
         return result.summary(), _details(result)
 
-    return job.produce([output, *previews], settings, write, (NoDataError,) if part else ())
+    return job.produce([output, *previews], settings, write, expected)
+
+
+def _with_cards(options: "Options", cards: dict[str, str]) -> "Options":
+    return replace(options, cards={**(options.cards or {}), **cards})
 
 
 def _degrees(sky: Any) -> list[float]:
     return [sky.ra.deg.item(), sky.dec.deg.item()]
 
 
-def _whole(job: Job) -> Iterator[Outcome]:
-    from ..superres.pipeline import superresolve
+def _whole(job: Job, *, preview: bool = False) -> Iterator[Outcome]:
+    from ..superres.options import Options
+    from ..superres.pipeline import superresolve_with
 
-    options = {name: value for name, value in job.options.items() if name != "preview"}
-    yield _produce(job, job.output, partial(superresolve, job.source, **options))
+    options = Options.from_keywords(job.options)
+    yield _produce(job, job.output, partial(superresolve_with, job.source), options, preview=preview)
 
 
-def _parts(targets: "Targets", job: Job) -> Iterator[Outcome]:
+def _parts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome]:
     from ..io.headers import ascii_text
+    from ..superres.options import Options
     from ..superres.pipeline import superresolve_parts
 
     names = [""] * len(targets.sky) if targets.names is None else targets.names.tolist()
-    labels, (stem, _, ending) = target_labels(names), job.output.name.rpartition("_")
-    options = {"scratch_dir": job.output.parent} | job.options
-    options = {name: value for name, value in options.items() if name not in ("preview", "cards")}
-    for index, make in superresolve_parts(job.source, targets, **options):
-        sky, output = targets.sky[index], job.output.with_name(f"{stem}_{labels[index]}_{ending}")
-        cards = job.options.get("cards", {}) | ({"OBJECT": ascii_text(names[index])} if names[index] else {})
+    labels = target_labels(names)
+    stem, _, ending = job.output.name.rpartition("_")
+    options = Options.from_keywords(job.options)
+    for index, sharpen in superresolve_parts(job.source, targets, options, job.output.parent):
+        output = job.output.with_name(f"{stem}_{labels[index]}_{ending}")
+        own = replace(options, center=_degrees(targets.sky[index]))
+        if names[index]:
+            own = _with_cards(own, {"OBJECT": ascii_text(names[index])})
         with suppress(NoDataError):  # Another input may cover it.
-            yield replace(_produce(job, output, make, center=_degrees(sky), cards=cards), target=index + 1)
+            outcome = _produce(job, output, sharpen, own, preview=preview, expected=(NoDataError,))
+            yield replace(outcome, target=index + 1)
 
 
 def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
@@ -95,8 +112,6 @@ def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
 
 def _check(options: dict[str, Any], *, targets: bool, named: bool) -> None:
     """Refuse options that contradict each other, and put a part's centre and size in one form."""
-    if "psf" in options and "fwhm" in options:
-        raise UsageError("give --psf or --fwhm, not both.")
     if ("center" in options) + targets != ("size" in options):
         raise UsageError("give --size with one of --center and --targets.")
     if targets and named:
@@ -162,25 +177,30 @@ def superresolve_many(
     InputError
         If an option cannot be used, or two inputs would share an output.
     """
-    options = given_options({**options, "preview": preview})
+    from ..superres.options import Options
+
+    checked = Options.from_keywords({**options, "threads": threads})
+    options = given_options(options)
     _check(options, targets=targets is not None, named=output is not None)
     tables = [Path(targets)] if isinstance(targets, str | Path) else []
     if not (sources := find_inputs(inputs, [*options.values(), *tables], outputs=False)):
         return []
     scale, gpu = options.get("scale", 2), False
     if len(sources) > 1 or targets is not None or "model" in options:
-        from ..superres.pipeline import plan_for
+        from ..superres.plan import make_plan
 
         # The workers of a cluster may have a GPU that this machine lacks.
-        model = plan_for((1, 1), options if client is None else options | {"device": "cpu"}).model
+        resources = checked.resources if client is None else replace(checked.resources, device="cpu")
+        model = make_plan((1, 1), checked.method, resources).model
         scale, gpu = model.card.scale, model.device == "cuda"
         if Path(options.get("model", "")).is_file():
             options["model"] = Path(options["model"])
-    work: Callable[[Job], Iterator[Outcome]] = _whole
+    work: Callable[[Job], Iterator[Outcome]] = partial(_whole, preview=preview)
     if targets is not None:
         from ..io.positions import read_positions
 
-        work = partial(_parts, targets := read_positions(targets))
+        targets = read_positions(targets)
+        work = partial(_parts, targets=targets, preview=preview)
         if not len(targets.sky):
             raise InputError("the table of targets has no rows; give at least one position.")
     flags = {"overwrite": overwrite, "resume": resume, "debug": debug}

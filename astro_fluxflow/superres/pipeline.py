@@ -1,6 +1,5 @@
 """From any input to a `Result`."""
 
-import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,27 +16,25 @@ from ..io.positions import Targets, read_position
 from ..io.reader import CoaddFile, name_of, open_coadd
 from ..io.windows import whole
 from ..io.writer import check_name
-from ..optics.arrays import Shape
-from .plan import Plan, make_plan
+from .options import Method, Options, Reading, Resources, Seeing
+from .plan import make_plan
 from .regions import Regions
 from .result import Result
 from .sharpening import sharpen
 from .stitching import fields_in_turn
 
-#: The options of `superresolve` that are `read_coadd`'s.
-READING = ("band", "hdu", "wcs", "invvar", "weight_kind", "zero_point", "flux_per")
-
 
 @contextmanager
-def opened(source: Any, reading: dict[str, Any]) -> Iterator[Coadd | CoaddFile]:
-    """Open an input with the options of `read_coadd`, unless it is already read."""
+def opened(source: Any, reading: Reading) -> Iterator[Coadd | CoaddFile]:
+    """Open an input, unless it is already read."""
     if not isinstance(source, Coadd):
-        with open_coadd(source, **reading) as file:
+        with open_coadd(source, **vars(reading)) as file:
             yield file
-    elif given := [name for name, value in reading.items() if value is not None]:
-        raise InputError(f"{given[0]} cannot change a Coadd; give it to read_coadd.")
-    else:
-        yield source
+        return
+    for name, value in vars(reading).items():
+        if value is not None:
+            raise InputError(f"{name} cannot change a Coadd; give it to read_coadd.")
+    yield source
 
 
 def superresolve(
@@ -125,6 +122,11 @@ def superresolve(
     progress : bool
         Show a progress bar, if standard error is a terminal.
 
+    Returns
+    -------
+    `Result`
+        The image with its WCS, mask and residual.
+
     Raises
     ------
     InputError
@@ -133,26 +135,28 @@ def superresolve(
         If ``output`` cannot or must not be written, or a disk has too little space.
     DeviceError
         If ``device`` is ``cuda`` and ONNX Runtime does not run there.
-    """
-    if (center is None) != (size is None):
-        raise UsageError("give --center and --size together.")
-    scratch = None if scratch_dir is None else Path(scratch_dir)
-    if (destination := None if output is None else Path(output)) is not None:
-        check_name(destination)
-        check_destination(destination, overwrite=overwrite)
-        scratch = scratch or destination.parent
-    reading = dict(zip(READING, (band, hdu, wcs, invvar, weight_kind, zero_point, flux_per), strict=True))
 
-    with scratch_in(scratch):
-        with blaming(name_of(source)), opened(source, reading) as file:
-            if center is None:
-                coadd = file if isinstance(file, Coadd) else file.part(whole(file.shape))
-                fields = fields_in_turn(coadd, psf, fwhm)
-            else:
-                coadd, fields = Regions(file, size, psf, fwhm).around(read_position(center))
-        del file
-        plan = make_plan(
-            coadd.shape,
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> coadd = aff.read_coadd(files("astro_fluxflow") / "data" / "demo.fits")
+    >>> result = aff.superresolve(coadd, scale=4)
+    >>> result.data.size // coadd.data.size
+    16
+    """
+    options = Options(
+        reading=Reading(
+            band=band,
+            hdu=hdu,
+            wcs=wcs,
+            invvar=invvar,
+            weight_kind=weight_kind,
+            zero_point=zero_point,
+            flux_per=flux_per,
+        ),
+        seeing=Seeing(psf=psf, fwhm=fwhm),
+        method=Method(
             scale=scale,
             model=model,
             steps=steps,
@@ -162,51 +166,69 @@ def superresolve(
             snr=snr,
             eta=eta,
             seed=seed,
-            device=device,
             precision=precision,
-            threads=threads,
-            tile_size=tile_size,
-            progress=progress,
-        )
-        with blaming(name_of(source)):
-            return sharpen(coadd, fields, plan, psf=psf, cards=cards, output=destination, overwrite=overwrite)
-
-
-#: The default of each option of `superresolve`.
-DEFAULTS: dict[str, Any] = dict(superresolve.__kwdefaults__ or {})
-
-
-def plan_for(shape: Shape, options: Mapping[str, Any]) -> Plan:
-    """Make the plan that `superresolve` would with these options."""
-    names = inspect.signature(make_plan).parameters
-    return make_plan(
-        shape, **{name: options.get(name, usual) for name, usual in DEFAULTS.items() if name in names}
+        ),
+        resources=Resources(
+            device=device, threads=threads, tile_size=tile_size, scratch_dir=scratch_dir, progress=progress
+        ),
+        center=center,
+        size=size,
+        cards=cards,
     )
+    return superresolve_with(source, options, None if output is None else Path(output), overwrite)
+
+
+def _scratch_folder(options: Options, default: Path | None) -> Path | None:
+    folder = options.resources.scratch_dir
+    return default if folder is None else Path(folder)
+
+
+def superresolve_with(source: Any, options: Options, output: Path | None, overwrite: bool) -> Result:
+    """Sharpen an input, or the one part of it that ``options`` give."""
+    if (options.center is None) != (options.size is None):
+        raise UsageError("give --center and --size together.")
+    if output is not None:
+        check_name(output)
+        check_destination(output, overwrite=overwrite)
+    seeing = options.seeing
+    with scratch_in(_scratch_folder(options, output and output.parent)):
+        with blaming(name_of(source)), opened(source, options.reading) as file:
+            if options.center is None:
+                coadd = file if isinstance(file, Coadd) else file.part(whole(file.shape))
+                fields = fields_in_turn(coadd, seeing.psf, seeing.fwhm)
+            else:
+                center = read_position(options.center)
+                coadd, fields = Regions(file, options.size, seeing.psf, seeing.fwhm).around(center)
+        del file
+        plan = make_plan(coadd.shape, options.method, options.resources)
+        with blaming(name_of(source)):
+            return sharpen(
+                coadd, fields, plan, psf=seeing.psf, cards=options.cards, output=output, overwrite=overwrite
+            )
+
+
+#: Sharpens a chosen input or part, given the last three arguments of `superresolve_with`.
+Sharpener = Callable[[Options, Path, bool], Result]
 
 
 def superresolve_parts(
-    source: Any,
-    targets: Targets,
-    *,
-    size: Any,
-    psf: Any = None,
-    fwhm: Any = None,
-    scratch_dir: Any,
-    **options: Any,
-) -> Iterator[tuple[int, Callable[..., Result]]]:
-    """Open an input once, with the options of `superresolve`.
+    source: Any, targets: Targets, options: Options, output_dir: Path
+) -> Iterator[tuple[int, Sharpener]]:
+    """Open an input once, and yield the index of each target on it with a function that sharpens it."""
 
-    Yields the index of each target on it, and a function of ``output``, ``overwrite`` and ``cards``
-    that sharpens that part.
-    """
-    reading = {name: options.pop(name, None) for name in READING}
-
-    def make(index: int, **writing: Any) -> Result:
+    def sharpen_part(index: int, own: Options, output: Path, overwrite: bool) -> Result:
         with blaming(f"{name_of(source)}, target {index + 1}"):
             coadd, fields = regions.around(targets[index])
-            return sharpen(coadd, fields, plan_for(coadd.shape, options), psf=psf, **writing)
+            plan = make_plan(coadd.shape, own.method, own.resources)
+            return sharpen(
+                coadd, fields, plan, psf=own.seeing.psf, cards=own.cards, output=output, overwrite=overwrite
+            )
 
-    with scratch_in(Path(scratch_dir)), blaming(name_of(source)), opened(source, reading) as file:
-        regions = Regions(file, size, psf, fwhm)
+    with (
+        scratch_in(_scratch_folder(options, output_dir)),
+        blaming(name_of(source)),
+        opened(source, options.reading) as file,
+    ):
+        regions = Regions(file, options.size, options.seeing.psf, options.seeing.fwhm)
         for index in regions.held(targets):
-            yield index, partial(make, index)
+            yield index, partial(sharpen_part, index)
