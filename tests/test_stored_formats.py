@@ -48,7 +48,7 @@ def test_an_image_is_scored():
 def test_a_cube_with_samples_is_measured_in_each_band():
     table = measure(STORED / "cube.fits")
     brightest = table[np.nanargmax(table["flux_r"])]
-    assert brightest["flux_g"] / brightest["flux_r"] == pytest.approx(0.5, abs=0.03)
+    assert float(brightest["flux_g"] / brightest["flux_r"]) == pytest.approx(0.5, abs=0.03)
 
 
 @pytest.mark.parametrize("name", ["catalog.fits", "catalog.ecsv", "catalog.csv", "catalog.vot"])
