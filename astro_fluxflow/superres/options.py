@@ -50,7 +50,7 @@ class Seeing:
 
     def __post_init__(self) -> None:
         if self.psf is not None and self.fwhm is not None:
-            raise UsageError("give --psf or --fwhm, not both.")
+            raise UsageError("psf and fwhm both give the PSF; leave one out.")
 
 
 @dataclass(frozen=True, kw_only=True)
