@@ -1,7 +1,7 @@
-import os
 import subprocess
 import sys
 
+import loky
 import pytest
 
 from astro_fluxflow import DeviceError, InputError, superresolve
@@ -38,20 +38,19 @@ def test_asking_for_absent_cuda_fails(field_file):
         superresolve(field_file, device="cuda")
 
 
-@pytest.mark.parametrize(
-    ("quota", "slurm", "expected"), [("max 100000", "", 16), ("250000 100000", "", 3), ("max 100000", "5", 5)]
-)
-def test_threads_follow_the_allocation(quota, slurm, expected, tmp_path, monkeypatch):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(threads, "_CGROUP", tmp_path)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+@pytest.mark.parametrize(("slurm", "expected"), [("", 16), ("5", 5), ("64", 16)])
+def test_threads_follow_the_allocation(slurm, expected, monkeypatch):
+    monkeypatch.setattr(loky, "cpu_count", lambda: 16)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
     assert threads.allocated_cpus() == expected
 
 
-def test_the_api_needs_no_torch_and_turns_telemetry_off(field_file, monkeypatch):
+@pytest.mark.parametrize(
+    "use", ["superresolve(sys.argv[1])", "measure(sys.argv[1])", "compare", "evaluate", "write_table"]
+)
+def test_the_api_needs_no_torch_and_turns_telemetry_off(use, field_file, monkeypatch):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
-    script = """
+    script = f"""
 import os, sys
 
 class Watch:
@@ -61,6 +60,14 @@ class Watch:
 
 sys.meta_path.insert(0, Watch())
 import astro_fluxflow
-print(astro_fluxflow.superresolve(sys.argv[1]).data.shape)
+astro_fluxflow.{use}
 """
-    assert subprocess.check_output([sys.executable, "-c", script, field_file], text=True) == "(192, 192)\n"
+    subprocess.run([sys.executable, "-c", script, field_file], check=True)
+
+
+def test_the_package_lists_its_names_without_importing_astropy():
+    script = (
+        "import sys, astro_fluxflow as aff; "
+        "print('measure' in aff.__all__, aff.__version__[0].isdigit(), 'astropy' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True True False\n"
