@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, NoDataError, UsageError
+from ..warning_filters import restoring_filters
 from .inputs import find_inputs
 from .job import Job
 from .names import target_labels
@@ -125,6 +126,7 @@ def _check(options: dict[str, Any], *, targets: bool, named: bool) -> None:
             options["center"] = _degrees(read_position(options["center"]).sky)
 
 
+@restoring_filters()
 def superresolve_many(
     inputs: Any,
     *,

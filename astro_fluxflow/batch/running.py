@@ -26,7 +26,7 @@ _SMALL_BYTES, _THREADS_FOR_LARGE = 6_000_000, 4
 _MOST_ON_A_GPU = 4
 _PATIENCE_SECONDS = 10
 _KILLED = "{}: the process that held it was killed, perhaps for its memory; run it alone."
-# The filters of Python's warnings, which reading a file changes, belong to the whole process.
+# A Dask worker gives all its threads, and its memory, to one input.
 _ONE_AT_A_TIME = threading.Lock()
 
 #: The index of a job, and its outcomes.

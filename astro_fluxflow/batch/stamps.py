@@ -3,13 +3,13 @@
 import hashlib
 import json
 import pickle
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any
 
 from ..io.identity import identify
+from ..warning_filters import ignoring
 
 _KEYS = ("JOBHASH", "JOBOF", "JOBWITH")
 # These do not change the result beyond rounding.
@@ -72,7 +72,7 @@ def _metadata(path: Path) -> Mapping[str, Any]:
     from ..io.files import open_fits
 
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring():
             if path.suffix.lower() in (".vot", ".xml"):
                 return {info.name: info.value for info in votable.parse(path).iter_info()}
             if path.suffix.lower() == ".ecsv":

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import UsageError
+from ..warning_filters import restoring_filters
 from .inputs import find_inputs
 from .job import Job
 from .outcomes import Outcome
@@ -90,6 +91,7 @@ def _check(options: dict[str, Any], jobs: list[Job]) -> None:
         raise UsageError("a CSV file does not record what made it; for --resume, choose another format.")
 
 
+@restoring_filters()
 def measure_many(
     inputs: Any,
     *,

@@ -2,7 +2,6 @@
 
 import logging
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +12,7 @@ from astropy.wcs.utils import wcs_to_celestial_frame
 
 from ..errors import InputError
 from ..optics.arrays import Array, Shape
+from ..warning_filters import ignoring
 from .cards import card, number, word
 from .files import blaming, open_fits
 from .windows import Window
@@ -70,7 +70,7 @@ def wcs_from_header(header: fits.Header) -> WCS:
     header.update({key: word(header, key).upper() for key in _UPPER_CASE if key in header})
     header.update({key: re.sub("degrees?", "deg", word(header, key)) for key in _UNITS if key in header})
     try:
-        with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+        with ignoring(AstropyWarning):
             wcs = WCS(header, naxis=2)
     except (ValueError, KeyError, MemoryError, AttributeError, TypeError) as error:
         cause = str(error).strip().splitlines()[-1].rstrip(".")
@@ -100,7 +100,7 @@ def read_wcs(path: Path) -> WCS:
                 else line
                 for line in text.splitlines()
             )
-            with warnings.catch_warnings(action="ignore", category=AstropyWarning):
+            with ignoring(AstropyWarning):
                 header = fits.Header.fromstring(cards, sep="\n" if "\n" in cards else "")
         return wcs_from_header(header)
 

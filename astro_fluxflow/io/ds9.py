@@ -8,6 +8,7 @@ from astropy import units
 from astropy.coordinates import SkyCoord
 from astropy.table import Table
 
+from ..warning_filters import restoring_filters
 from .atomic import atomic_path
 from .tables import input_digests
 
@@ -15,6 +16,7 @@ from .tables import input_digests
 _EXTENT, _PLAIN_RADIUS = 3, 1.0
 
 
+@restoring_filters()
 def write_regions(catalog: Table, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a table from `measure` as a DS9 region file, in ICRS coordinates.
 

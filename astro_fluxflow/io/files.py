@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -16,6 +15,7 @@ from astropy.utils.exceptions import AstropyWarning
 
 from ..errors import FluxFlowError, InputError, NoDataError, UsageError
 from ..optics.arrays import Array, Shape
+from ..warning_filters import ignoring, raising
 from .dither import with_zeros
 from .planes import Plane, View, scratch_folder, writing_scratch
 from .windows import Window, whole
@@ -70,8 +70,8 @@ def _unpacked(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
 def open_fits(path: Path) -> Iterator[fits.HDUList]:
     """Open a FITS file whose headers all parse and whose data are all there."""
     with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore", category=AstropyWarning))
-        warnings.filterwarnings("error", "File may have been truncated|Error validating header")
+        stack.enter_context(ignoring(AstropyWarning))
+        stack.enter_context(raising("File may have been truncated|Error validating header"))
         try:
             file = stack.enter_context(path.open("rb"))
         except OSError as error:

@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from astropy.wcs import WCS
 
 from ..errors import InputError, UsageError
 from ..optics.arrays import Array, Image
+from ..warning_filters import ignoring
 from .files import blaming
 
 # Column names, in lower case and without punctuation.
@@ -85,7 +85,7 @@ def _open(path: Path) -> Table:
     try:
         with path.open("rb") as file:
             formats = registry.identify_format("read", Table, str(path), file, [], {})
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring():
             if formats and formats != ["ascii.csv"]:
                 return Table.read(path, format=formats[0])
             # As in `Table.read`, an angle becomes a plain column, whose text is not rounded.
@@ -105,7 +105,7 @@ def _angle(value: Any, unit: Any, sexagesimal: Any) -> float:
     try:
         return float(text) * unit.to(units.deg)
     except ValueError:
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring():
             return float(Angle(text, sexagesimal).deg)
 
 

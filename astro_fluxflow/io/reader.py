@@ -16,6 +16,7 @@ from ..errors import InputError, NoDataError
 from ..optics import regrid
 from ..optics.arrays import Array, Shape
 from ..optics.psf import SURVEY_PIXEL
+from ..warning_filters import restoring_filters
 from . import legacy, pixels, plausibility
 from .calibration import NANOMAGGY, Calibration, calibrate
 from .cards import number
@@ -198,6 +199,7 @@ def open_coadd(
         )
 
 
+@restoring_filters()
 def read_coadd(
     source: Any,
     *,

@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ from astropy.table import Column, Table
 from astropy.utils.exceptions import AstropyWarning
 
 from ..errors import OutputError
+from ..warning_filters import ignoring
 from .atomic import atomic_path
 from .headers import ascii_text
 
@@ -84,7 +84,6 @@ def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool =
     check_table_name(path := Path(path))
     with (
         atomic_path(path, overwrite=overwrite, inputs=input_digests(table)) as partial,
-        warnings.catch_warnings(),
+        ignoring(AstropyWarning),  # The nanomaggy is in no standard.
     ):
-        warnings.simplefilter("ignore", AstropyWarning)  # The nanomaggy is in no standard.
         _WRITERS[path.suffix.lower()](Table(table), partial)

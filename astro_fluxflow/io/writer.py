@@ -9,6 +9,7 @@ from astropy.io import fits
 from ..errors import OutputError
 from ..optics import psf, pyramid
 from ..optics.arrays import Array, Image, Shape
+from ..warning_filters import restoring_filters
 from .atomic import atomic_path, check_space
 from .coadd import Coadd
 from .coordinates import wcs_cards
@@ -104,6 +105,7 @@ def _append_samples(path: Path, record: Record) -> None:
         append_image(path, f"SAMPLE{number}", record.shape, "float32", cards + note, in_strips(*planes))
 
 
+@restoring_filters()
 def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
     """Write the image and its extensions to ``path``, completely or not at all."""
     check_name(path)

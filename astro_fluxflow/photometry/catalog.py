@@ -21,6 +21,7 @@ from ..io.positions import Targets, read_positions
 from ..io.product import Product
 from ..io.segmentation import write_labels
 from ..optics.arrays import Image
+from ..warning_filters import restoring_filters
 from . import columns
 from .columns import MASS_TO_LIGHT, add
 from .loading import load
@@ -115,6 +116,7 @@ def _at_targets(product: Product, targets: Targets, radii: list[float], ratio: f
     return table
 
 
+@restoring_filters()
 def measure(
     source: Any,
     *,

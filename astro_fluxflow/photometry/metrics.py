@@ -11,6 +11,7 @@ from ..io.calibration import NANOMAGGY
 from ..io.files import blaming
 from ..io.pictures import read_picture
 from ..optics.arrays import Image
+from ..warning_filters import restoring_filters
 from .alignment import align
 from .labelling import FEWEST_PIXELS, label, without_background
 
@@ -42,6 +43,7 @@ def count_matches(first: Image, second: Image, radius: float) -> int:
     return len(used[0])
 
 
+@restoring_filters()
 def evaluate(
     image: Any,
     truth: Any,

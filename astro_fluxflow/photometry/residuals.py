@@ -10,6 +10,7 @@ from ..errors import InputError
 from ..io.calibration import NANOMAGGY
 from ..io.files import blaming
 from ..io.pictures import read_picture
+from ..warning_filters import restoring_filters
 from . import columns
 from .alignment import align, sky_offset
 from .columns import MASS_TO_LIGHT, SUMMARIES, add
@@ -20,6 +21,7 @@ from .shapes import ellipse, on_sky
 MIN_FLUX = 0.5
 
 
+@restoring_filters()
 def compare(
     image: Any,
     reference: Any,

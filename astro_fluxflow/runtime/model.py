@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import warnings
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +12,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as status
 from ..errors import InputError
 from ..flow.recipes import RECIPES, build_recipe
 from ..optics.arrays import Image
+from ..warning_filters import ignoring
 from .card import ModelCard
 from .devices import open_session
 
@@ -57,7 +57,7 @@ def _halved(graph: bytes) -> bytes:
 
     proto = onnx.load_from_string(graph)
     last = [node.name for node in proto.graph.node if node.op_type == "Conv"][-1:]
-    with warnings.catch_warnings(action="ignore"):  # It warns of each weight too small for float16.
+    with ignoring():  # It warns of each weight too small for float16.
         return convert_float_to_float16(proto, keep_io_types=True, node_block_list=last).SerializeToString()
 
 

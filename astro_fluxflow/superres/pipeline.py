@@ -16,6 +16,7 @@ from ..io.positions import Targets, read_position
 from ..io.reader import CoaddFile, name_of, open_coadd
 from ..io.windows import whole
 from ..io.writer import check_name
+from ..warning_filters import restoring_filters
 from .options import Method, Options, Reading, Resources, Seeing
 from .plan import make_plan
 from .regions import Regions
@@ -183,6 +184,7 @@ def _scratch_folder(options: Options, default: Path | None) -> Path | None:
     return default if folder is None else Path(folder)
 
 
+@restoring_filters()
 def superresolve_with(source: Any, options: Options, output: Path | None, overwrite: bool) -> Result:
     """Sharpen an input, or the one part of it that ``options`` give."""
     if (options.center is None) != (options.size is None):

@@ -1,7 +1,6 @@
 """Convert trained weights to one self-describing ONNX file."""
 
 import logging
-import warnings
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from ..io.atomic import atomic_path
 from ..optics.psf import ACS_F814W
 from ..runtime.card import ModelCard
 from ..runtime.model import load_model
+from ..warning_filters import ignoring
 from .weights import Weights
 
 _OPSET = 20
@@ -44,7 +44,7 @@ def _to_graph(module: torch.nn.Module, channels: int, stride: int, least: int) -
     sides = {axis: stride * torch.export.Dim(name, min=least) for axis, name in ((2, "h"), (3, "w"))}
     # The exporter reports on torch's own deprecations and on optional packages.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring():
         program = torch.onnx.export(
             module,
             (torch.zeros(2, channels, (least + 2) * stride, (least + 6) * stride),),

@@ -1,0 +1,76 @@
+"""Filter warnings in one thread, without changing the filters of the whole process.
+
+`warnings.catch_warnings` saves and restores one list that all threads share. When two such blocks
+overlap, the last to end restores the other's filters for good. Astropy and photutils have such blocks too.
+"""
+
+import re
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+_ignored: ContextVar[tuple[type[Warning], ...]] = ContextVar("ignored", default=())
+_raised: ContextVar[tuple[str, ...]] = ContextVar("raised", default=())
+
+_lock = threading.Lock()
+_open_blocks = 0
+_saved_filters = ExitStack()
+
+
+class _AsksThisThread(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return issubclass(category, _ignored.get())
+
+
+class _IgnoredCategories(Warning, metaclass=_AsksThisThread):
+    """A filter's category, which stands for whichever this thread ignores."""
+
+
+class _RaisedMessages:
+    """A filter's pattern, which stands for whichever this thread raises."""
+
+    def match(self, message: str) -> bool:
+        return any(re.match(pattern, message) for pattern in _raised.get())
+
+
+@contextmanager
+def restoring_filters() -> Iterator[None]:
+    """Leave the filters as they were before the first of any overlapping blocks. It also decorates."""
+    global _open_blocks
+    with _lock:
+        if not _open_blocks:
+            block = warnings.catch_warnings(action="ignore", category=_IgnoredCategories)  # noqa: TID251
+            _saved_filters.enter_context(block)
+            filters: Any = warnings.filters
+            filters.insert(0, ("error", _RaisedMessages(), Warning, None, 0))
+        _open_blocks += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _open_blocks -= 1
+            if not _open_blocks:
+                _saved_filters.close()
+
+
+@contextmanager
+def _adding(variable: ContextVar[tuple[Any, ...]], value: Any) -> Iterator[None]:
+    token = variable.set((*variable.get(), value))
+    try:
+        with restoring_filters():
+            yield
+    finally:
+        variable.reset(token)
+
+
+def ignoring(category: type[Warning] = Warning) -> AbstractContextManager[None]:
+    """Ignore this thread's warnings of a category."""
+    return _adding(_ignored, category)
+
+
+def raising(pattern: str) -> AbstractContextManager[None]:
+    """Raise this thread's warnings whose text starts with a regular expression, even ignored ones."""
+    return _adding(_raised, pattern)
