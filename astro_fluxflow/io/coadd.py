@@ -30,6 +30,8 @@ class Band:
         Which pixels the file marks as saturated.
     seeing
         The core FWHM in arcsec that the files state, if any, and ``header`` or ``psfsize``.
+    place
+        The index of its plane in the input, and how many planes the input has.
     """
 
     name: str
@@ -38,6 +40,7 @@ class Band:
     invvar: Plane | None
     saturated: Plane
     seeing: tuple[float, str] | None = None
+    place: tuple[int, int] = (0, 1)
 
     @property
     def coverage(self) -> float:

@@ -47,7 +47,9 @@ def may_be_bass(header: fits.Header, band: str, wcs: WCS) -> bool:
     """Say whether a band of a Legacy image could come from the BASS camera."""
     if camera := word(header, "INSTRUME"):
         return camera == "90prime"
-    return is_legacy(header) and band in ("g", "r") and wcs.wcs.crval[wcs.wcs.lat] >= _NORTH
+    # The viewer's northern layers reach south of the line.
+    is_north = "north" in word(header, "VERSION") or wcs.wcs.crval[wcs.wcs.lat] >= _NORTH
+    return is_legacy(header) and band in ("g", "r") and is_north
 
 
 def companion(image: Path, kind: str) -> Path | None:

@@ -127,7 +127,8 @@ class CoaddFile:
         part = pixels.take_band(layers, layer, shifted(window, origin), factor)
         if not self.insisted:
             plausibility.check_weights(part, layers.weight_kind, factor, round(2 * SURVEY_PIXEL / self.pixel))
-        return replace(part, seeing=_stated_seeing(layers))
+        index = [each is layer for each in layers.bands].index(True)
+        return replace(part, seeing=_stated_seeing(layers), place=(index, len(layers.bands)))
 
     def part(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid."""
