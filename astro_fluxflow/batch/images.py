@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import InputError, NoDataError, UsageError
 from ..warning_filters import restoring_filters
-from .inputs import find_inputs
+from .inputs import as_paths, find_inputs, list_files
 from .job import Job
 from .names import target_labels
 from .outcomes import Outcome
@@ -159,7 +159,8 @@ def superresolve_many(
     overwrite : bool
         Replace existing outputs.
     resume : bool
-        Skip an output whose input, model and settings match, and replace one whose do not.
+        Skip an output that is whole and whose input, model, settings and program match. Replace one
+        that is of the same input but outdated.
     client : `distributed.Client` or str, optional
         A Dask client, or its scheduler's address. The workers must see the same files.
     threads : int, optional
@@ -185,7 +186,9 @@ def superresolve_many(
     options = given_options(options)
     _check(options, targets=targets is not None, named=output is not None)
     tables = [Path(targets)] if isinstance(targets, str | Path) else []
-    if not (sources := find_inputs(inputs, [*options.values(), *tables], outputs=False)):
+    inputs = as_paths(inputs)
+    sources = find_inputs(inputs, [*options.values(), *tables], outputs=False)
+    if not sources:
         return []
     scale, gpu = options.get("scale", 2), False
     if len(sources) > 1 or targets is not None or "model" in options:
@@ -206,6 +209,15 @@ def superresolve_many(
         if not len(targets.sky):
             raise InputError("the table of targets has no rows; give at least one position.")
     flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
-    jobs = make_jobs(work, sources, f"_x{scale}.fits", options, output=output, output_dir=output_dir, **flags)
+    jobs = make_jobs(
+        work,
+        sources,
+        f"_x{scale}.fits",
+        options,
+        output=output,
+        output_dir=output_dir,
+        lists=[*list_files(inputs), *tables],
+        **flags,
+    )
     outcomes = run_jobs(jobs, client=client, threads=threads, gpu=gpu)
     return outcomes if targets is None else [*outcomes, *_missed(targets, outcomes)]

@@ -91,20 +91,28 @@ def _in_list(listing: Path) -> list[Path]:
     return paths
 
 
+def as_paths(given: Any) -> list[Path]:
+    """List one path, or several."""
+    return [Path(each) for each in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+
+def _list_file(path: Path) -> Path | None:
+    if str(path).startswith("@") and not path.exists():
+        return Path(str(path)[1:])
+    return path if path.suffix.lower() in _LISTS and not path.is_dir() else None
+
+
+def list_files(given: Iterable[Path]) -> list[Path]:
+    """Pick the inputs that are lists of other inputs."""
+    return [path for path in map(_list_file, given) if path is not None]
+
+
 def find_inputs(given: Any, options: Iterable[object], *, outputs: bool) -> list[Path]:
     """List each image once. In folders, the files among ``options`` do not count, and ``outputs`` may."""
     unwanted = {each.resolve() for each in options if isinstance(each, Path)}
-
-    def expand(paths: Iterable[Path], *, listed: bool = False) -> Iterator[Path]:
-        for path in paths:
-            if path.is_dir():
-                yield from _in_folder(path, unwanted, outputs=outputs)
-            elif not listed and str(path).startswith("@") and not path.exists():
-                yield from expand(_in_list(Path(str(path)[1:])), listed=True)
-            elif not listed and path.suffix.lower() in _LISTS:
-                yield from expand(_in_list(path), listed=True)
-            else:
-                yield path
-
-    paths = map(Path, [given] if isinstance(given, str | os.PathLike) else given)
-    return list({path.absolute(): path for path in expand(paths)}.values())
+    images = []
+    for argument in as_paths(given):
+        listing = _list_file(argument)
+        for path in [argument] if listing is None else _in_list(listing):
+            images += _in_folder(path, unwanted, outputs=outputs) if path.is_dir() else [path]
+    return list({path.absolute(): path for path in images}.values())

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import OutputExistsError, UsageError, explain
-from ..io.atomic import check_destination, protect
+from ..io.atomic import all_or_none, check_destination, protect
 from .outcomes import Outcome
-from .stamps import Stamp
+from .stamps import Stamp, is_whole
 
 #: Writes an output with a stamp's cards, replacing a file or not, and returns a description and details.
 Make = Callable[[dict[str, str], bool], tuple[str, dict[str, Any]]]
@@ -32,7 +32,7 @@ class _Warnings(logging.Handler):
 class Job:
     """Calls ``work`` on ``source``, with ``options``.
 
-    ``keep`` is the batch's other inputs that an output could be named like. ``started`` is when the
+    ``keep`` is the batch's lists, and its inputs that an output could be named like. ``started`` is when the
     batch began.
     """
 
@@ -56,25 +56,30 @@ class Job:
         return self.failure(explain(error, self.source))
 
     def _produce(self, outputs: Sequence[Path], settings: Mapping[str, Any], make: Make) -> Outcome:
-        (main, *extras), overwrite = outputs, self.overwrite
+        main, *extras = outputs
+        overwrite = self.overwrite
         for path in outputs:
             protect(path, [self.source, *self.keep, *settings.values()])
-        ours, theirs = Stamp.of(self.source, settings, extras), None
+        ours = Stamp.of(self.source, settings, extras)
+        theirs = None
         done = Outcome(input=self.source, output=main, status="done", message=f"wrote {main}")
         # A worker may die between writing an output and saying so, and its job is then run again.
         if not overwrite and main.is_file() and (self.resume or main.stat().st_mtime > self.started):
-            same = (theirs := Stamp.stored_in(main)).made == ours.made
-            if same and all(theirs.wrote(path) and path.exists() for path in extras):
+            theirs = Stamp.stored_in(main)
+            same = theirs.made == ours.made
+            if same and is_whole(main) and all(theirs.wrote(path) and path.exists() for path in extras):
                 return replace(done, status="skipped", message=f"kept {main}") if self.resume else done
             overwrite = same or (self.resume and theirs.subject == ours.subject)
             if self.resume and not overwrite:
                 raise OutputExistsError(
-                    f"{main} is of another input, band or part, or is damaged; choose another name or folder."
+                    f"{main} is of another input, band, part or list of positions, or is damaged; "
+                    "choose another name or folder, or pass --overwrite."
                 )
         check_destination(main, overwrite=overwrite)
         for path in extras:
             check_destination(path, overwrite=overwrite and (theirs is None or theirs.wrote(path)))
-        description, details = make(ours.cards(), overwrite)
+        with all_or_none():
+            description, details = make(ours.cards(), overwrite)
         names = " and ".join(map(str, outputs))
         return replace(
             done,

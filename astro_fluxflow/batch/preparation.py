@@ -36,13 +36,15 @@ def make_jobs(
     overwrite: bool,
     resume: bool,
     debug: bool,
+    lists: Sequence[Path] = (),
 ) -> list[Job]:
-    """Give each source a job, whose output has its name with a new ``ending``."""
+    """Give each source a job, whose output has its name with a new ``ending``, and is none of ``lists``."""
     if overwrite and resume:
         raise UsageError("give --resume or --overwrite, not both.")
     name, folder = (None if each is None else Path(each) for each in (output, output_dir))
     outputs = output_paths(sources, name, folder, ending)
-    keep, started = tuple(path for path in sources if path.resolve().name.endswith(ending)), time.time()
+    keep = (*lists, *(path for path in sources if path.resolve().name.endswith(ending)))
+    started = time.time()
     flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
     return [
         Job(work=work, source=source, output=path, options=options, keep=keep, started=started, **flags)

@@ -5,8 +5,8 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,10 @@ _SMALL_BYTES, _THREADS_FOR_LARGE = 6_000_000, 4
 _MOST_ON_A_GPU = 4
 _PATIENCE_SECONDS = 10
 _KILLED = "{}: the process that held it was killed, perhaps for its memory; run it alone."
+_LOST = (
+    "{}: the Dask scheduler was lost or closed before this input was done; "
+    "start it again, and repeat the batch with --resume."
+)
 # A Dask worker gives all its threads, and its memory, to one input.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -54,6 +58,14 @@ def _die_with(parent: int) -> None:
         threading.Thread(target=watch, daemon=True).start()
 
 
+def _start_process(parent: int) -> None:
+    from tqdm import tqdm
+
+    # Its own lock is a semaphore, which a killed process would leave behind.
+    tqdm.set_lock(threading.RLock())
+    _die_with(parent)
+
+
 def _in_pool(jobs: Sequence[Job], processes: int, threads: int) -> Iterator[Finished]:
     # Unlike multiprocessing, loky does not run the user's script again in each process.
     from loky import ProcessPoolExecutor
@@ -65,7 +77,7 @@ def _in_pool(jobs: Sequence[Job], processes: int, threads: int) -> Iterator[Fini
         chosen = list(pending)[: 1 if suspects else None]
         pool = ProcessPoolExecutor(
             min(processes, len(chosen)),
-            initializer=_die_with,
+            initializer=_start_process,
             initargs=(os.getpid(),),
             env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
         )
@@ -80,7 +92,7 @@ def _in_pool(jobs: Sequence[Job], processes: int, threads: int) -> Iterator[Fini
                 yield chosen[0], [job.failure(_KILLED.format(job.source))]
             suspects = suspects - 1 if suspects else 1
         finally:
-            pool.shutdown(kill_workers=True)
+            pool.shutdown(kill_workers=bool(pending))
 
 
 def _anywhere(job: Job) -> Job:
@@ -94,34 +106,59 @@ def _anywhere(job: Job) -> Job:
     )
 
 
+def _connected(address: str) -> Any:
+    import distributed
+
+    try:
+        return distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address}; check its address.") from error
+
+
+def _worker_count(client: Any) -> int:
+    if client.status == "running":
+        with suppress(OSError):
+            return len(client.nthreads())
+    raise InputError("the Dask client is closed, or has lost its scheduler; make a new one.")
+
+
+def _outcomes_of(future: Any, job: Job) -> list[Outcome]:
+    import distributed
+
+    try:
+        return future.result()
+    except distributed.KilledWorker:
+        return [job.failure(_KILLED.format(job.source))]
+    except Exception as error:
+        if isinstance(error, CancelledError) or future.client.status != "running":
+            return [job.failure(_LOST.format(job.source))]
+        if job.debug or isinstance(error, UsageError):
+            raise
+        return [job.failure(explain(error, job.source))]
+
+
+def _cancel(client: Any, futures: list[Any]) -> None:
+    if client.status == "running":
+        with suppress(OSError):  # A scheduler that is gone has nothing to cancel.
+            client.cancel([future for future in futures if not future.done()])
+
+
 def _on_dask(jobs: Sequence[Job], client: Any, threads: int | None) -> Iterator[Finished]:
     import distributed
 
     with ExitStack() as stack:
         if isinstance(client, str):
-            try:
-                client = stack.enter_context(
-                    distributed.Client(client, timeout=_PATIENCE_SECONDS, set_as_default=False)
-                )
-            except (OSError, ValueError) as error:
-                raise InputError(f"no Dask scheduler answers at {client}; check its address.") from error
-        if not client.nthreads():
+            client = stack.enter_context(_connected(client))
+        if not _worker_count(client):
             log.info("waiting for the scheduler's first worker")
         futures = client.map(
             _on_worker, list(map(_anywhere, jobs)), threads=threads, pure=False, key="astro-fluxflow"
         )
-        stack.callback(client.cancel, futures)
+        stack.callback(_cancel, client, futures)
         places = {future.key: index for index, future in enumerate(futures)}
         for future in distributed.as_completed(futures, loop=client.loop):
-            job = jobs[index := places[future.key]]
-            try:
-                yield index, future.result()
-            except distributed.KilledWorker:
-                yield index, [job.failure(_KILLED.format(job.source))]
-            except Exception as error:
-                if job.debug or isinstance(error, UsageError):
-                    raise
-                yield index, [job.failure(explain(error, job.source))]
+            index = places[future.key]
+            yield index, _outcomes_of(future, jobs[index])
 
 
 def _process_count(jobs: Sequence[Job], threads: int, *, gpu: bool) -> int:

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError
+from ..errors import UsageError, check_keywords
 from ..warning_filters import restoring_filters
-from .inputs import find_inputs
+from .inputs import as_paths, find_inputs, list_files
 from .job import Job
 from .outcomes import Outcome
 from .preparation import AnyPath, given_options, make_jobs
 from .running import run_jobs
+from .stamps import ROW_COUNT
 
 #: The options that name a further output.
 _EXTRAS = ("segmentation", "regions", "plot")
@@ -19,6 +20,7 @@ _CATALOG_ONLY = (
     *("hdu", "wcs", "invvar", "weight_kind", "flux_per", "psf", "fwhm"),
 )
 _REFERENCE_ONLY = ("reference_zero_point", "min_flux", "no_offset", "plot")
+_OTHERS = ("fit_offset", "reference", "band", "mass_to_light", "zero_point", "progress")
 
 
 def _catalog(source: Path, overwrite: bool, regions: Path | None = None, **settings: Any) -> tuple[Any, str]:
@@ -62,7 +64,7 @@ def _work(job: Job) -> Iterator[Outcome]:
             table, description = (_residuals if "reference" in options else _catalog)(
                 job.source, overwrite, **options
             )
-        table.meta |= stamp
+        table.meta |= {**stamp, ROW_COUNT: len(table)}
         write_table(table, job.output, overwrite=overwrite)
         return description, {"rows": len(table), "residuals": summary_of(table)}
 
@@ -124,11 +126,22 @@ def measure_many(
     InputError
         If the options contradict each other, or two inputs would share an output.
     """
+    check_keywords(options, (*_CATALOG_ONLY, *_REFERENCE_ONLY, *_OTHERS))
+    inputs = as_paths(inputs)
     options = given_options({"no_offset": not options.pop("fit_offset", True), **options})
     if not (sources := find_inputs(inputs, options.values(), outputs=True)):
         return []
     ending = "_residuals.fits" if "reference" in options else "_catalog.fits"
     flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
-    jobs = make_jobs(_work, sources, ending, options, output=output, output_dir=output_dir, **flags)
+    jobs = make_jobs(
+        _work,
+        sources,
+        ending,
+        options,
+        output=output,
+        output_dir=output_dir,
+        lists=list_files(inputs),
+        **flags,
+    )
     _check(options, jobs)
     return run_jobs(jobs, client=client, threads=threads)

@@ -60,5 +60,7 @@ def photometry(inputs: tuple[Path, ...], **settings: Any) -> None:
     from ..batch.tables import measure_many
 
     outcome, *others = batches.run(measure_many, inputs, **settings)
+    if settings["summary"] == batches.STANDARD_OUTPUT:
+        return
     for column, sizes in ({} if others else outcome.details.get("residuals", {})).items():
         click.echo(f"|{column}|: mean {sizes['mean']:.4g}, median {sizes['median']:.4g}")

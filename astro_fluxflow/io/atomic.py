@@ -3,8 +3,10 @@
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import FluxFlowError, OutputError, OutputExistsError
@@ -62,24 +64,9 @@ def _open_nameless(folder: Path, stack: ExitStack) -> int | None:
 
 
 @contextmanager
-def atomic_path(path: Path, *, overwrite: bool, inputs: Collection[str] = ()) -> Iterator[Path]:
-    """Yield a path that is unused or empty, and make it ``path`` if the block succeeds."""
-    check_destination(path, overwrite=overwrite, inputs=inputs)
-    hidden = path.with_name(f".{secrets.token_hex(6)}.partial")
+def _writing(path: Path) -> Iterator[None]:
     try:
-        with ExitStack() as stack:
-            stack.callback(hidden.unlink, missing_ok=True)
-            descriptor = _open_nameless(path.parent, stack)
-            partial = hidden if descriptor is None else _DESCRIPTORS / str(descriptor)
-            yield partial
-            with partial.open("rb+") as written:
-                os.fsync(written.fileno())
-            # Another job may have taken the name meanwhile.
-            check_destination(path, overwrite=overwrite)
-            if descriptor is not None:
-                # Only with a descriptor does Python follow the link, which the absolute path then ignores.
-                os.link(partial, hidden, src_dir_fd=descriptor)
-            hidden.replace(path)
+        yield
     except FluxFlowError:
         raise
     except OSError as error:
@@ -87,3 +74,54 @@ def atomic_path(path: Path, *, overwrite: bool, inputs: Collection[str] = ()) ->
         raise OutputError(
             f"cannot write {path} ({cause}); check the folder's space and permissions."
         ) from error
+
+
+@dataclass
+class _Pending:
+    """How to put each finished file in place, and how to remove what is left."""
+
+    cleanup: ExitStack
+    renames: list[Callable[[], None]] = field(default_factory=list)
+
+
+_pending: ContextVar[_Pending | None] = ContextVar("pending", default=None)
+
+
+@contextmanager
+def all_or_none() -> Iterator[_Pending]:
+    """Hold back the files that the block writes with `atomic_path`, until the outermost block succeeds."""
+    outer = _pending.get()
+    if outer is not None:
+        yield outer
+        return
+    with ExitStack() as cleanup:
+        pending = _Pending(cleanup)
+        cleanup.callback(_pending.reset, _pending.set(pending))
+        yield pending
+        for rename in pending.renames:
+            rename()
+
+
+@contextmanager
+def atomic_path(path: Path, *, overwrite: bool, inputs: Collection[str] = ()) -> Iterator[Path]:
+    """Yield a path that is unused or empty, and make it ``path`` if the block succeeds."""
+    check_destination(path, overwrite=overwrite, inputs=inputs)
+    hidden = path.with_name(f".{secrets.token_hex(6)}.partial")
+
+    def rename() -> None:
+        # Another job may have taken the name meanwhile.
+        check_destination(path, overwrite=overwrite)
+        with _writing(path):
+            if descriptor is not None:
+                # Only with a descriptor does Python follow the link, which the absolute path then ignores.
+                os.link(partial, hidden, src_dir_fd=descriptor)
+            hidden.replace(path)
+
+    with _writing(path), all_or_none() as pending:
+        pending.cleanup.callback(hidden.unlink, missing_ok=True)
+        descriptor = _open_nameless(path.parent, pending.cleanup)
+        partial = hidden if descriptor is None else _DESCRIPTORS / str(descriptor)
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        pending.renames.append(rename)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from astropy.io import fits
@@ -69,73 +70,96 @@ def append_image(
             raise OSError(f"the {name or 'image'} data are incomplete")
 
 
-def _append_survey_grid(
-    path: Path, record: Record, name: str, planes: Sequence[Plane], cards: fits.Header
-) -> None:
-    shape = (len(planes), *planes[0].shape) if record.coadd.is_cube else planes[0].shape
-    append_image(
-        path, name, shape, planes[0].dtype.name, wcs_cards(record.coadd.wcs) + cards, in_strips(*planes)
-    )
+class _Extension(NamedTuple):
+    """The arguments of `append_image` that follow the path."""
+
+    name: str
+    shape: Shape
+    dtype: str
+    cards: fits.Header
+    pieces: Iterable[Array]
 
 
 def _note(text: str) -> fits.Header:
     return fits.Header([("COMMENT", text)])
 
 
-def _append_seeing(path: Path, record: Record) -> None:
+def _on_survey_grid(record: Record, name: str, planes: Sequence[Plane], cards: fits.Header) -> _Extension:
+    shape = (len(planes), *planes[0].shape) if record.coadd.is_cube else planes[0].shape
+    cards = wcs_cards(record.coadd.wcs) + cards
+    return _Extension(name, shape, planes[0].dtype.name, cards, in_strips(*planes))
+
+
+def _mask(record: Record) -> _Extension:
+    cards = wcs_cards(record.coadd.wcs, (record.scale, record.scale))
+    cards.extend((f"BIT{bit}", flag.name) for bit, flag in enumerate(Flag))
+    flags = in_strips(*(band.flags for band in record.band_records))
+    return _Extension(
+        "MASK", record.shape, "uint8", cards, (pyramid.repeat(part, record.scale) for part in flags)
+    )
+
+
+def _target_psf(record: Record) -> _Extension:
+    stamp = target_psf(record)
+    cards = _note("Target PSF. Faint sources come out wider than this.")
+    cards["PIXSCALE"] = psf.SURVEY_PIXEL / record.scale, "[arcsec]"
+    for index, (fraction, sigma) in enumerate(record.card.target_psf):
+        cards[f"FRAC{index}"] = fraction, "flux fraction of a round Gaussian"
+        cards[f"SIGMA{index}"] = sigma, "[arcsec] its sigma"
+    return _Extension("PSF", stamp.shape, "float32", cards, [stamp])
+
+
+def _seeing(record: Record) -> Iterator[_Extension]:
     for index, band in enumerate(record.band_records):
-        stamps, shares = band.psf.stamps, band.psf.shares
-        append_image(path, f"SEEING{index}", stamps.shape, "float32", _note("PSFs of the input."), [stamps])
+        stamps = band.psf.stamps
+        yield _Extension(f"SEEING{index}", stamps.shape, "float32", _note("PSFs of the input."), [stamps])
         cards = _note("Share of each PSF at the centres of equal cells over this pixel range.")
         for axis, span in zip("YX", band.psf_window, strict=True):
-            cards[f"{axis}START"], cards[f"{axis}STOP"] = int(span.start), int(span.stop)
-        append_image(path, f"SHARES{index}", shares.shape, "float32", cards, [shares])
+            cards[f"{axis}START"] = int(span.start)
+            cards[f"{axis}STOP"] = int(span.stop)
+        yield _Extension(f"SHARES{index}", band.psf.shares.shape, "float32", cards, [band.psf.shares])
 
 
-def _append_samples(path: Path, record: Record) -> None:
+def _samples(record: Record) -> Iterator[_Extension]:
     cards = unit_cards(record.coadd.unit) + wcs_cards(record.coadd.wcs, (record.scale, record.scale))
     bands = range(len(record.band_records))
     note = _note("RMS error of each pixel of the image, from the samples.")
-    append_image(path, "STD", record.shape, "float32", cards + note, in_strips(*map(record.std_plane, bands)))
+    yield _Extension("STD", record.shape, "float32", cards + note, in_strips(*map(record.std_plane, bands)))
+    note = _note("A model-generated posterior sample.")
     for number in range(record.sample_count):
-        planes, note = (
-            (record.plane(index, number) for index in bands),
-            _note("A model-generated posterior sample."),
-        )
-        append_image(path, f"SAMPLE{number}", record.shape, "float32", cards + note, in_strips(*planes))
+        planes = [record.plane(index, number) for index in bands]
+        yield _Extension(f"SAMPLE{number}", record.shape, "float32", cards + note, in_strips(*planes))
+
+
+def _extensions(record: Record) -> Iterator[_Extension]:
+    bands = record.band_records
+    coadd = record.coadd
+    note = _note("Input minus the re-observed output, in sigma.")
+    yield _on_survey_grid(record, "RESID", [band.residual for band in bands], note)
+    yield _mask(record)
+    yield _target_psf(record)
+    cards = unit_cards(coadd.unit) + _note("The input on the survey grid.")
+    yield _on_survey_grid(record, "OBSERVED", [plane.data for plane in coadd.planes], cards)
+    note = _note("Measured inverse variance of OBSERVED, at the seeing scale.")
+    yield _on_survey_grid(record, "INVVAR", [band.invvar for band in bands], note)
+    if coadd.maskbits is not None:
+        cards = wcs_cards(coadd.wcs) + _note("The survey's own mask.")
+        yield _Extension("MASKBITS", coadd.maskbits.shape, "int32", cards, in_strips(coadd.maskbits))
+    yield from _seeing(record)
+    if record.sample_count:
+        yield from _samples(record)
 
 
 @restoring_filters()
 def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
     """Write the image and its extensions to ``path``, completely or not at all."""
     check_name(path)
-    scale, bands, coadd = record.scale, record.band_records, record.coadd
+    extensions = list(_extensions(record))
+    cards = primary_cards(record)
+    # A copy that ends between two HDUs is valid FITS, so only this count shows the loss.
+    cards.insert(0, ("NEXTEND", len(extensions), "number of extensions"))
     with atomic_path(path, overwrite=overwrite, inputs=digests(record.files)) as partial:
-        check_space(path.parent, file_bytes(coadd, scale, record.sample_count))
-        append_image(partial, "", record.shape, "float32", primary_cards(record), in_strips(record.image))
-
-        note = _note("Input minus the re-observed output, in sigma.")
-        _append_survey_grid(partial, record, "RESID", [band.residual for band in bands], note)
-
-        cards = wcs_cards(coadd.wcs, (scale, scale))
-        cards.extend((f"BIT{bit}", flag.name) for bit, flag in enumerate(Flag))
-        fine = (pyramid.repeat(part, scale) for part in in_strips(*(band.flags for band in bands)))
-        append_image(partial, "MASK", record.shape, "uint8", cards, fine)
-
-        stamp, cards = target_psf(record), _note("Target PSF. Faint sources come out wider than this.")
-        cards["PIXSCALE"] = psf.SURVEY_PIXEL / scale, "[arcsec]"
-        for index, (fraction, sigma) in enumerate(record.card.target_psf):
-            cards[f"FRAC{index}"] = fraction, "flux fraction of a round Gaussian"
-            cards[f"SIGMA{index}"] = sigma, "[arcsec] its sigma"
-        append_image(partial, "PSF", stamp.shape, "float32", cards, [stamp])
-
-        cards = unit_cards(coadd.unit) + _note("The input on the survey grid.")
-        _append_survey_grid(partial, record, "OBSERVED", [plane.data for plane in coadd.planes], cards)
-        note = _note("Measured inverse variance of OBSERVED, at the seeing scale.")
-        _append_survey_grid(partial, record, "INVVAR", [band.invvar for band in bands], note)
-        if coadd.maskbits is not None:
-            cards = wcs_cards(coadd.wcs) + _note("The survey's own mask.")
-            append_image(partial, "MASKBITS", coadd.maskbits.shape, "int32", cards, in_strips(coadd.maskbits))
-        _append_seeing(partial, record)
-        if record.sample_count:
-            _append_samples(partial, record)
+        check_space(path.parent, file_bytes(record.coadd, record.scale, record.sample_count))
+        append_image(partial, "", record.shape, "float32", cards, in_strips(record.image))
+        for extension in extensions:
+            append_image(partial, *extension)

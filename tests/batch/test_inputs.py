@@ -55,7 +55,7 @@ def test_two_inputs_never_share_an_output(other, run, field_file):
 
 def test_an_output_never_replaces_another_input(run, field_file):
     shutil.copy(field_file, "field_x2.fits")
-    outcome = run("superres", field_file, "field_x2.fits", "--overwrite", status=1)
+    outcome = run("superres", field_file, "field_x2.fits", "--overwrite", "--summary", "-", status=1)
     assert [each["status"] for each in json.loads(outcome.stdout)["outcomes"]] == ["failed", "done"]
     assert Path("field_x2.fits").read_bytes() == field_file.read_bytes()
 
@@ -63,3 +63,19 @@ def test_an_output_never_replaces_another_input(run, field_file):
 def test_targets_get_distinct_and_harmless_names():
     assert target_labels(["J1000+0212", "../a_b c"]) == ["J1000+0212", "..-a-b-c"]
     assert target_labels(["lens", "LENS", "星"]) == ["1-lens", "2-LENS", "3"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "superres files.txt -o files.txt",
+        "superres @files.png -o files.fits --preview",
+        "photometry @files.csv -o files.csv",
+        "photometry @files.json --summary files.json",
+    ],
+)
+def test_an_output_never_replaces_a_list_of_inputs(line, run, field_file):
+    listing = Path(line.split()[1].lstrip("@"))
+    listing.write_text(field_file.name)
+    assert "is an input" in run(*line.split(), "--overwrite", status=1).stderr
+    assert listing.read_text() == field_file.name

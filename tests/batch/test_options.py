@@ -1,6 +1,6 @@
 import pytest
 
-from astro_fluxflow import InputError, UsageError, superresolve, superresolve_many
+from astro_fluxflow import InputError, UsageError, measure_many, superresolve, superresolve_many
 from astro_fluxflow.superres.options import Options
 
 
@@ -20,3 +20,8 @@ def test_a_misspelt_option_stops_a_batch_before_it_starts(value, part, field_fil
 def test_an_impossible_value_stops_a_batch_before_it_starts(option, field_file, tmp_path):
     with pytest.raises(InputError, match=f"{next(iter(option))} must be"):
         superresolve_many(field_file, output_dir=tmp_path, **option)
+
+
+def test_a_misspelt_option_stops_a_batch_of_catalogues(field_file):
+    with pytest.raises(UsageError, match="no option aperture; use apertures"):
+        measure_many(field_file, aperture=[1])

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from astropy.io import fits
 
 from astro_fluxflow import measure_many, superresolve_many
+from astro_fluxflow.batch import stamps
 from astro_fluxflow.runtime.model import PACKAGED
 
 from .. import fields
@@ -105,3 +107,51 @@ def test_catalogues_resume_in_each_format(name, field_file, tmp_path):
 @pytest.mark.parametrize("arguments", ["--resume --overwrite", "--resume -o t.csv", "--summary field.fits"])
 def test_contradictions_are_wrong_usage(arguments, run, field_file):
     run("photometry", field_file, *arguments.split(), status=2)
+
+
+@pytest.mark.parametrize("batch", [superresolve_many, measure_many])
+def test_an_output_of_another_version_is_made_again(batch, field_file, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(stamps, "_program", lambda: "an older one")
+        assert status(batch, field_file, output_dir=tmp_path) == "done"
+    assert [status(batch, field_file, output_dir=tmp_path) for _ in range(2)] == ["done", "skipped"]
+
+
+@pytest.mark.parametrize(("hdu", "place"), [(1, "hdrLoc"), (-1, "hdrLoc"), (-1, "datLoc"), (0, "datLoc")])
+def test_an_image_that_lost_its_end_is_made_again(hdu, place, field_file, tmp_path):
+    (outcome,) = superresolve_many(field_file, output_dir=tmp_path)
+    size = outcome.output.stat().st_size
+    with fits.open(outcome.output) as hdus:
+        end = hdus[hdu].fileinfo()[place]
+    os.truncate(outcome.output, end)
+    assert status(superresolve_many, field_file, output_dir=tmp_path) == "done"
+    assert outcome.output.stat().st_size == size
+
+
+@pytest.mark.parametrize("name", ["t.fits", "t.ecsv"])
+def test_a_table_that_lost_its_end_is_made_again(name, field_file, tmp_path):
+    (outcome,) = measure_many(field_file, output=tmp_path / name)
+    content = outcome.output.read_bytes()
+    end = len(content) - 2880 if name == "t.fits" else content.rindex(b"\n", 0, -1) + 1
+    os.truncate(outcome.output, end)
+    assert status(measure_many, field_file, output=outcome.output) == "done"
+    assert outcome.output.stat().st_size == len(content)
+
+
+def test_catalogues_of_detections_and_of_each_list_never_replace_each_other(field_file, tmp_path):
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / name).write_text(f"ra,dec,name\n150.1,2.2,{name}\n")
+
+    def again(output, positions=None):
+        return status(
+            measure_many, field_file, output=tmp_path / output, positions=positions and tmp_path / positions
+        )
+
+    assert [again("found.fits"), again("found.fits", "a.csv")] == ["done", "failed"]
+    assert [again("at.fits", "a.csv"), again("at.fits"), again("at.fits", "b.csv")] == [
+        "done",
+        "failed",
+        "failed",
+    ]
+    (tmp_path / "a.csv").write_text("ra,dec\n150.1,2.2\n150.101,2.2\n")
+    assert [again("at.fits", "a.csv"), again("at.fits", "a.csv")] == ["done", "skipped"]

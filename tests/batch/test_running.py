@@ -15,7 +15,7 @@ import pytest
 from astropy.io import fits
 from distributed import Client, LocalCluster
 
-from astro_fluxflow import Outcome, measure_many, superresolve_many
+from astro_fluxflow import InputError, Outcome, measure_many, superresolve_many
 from astro_fluxflow.batch import images
 from astro_fluxflow.batch.preparation import make_jobs
 from astro_fluxflow.batch.running import run_jobs
@@ -105,7 +105,16 @@ def test_dask_gives_the_serial_results_though_a_worker_is_killed(cluster, folder
     assert len(client.nthreads()) == 1
 
     summary = json.loads(
-        run("photometry", "dask", "--output-dir", "t", "--scheduler", client.scheduler.address).stdout
+        run(
+            "photometry",
+            "dask",
+            "--output-dir",
+            "t",
+            "--summary",
+            "-",
+            "--scheduler",
+            client.scheduler.address,
+        ).stdout
     )
     tables = measure_many(tmp_path / "serial", output_dir=tmp_path / "serial", threads=1)
     for ours, theirs in zip(summary["outcomes"], tables, strict=True):
@@ -121,3 +130,41 @@ def test_an_absent_scheduler_is_one_clear_error(run, field_file, monkeypatch):
         ours.bind(("127.0.0.1", 0))
         address = "tcp://{}:{}".format(*ours.getsockname())
         assert "no Dask scheduler" in run("superres", field_file, "--scheduler", address, status=1).stderr
+
+
+@pytest.fixture
+def scheduler(tmp_path):
+    """A scheduler's process, with no worker, and its address."""
+    note = tmp_path / "scheduler.json"
+    line = [sys.executable, "-m", "distributed.cli.dask_scheduler", "--scheduler-file", note, "--port", "0"]
+    line += ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with subprocess.Popen(line) as process:
+        try:
+            with Client(scheduler_file=note, set_as_default=False) as client:
+                address = client.scheduler.address
+            yield process, address
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize("given", ["address", "client"])
+def test_a_lost_scheduler_fails_what_is_left_and_says_so(given, scheduler, folder, tmp_path, monkeypatch):
+    process, address = scheduler
+    monkeypatch.setattr("astro_fluxflow.batch.running._PATIENCE_SECONDS", 1)
+    with Client(address, timeout=1, set_as_default=False) as client, ThreadPoolExecutor(1) as pool:
+        chosen = client if given == "client" else address
+        batch = pool.submit(superresolve_many, folder, output_dir=tmp_path, client=chosen)
+        while not (batch.done() or client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks))):
+            time.sleep(0.01)
+        process.kill()
+        outcomes = batch.result(120)
+    assert ["scheduler was lost" in each.message for each in outcomes] == 8 * [True]
+    with pytest.raises(InputError, match="client is closed"):
+        superresolve_many(folder, output_dir=tmp_path, client=client)
+
+
+def test_a_batch_in_processes_prints_no_json_and_leaks_nothing(folder, tmp_path):
+    line = [sys.executable, "-m", "astro_fluxflow", "superres", folder, "--threads", "2"]
+    done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout == ""
+    assert done.stderr.endswith("8 done, 0 skipped, 0 failed\n")

@@ -35,7 +35,12 @@ def contents(folder):
 SIGNAL_MIDWAY = """
 from astro_fluxflow.io import writer
 signal.signal(signal.SIGINT, signal.default_int_handler)
-writer._append_seeing = lambda *_: os.write(2, b"writing") and os.kill(os.getpid(), {})
+append = writer.append_image
+def append_and_signal(*arguments):
+    append(*arguments)
+    os.write(2, b"writing")
+    os.kill(os.getpid(), {})
+writer.append_image = append_and_signal
 """
 FULL_DISK = "resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))"
 
@@ -161,3 +166,21 @@ def test_file_names_and_cards_stay_text(name, run):
     for header in (fits.getheader("out.fits"), fits.getheader("table.fits", 1)):
         assert header["IMGFILE"].encode().decode("unicode_escape") == name
     assert fits.getheader("out.fits")["OBJECT"] == label
+
+
+@pytest.mark.parametrize(
+    ("line", "failing"),
+    [
+        ("photometry --regions a.reg --segmentation a.fits", "astro_fluxflow.io.tables.write_table"),
+        ("superres --preview", "astro_fluxflow.plotting.figures.save_figure"),
+    ],
+)
+def test_the_outputs_of_one_input_appear_together_or_not_at_all(line, failing, run, field_file, monkeypatch):
+    def fail(*_, **__):
+        raise OutputError("the disk is full")
+
+    monkeypatch.setattr(failing, fail)
+    Path("a.reg").write_text("old")
+    before = contents(Path())
+    assert "disk is full" in run(*line.split(), field_file, "--overwrite", status=1).stderr
+    assert contents(Path()) == before

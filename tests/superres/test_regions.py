@@ -90,7 +90,7 @@ def test_each_target_gets_a_file_from_the_input_that_holds_it(image, run):
             12,
             "--resume",
         )
-        outcomes = json.loads(run(*line, status=1).stdout)["outcomes"]
+        outcomes = json.loads(run(*line, "--summary", "-", status=1).stdout)["outcomes"]
         assert [(each["target"], each["status"]) for each in outcomes] == [
             (1, expected),
             (2, expected),
