@@ -64,6 +64,9 @@ class View:
     def __getitem__(self, index: slice | Window) -> Array:
         return np.asarray(self._read(_window(index, self.shape)), self.dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickled(self)
+
 
 class DiskPlane:
     """An image of zeros in a nameless file, which vanishes with the object or the process.
@@ -107,6 +110,9 @@ class DiskPlane:
                 if self._file.write(row) != row.nbytes:
                     raise OSError(0, "the disk is full")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickled(self)
+
 
 class ColumnPlane:
     """A `DiskPlane` stored in narrow columns, so that a tile takes a few reads and not one for each row."""
@@ -134,6 +140,9 @@ class ColumnPlane:
                 part[:, inner] = values[:, outer]
                 self._plane[rows] = part
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickled(self)
+
 
 def disk_bytes(shape: Shape, dtype: Any = np.float32) -> int:
     """Count the scratch space that `new_plane` takes."""
@@ -148,12 +157,24 @@ def new_plane(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> 
     return ColumnPlane(shape, dtype) if tiled else DiskPlane(shape, dtype)
 
 
+def _filled_strips(plane: Plane) -> Iterator[tuple[slice, Array]]:
+    """Yield the rows and values of each strip that is not all zero, since the others need take no space."""
+    for rows in strips(plane.shape):
+        values = plane[rows]
+        if values.any():
+            yield rows, values
+
+
+def _pickled(plane: Plane) -> tuple[Any, ...]:
+    """Tell `pickle` and `copy` to make a new plane, and to assign these strips to it."""
+    return new_plane, (plane.shape, plane.dtype), None, None, _filled_strips(plane)
+
+
 def stored(view: View) -> Plane:
     """Compute a view once, into a new plane."""
     plane = new_plane(view.shape, view.dtype)
-    for rows in strips(view.shape):
-        if (values := view[rows]).any():
-            plane[rows] = values
+    for rows, values in _filled_strips(view):
+        plane[rows] = values
     return plane
 
 

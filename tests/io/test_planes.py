@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -18,3 +20,4 @@ def test_a_plane_on_disk_acts_as_an_array(kind, dtype):
         plane[written] = expected[written] = rng.integers(1, 255, expected[written].shape)
         np.testing.assert_array_equal(plane[read], expected[read])
     np.testing.assert_array_equal(plane[:], expected)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(plane))[:], expected)
