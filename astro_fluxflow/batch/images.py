@@ -34,7 +34,7 @@ def _details(result: "Result") -> dict[str, Any]:
             "chi_square": band.chi_square,
         }
         finite = {key: value if math.isfinite(value) else None for key, value in figures.items()}
-        bands.append({"band": name, "psf_source": band.psf.source, **finite})
+        bands.append({"band": name, "psf_source": band.psf.source, **finite, "flags": band.flag_counts()})
     return {"device": result.device, "bands": bands}
 
 

@@ -85,7 +85,7 @@ def _band_cards(record: Record) -> fits.Header:
             ("SKY", float(f"{band.sky:.4g}"), "sky a survey pixel, left in the image"),
             ("GRAIN", round(band.grain, 3), "pixel-scale over seeing-scale noise"),
             ("FLUXR", round(band.flux_ratio, 5), "output's sum over the input's"),
-            ("CHISQ", round(band.chi_square, 4), "mean square of RESID where MASK is 0"),
+            ("CHISQ", round(band.chi_square, 4), "chi-square a pixel, with the PSF's error"),
         ):
             if not (isinstance(value, float) and np.isnan(value)) and len(f"{key}{index}") <= 8:
                 header[f"{key}{index}"] = value, comment

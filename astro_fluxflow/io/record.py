@@ -13,7 +13,7 @@ from ..optics.psf_field import PSFField
 from ..runtime.card import ModelCard
 from .coadd import Coadd
 from .planes import Plane, View, resized
-from .windows import Window, shifted
+from .windows import Window, shifted, strips
 
 
 class Flag(IntFlag):
@@ -43,7 +43,8 @@ class BandRecord:
     ``psf`` spans ``psf_window``, and ``fwhm`` is its least, median and greatest width in arcsec.
     ``noise`` is the median noise a pixel at the seeing scale, and ``noise_ratio`` that over what the
     input's weights claim. ``sky`` is the median level under the sources, ``flux_ratio`` the output's
-    sum over the input's, and ``chi_square`` the mean square of the unflagged ``residual``.
+    sum over the input's, and ``chi_square`` the mean square of the unflagged ``residual`` once the
+    PSF's error is added to the noise.
     """
 
     residual: Plane
@@ -58,6 +59,15 @@ class BandRecord:
     grain: float
     flux_ratio: float
     chi_square: float
+
+    def flag_counts(self) -> dict[str, int]:
+        """Count the survey pixels that have each `Flag`, by its name."""
+        counts = dict.fromkeys(Flag.__members__, 0)
+        for rows in strips(self.flags.shape):
+            bits = self.flags[rows]
+            for name, flag in Flag.__members__.items():
+                counts[name] += int(np.count_nonzero(bits & flag.value))
+        return counts
 
 
 @dataclass(frozen=True, kw_only=True)

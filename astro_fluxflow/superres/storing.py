@@ -14,6 +14,9 @@ from .blocks import Blocks
 from .tiles import Group, Tiler
 
 _STRIP_PIXELS = 1 << 21
+# No PSF is known better than this fraction of a pixel's light. With it, bright stars on real DECam
+# fields change the chi-square by a few tenths at most, where they multiplied it by up to a hundred.
+_PSF_ERROR = 0.1
 
 
 def store(tiler: Tiler, image: Blocks, output: Plane, first_row: int, shape: Shape) -> float:
@@ -38,26 +41,31 @@ def store(tiler: Tiler, image: Blocks, output: Plane, first_row: int, shape: Sha
 
 
 def compare(tiler: Tiler, image: Blocks, band: Band) -> tuple[Plane, float, float]:
-    """Return the residual in sigma, the input's flux, and the mean square of the unflagged residuals."""
-    field, light, residual = tiler.field, tiler.light(image), new_plane(band.data.shape)
+    """Return the residual in sigma, the input's flux, and the chi-square a pixel where no flag is set."""
+    field = tiler.field
+    light = tiler.light(image)
+    residual = new_plane(band.data.shape)
 
     def work(group: Group) -> list[float]:
-        seen, sums = tiler.observe(group), np.zeros(3)
-        misfit = seen.cropped(
-            (seen.data - seen.operator.blur(tiler.windows(group, light))) * seen.weight**0.5
+        seen = tiler.observe(group)
+        model = seen.operator.blur(tiler.windows(group, light))
+        data, model = (
+            tiler.backend.download(seen.cropped(each * seen.weight**0.5) / seen.cropped(seen.sigma))
+            for each in (seen.data, model)
         )
-        for index, values in dict(
-            zip(group, tiler.backend.download(misfit / seen.cropped(seen.sigma)), strict=True)
-        ).items():
+        misfit = data - model
+        variance = 1 + (_PSF_ERROR * np.maximum(abs(data), abs(model))) ** 2
+        squares = misfit**2 / variance
+        sums = np.zeros(3)
+        # The last batch repeats a tile.
+        for index in dict.fromkeys(group):
             core = tiler.tiling.tiles[index].core
-            paste(residual, place := shifted(core, corner(field.window)), values)
+            place = shifted(core, corner(field.window))
+            paste(residual, place, misfit[group.index(index)])
             part = overlap(place, band.data.shape)[1]
-            clean = values[part][cut(field.flags, core, Flag.NO_DATA)[part] == 0]
-            sums += (
-                cut(band.data, place)[field.covered(core)].sum(dtype=float),
-                (clean**2).sum(dtype=float),
-                clean.size,
-            )
+            clean = squares[group.index(index)][part][cut(field.flags, core, Flag.NO_DATA)[part] == 0]
+            flux = cut(band.data, place)[field.covered(core)].sum(dtype=float)
+            sums += flux, clean.sum(dtype=float), clean.size
         return sums.tolist()
 
     observed, squares, count = np.sum(list(tiler.each(work, 0.5)), axis=0).tolist()

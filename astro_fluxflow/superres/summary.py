@@ -10,7 +10,8 @@ from .field import Field
 
 # In units of the noise: no subtracted sky is so far from zero.
 _UNSUBTRACTED = 3
-_POOR_CHI_SQUARE = 3
+# Real fields give 0.3 to 0.8 with the right PSF.
+_POOR_CHI_SQUARE = 1.5
 _ORIGINS = {"file": "--psf", "fwhm": "--fwhm", "header": "the SEEING card", "psfsize": "the psfsize map"}
 
 
@@ -58,3 +59,5 @@ def summary_lines(record: Record) -> Iterator[str]:
         fit = f"chi-square {band.chi_square:.2f} a pixel"
         fit = "no unflagged pixel for a chi-square" if math.isnan(band.chi_square) else fit
         yield f"  {label}output/input flux {band.flux_ratio:.3f}; {fit}"
+        counts = ", ".join(f"{count} {flag}" for flag, count in band.flag_counts().items() if count)
+        yield f"  {label}flagged survey pixels: {counts or 'none'}"
