@@ -10,13 +10,15 @@ from ..errors import InputError
 from ..io.calibration import NANOMAGGY
 from ..io.files import blaming
 from ..io.pictures import read_picture
-from ..optics.arrays import Image
+from ..optics.arrays import Array, Image, Mask
 from ..warning_filters import restoring_filters
 from .alignment import align
 from .labelling import FEWEST_PIXELS, label, without_background
 
-# In pixels.
+# The paper's values. The first two are in pixels, and the mesh is the one that it uses on the truth.
 _MATCH_RADIUS = 10
+_MESH = 32
+_DEBLEND_CONTRAST = 0.02
 
 
 def _similarity(image: Image, truth: Image) -> tuple[float, float]:
@@ -32,15 +34,22 @@ def _similarity(image: Image, truth: Image) -> tuple[float, float]:
     return float(psnr), float(local[known].mean(dtype=float))
 
 
-def count_matches(first: Image, second: Image, radius: float) -> int:
-    """Pair positions one to one, nearest first, and count the pairs."""
+def matched(first: Image, second: Image, radius: float) -> Mask:
+    """Pair positions one to one, nearest first, and say which of the ``first`` found a partner."""
     near = spatial.KDTree(first).sparse_distance_matrix(spatial.KDTree(second), radius, output_type="ndarray")
-    used: tuple[set[int], set[int]] = (set(), set())
+    paired = np.zeros(len(first), bool)
+    taken = np.zeros(len(second), bool)
     for one, other, _ in np.sort(near, order="v").tolist():
-        if one not in used[0] and other not in used[1]:
-            used[0].add(one)
-            used[1].add(other)
-    return len(used[0])
+        if not paired[one] and not taken[other]:
+            paired[one] = True
+            taken[other] = True
+    return paired
+
+
+def _detect(image: Image, rms: Image) -> tuple[Array, Image, Mask]:
+    """Return SEP's objects, their (x, y) centroids, and which of them are fragments."""
+    objects, footprints = label(image, rms, deblend_cont=_DEBLEND_CONTRAST)
+    return objects, np.transpose([objects["x"], objects["y"]]), footprints.total() < FEWEST_PIXELS
 
 
 @restoring_filters()
@@ -56,7 +65,8 @@ def evaluate(
     """Score an image against its truth with the paper's metrics.
 
     The paper detects each image at twice its own RMS. A sharpened image has almost no noise, so
-    here both are detected at twice the truth's.
+    here both are detected at twice the truth's. Both also have the same background mesh and the same
+    kind of centroid, so that an image scores 1 against itself.
 
     Parameters
     ----------
@@ -88,26 +98,28 @@ def evaluate(
             option = "--truth-zero-point" if ours.unit == NANOMAGGY else "--zero-point"
             raise InputError(f"their units differ or one is unknown; give {option} MAG.")
         pair = align(ours, theirs, fit_offset=fit_offset)
-        flat, rms = without_background(pair.reference, 32)
-        objects, found = label(flat, rms, deblend_cont=0.02)
-    detected = label(without_background(pair.image, 64)[0], rms, deblend_cont=0.02)[0]
+        flat, rms = without_background(pair.reference, _MESH)
+        objects, centres, fragment = _detect(flat, rms)
+    detected = _detect(without_background(pair.image, _MESH)[0], rms)[1]
 
     error = np.nan_to_num(pair.image - pair.reference)
     angle = objects["theta"].astype(float).clip(-1.57, 1.57)  # SEP refuses a rounded right angle.
     flux_error = sep.sum_ellipse(error, objects["x"], objects["y"], objects["a"], objects["b"], angle, 2.5)[0]
-    area = found.total()
-    centres = np.transpose([found.total(found.columns), found.total(found.rows)]) / area.clip(1)[:, None]
-    true = centres[area >= FEWEST_PIXELS]
-    matched = count_matches(np.transpose([detected["x"], detected["y"]]), true, _MATCH_RADIUS)
+    true = centres[~fragment]
+    right = matched(detected, true, _MATCH_RADIUS)
+    # A detection of one of the truth's fragments is neither right nor invented.
+    invented = ~matched(detected[~right], centres[fragment], _MATCH_RADIUS)
+    matches = int(right.sum())
+    detections = matches + int(invented.sum())
     psnr, ssim = _similarity(pair.image, pair.reference)
-    counts = {"precision": len(detected), "recall": len(true), "f1": (len(detected) + len(true)) / 2}
+    counts = {"precision": detections, "recall": len(true), "f1": (detections + len(true)) / 2}
     return {
         "psnr": psnr,
         "ssim": ssim,
         "flux_l1": float(abs(flux_error).sum()),
-        **{name: matched / count if count else np.nan for name, count in counts.items()},
+        **{name: matches / count if count else np.nan for name, count in counts.items()},
         "true_sources": len(true),
-        "detected_sources": len(detected),
-        "matched_sources": matched,
+        "detected_sources": detections,
+        "matched_sources": matches,
         "threshold": float(2 * np.median(rms)),
     }

@@ -4,7 +4,7 @@ import pytest
 from astro_fluxflow import InputError, compare, evaluate, superresolve
 from astro_fluxflow.io.pictures import read_picture
 from astro_fluxflow.photometry.alignment import align
-from astro_fluxflow.photometry.metrics import count_matches
+from astro_fluxflow.photometry.metrics import matched
 
 from .. import fields
 
@@ -77,8 +77,24 @@ def test_metrics_count_what_is_missing_and_what_is_invented():
     assert figures["flux_l1"] == pytest.approx(0.3, abs=0.03)
 
 
+def test_large_galaxies_and_fragments_score_one_against_themselves():
+    rng = np.random.default_rng(0)
+    faint = [(*rng.uniform(-7, 7, 2), flux, 0.1, 0.1) for flux in np.geomspace(0.002, 0.03, 30)]
+    image = draw(0.0655, noise=0.01, sources=[(0, 0, 300, 1.5, 0.8), (-5, 5, 30, 0.6, 0.9), *faint])
+    figures = evaluate(image, image)
+    assert figures["true_sources"] > 5
+    assert [figures[name] for name in ("precision", "recall", "f1")] == [1, 1, 1]
+
+
+def test_an_invented_source_counts_however_small():
+    truth = draw(0.131, noise=2e-3)[0].data
+    image = truth.copy()
+    image[10, 10] += 40 * 2e-3 * 0.131
+    assert evaluate(image, truth)["precision"] == pytest.approx(4 / 5)
+
+
 def test_matching_is_one_to_one_and_nearest_first():
-    assert count_matches(np.array([[0, 0], [0, 9]]), np.array([[0, 8], [0, 18.5]]), 10) == 1
+    assert list(matched(np.array([[0, 0], [0, 9]]), np.array([[0, 8], [0, 18.5]]), 10)) == [False, True]
 
 
 def test_a_real_pair_agrees(real_sky):
