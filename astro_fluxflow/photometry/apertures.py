@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from photutils.aperture import CircularAperture
+from photutils.aperture import CircularAperture, aperture_photometry
 
 from ..io.record import Flag
 from ..io.windows import cut
@@ -15,7 +15,9 @@ _LEAST_COVERAGE = 0.9
 
 
 def _sum(image: Array, xy: Image, radius: float) -> Image:
-    return CircularAperture(xy, radius).do_photometry(image)[0] if len(xy) else np.zeros(0)
+    if not len(xy):
+        return np.zeros(0)
+    return np.asarray(aperture_photometry(image, CircularAperture(xy, radius))["aperture_sum"])
 
 
 def aperture_fluxes(scene: Scene, zoom: int, positions: Image, radii: Sequence[float]) -> Image:
