@@ -2,13 +2,16 @@
 
 import io
 import os
+import re
 from pathlib import Path
 
 import numpy as np
+from astropy import units
 from astropy.coordinates import SkyCoord
 from astropy.io import fits, votable
-from astropy.table import Column, Table
+from astropy.table import Column, QTable, Table
 from astropy.utils.exceptions import AstropyWarning
+from astropy.utils.masked import Masked
 
 from ..errors import OutputError
 from ..warning_filters import ignoring
@@ -16,26 +19,43 @@ from .atomic import atomic_path
 from .headers import ascii_text
 
 FORMAT_VERSION = 1
+# Text that a spreadsheet would run, unless an apostrophe comes first. A signed number is harmless.
+_FORMULA = re.compile(r"\s*(?![-+][\d.]+\Z)[-+=@]")
+
+
+def _is_standard(unit: units.UnitBase) -> bool:
+    try:
+        unit.to_string("fits")
+    except ValueError:
+        return False
+    return True
 
 
 def _write_fits(table: Table, path: Path) -> None:
-    table = table.copy()
-    table.meta = {key: ascii_text(v) if isinstance(v, str) else v for key, v in table.meta.items()}
-    table.meta["LONGSTRN"] = "OGIP 1.0"
-    columns = [column for column in table.itercols() if isinstance(column, Column)]
-    for column in columns:
+    # Astropy warns as it reads a TUNIT that the FITS standard lacks, such as the nanomaggy. It keeps a
+    # Quantity's unit in comments instead, and reads that back in silence.
+    stored = QTable(table)
+    stored.meta = {key: ascii_text(v) if isinstance(v, str) else v for key, v in table.meta.items()}
+    stored.meta["LONGSTRN"] = "OGIP 1.0"
+    comments = {}
+    for name, column in table.columns.items():
+        if not isinstance(column, Column):
+            continue
+        comments[name] = column.description or ""
         if column.dtype.kind == "U":
-            text = [ascii_text(value) for value in np.ma.filled(column, "")]
-            table[column.name] = Column(text, dtype="U", description=column.description)
-    table.write(buffer := io.BytesIO(), format="fits")
+            stored[name] = np.array([ascii_text(value) for value in np.ma.filled(column, "")], str)
+        elif column.unit is not None and column.dtype.kind == "f" and np.isnan(column).any():
+            # Table.read masks NaN in other columns, but in a Quantity only if it was masked.
+            stored[name] = Masked(stored[name], np.isnan(np.ma.filled(column.data, np.nan)))
+        stored[name].info.description = column.description
+        if column.unit is not None and not _is_standard(column.unit):
+            comments[name] += f" [{column.unit}]"
+    buffer = io.BytesIO()
+    stored.write(buffer, format="fits")
     hdu = fits.HDUList.fromstring(buffer.getvalue())[1]
     hdu.name = table.meta.get("AFFTABLE", "catalog")
-    for column in columns:
-        index = hdu.columns.names.index(column.name) + 1
-        # Astropy leaves out units that the FITS standard lacks, though it and the survey read nanomaggies.
-        if column.unit is not None and f"TUNIT{index}" not in hdu.header:
-            hdu.columns[column.name].unit = column.unit.to_string()
-        hdu.header[f"TCOMM{index}"] = ascii_text(column.description or "")
+    for name, comment in comments.items():
+        hdu.header[f"TCOMM{hdu.columns.names.index(name) + 1}"] = ascii_text(comment.strip())
     hdu.writeto(path)
 
 
@@ -52,11 +72,20 @@ def _write_votable(table: Table, path: Path) -> None:
     document.to_xml(str(path))
 
 
+def _write_csv(table: Table, path: Path) -> None:
+    table = table.copy()
+    for name, column in list(table.columns.items()):
+        if isinstance(column, Column) and column.dtype.kind in "SU":
+            values = ["" if value is np.ma.masked else value for value in column]
+            table[name] = np.array([f"'{text}" if _FORMULA.match(text) else text for text in values], str)
+    table.write(path, format="ascii.csv", overwrite=True)
+
+
 _WRITERS = {
     **dict.fromkeys((".fits", ".fit"), _write_fits),
     **dict.fromkeys((".vot", ".xml"), _write_votable),
     ".ecsv": lambda table, path: table.write(path, format="ascii.ecsv", overwrite=True),
-    ".csv": lambda table, path: table.write(path, format="ascii.csv", overwrite=True),
+    ".csv": _write_csv,
 }
 
 
@@ -74,7 +103,8 @@ def input_digests(table: Table) -> list[str]:
 def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write a table from `measure` or `compare` as FITS, ECSV, CSV or VOTable, by its extension.
 
-    The file appears completely or not at all. CSV keeps no units, descriptions or metadata.
+    The file appears completely or not at all. CSV keeps no units, descriptions or metadata, and
+    puts an apostrophe before text that a spreadsheet would take for a formula.
 
     Raises
     ------
