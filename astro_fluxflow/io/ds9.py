@@ -1,4 +1,4 @@
-"""Write a catalogue as DS9 regions."""
+"""Read positions from DS9 regions, and write a catalogue as regions."""
 
 import os
 from pathlib import Path
@@ -7,13 +7,38 @@ import numpy as np
 from astropy import units
 from astropy.coordinates import SkyCoord
 from astropy.table import Table
+from astropy.utils.exceptions import AstropyUserWarning
 
-from ..warning_filters import restoring_filters
+from ..errors import InputError
+from ..warning_filters import raising, restoring_filters
 from .atomic import atomic_path
 from .tables import input_digests
 
 # In sigmas of a source's best Gaussian, and in arcsec for a source without a shape.
 _EXTENT, _PLAIN_RADIUS = 3, 1.0
+# The parser only warns of a region that it leaves out: it says so, or quotes the region.
+_SKIPPED = r"(?s)(?!Found duplicate metadata).*(skipping|: \W*(circle|ellipse|box|annulus|point|text))"
+
+
+def read_regions(text: str) -> Table:
+    """Return the centre of each region, and its text as ``name`` if any has one."""
+    from regions import Regions, SkyRegion
+
+    remedy = "save only circles, ellipses, boxes or points, in ICRS or FK5 coordinates"
+    try:
+        with raising(_SKIPPED):
+            shapes = Regions.parse(text, format="ds9")
+    except (AstropyUserWarning, TypeError, ValueError) as error:
+        raise InputError(f"not every region can be read; {remedy}.") from error
+    for number, shape in enumerate(shapes, 1):
+        if not isinstance(shape, SkyRegion) or not hasattr(shape, "center"):
+            raise InputError(f"region {number} has no centre on the sky; {remedy}.")
+    centres = [shape.center.icrs for shape in shapes]
+    table = Table({"ra": [each.ra.deg for each in centres], "dec": [each.dec.deg for each in centres]})
+    names = [getattr(shape, "text", shape.meta.get("text", "")) for shape in shapes]
+    if any(names):
+        table["name"] = [str(name) for name in names]
+    return table
 
 
 @restoring_filters()
@@ -21,7 +46,7 @@ def write_regions(catalog: Table, path: str | os.PathLike[str], *, overwrite: bo
     """Write a table from `measure` as a DS9 region file, in ICRS coordinates.
 
     Each source is an ellipse of three times its ``size``, labelled with its ``id``. It is yellow if
-    it has a flag, and otherwise green.
+    it has a flag, and otherwise green. A row without a position is left out.
 
     Raises
     ------
@@ -30,6 +55,7 @@ def write_regions(catalog: Table, path: str | os.PathLike[str], *, overwrite: bo
     """
     from regions import EllipseSkyRegion, Regions
 
+    catalog = catalog[np.isfinite(np.ma.filled(Table(catalog)["ra"].data, np.nan))]
     ra, dec, e1, e2, size = (
         np.ma.filled(np.ma.array(Table(catalog)[name]), np.nan) for name in ("ra", "dec", "e1", "e2", "size")
     )

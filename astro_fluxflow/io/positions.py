@@ -1,34 +1,42 @@
 """Read the user's own sky positions from a table."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from astropy import units
-from astropy.coordinates import Angle, SkyCoord
-from astropy.io import ascii, registry
-from astropy.table import Table
+from astropy.coordinates import SkyCoord
+from astropy.table import Table, vstack
 from astropy.wcs import WCS
 
 from ..errors import InputError, UsageError
-from ..optics.arrays import Array, Image
+from ..optics.arrays import Array, Image, Mask
 from ..warning_filters import ignoring
 from .files import blaming
+from .sky_columns import (
+    Choice,
+    checked_choice,
+    find_pair,
+    plain,
+    position_columns,
+    sky_of,
+    texts,
+    with_parts_joined,
+)
+from .table_formats import read_tables
+from .windows import holds, whole
 
-# Column names, in lower case and without punctuation.
-_AFTER = r"(j?2000|icrs|mean)?(?P<unit>deg(ree)?s?|h(ou)?rs?|hms|h|dms)?"
-_RA = re.compile(r"(target|obj|s)?(ra|alpha(win)?|rightascension)" + _AFTER)
-_DEC = re.compile(r"(target|obj|s)?(dec?|decl|delta(win)?|declination)" + _AFTER)
-_MINUTES = {axis + part for axis in ("ra", "de", "dec") for part in ("m", "min", "arcmin")}
-_LABELS = ("name", "id", "object", "target", "objid", "sourceid", "lsid", "targetid", "mainid")
+#: The `plain` names of a column of labels, best first. The last two are a first column without a name.
+_LABELS = (
+    *("name", "id", "object", "target", "objid", "sourceid", "lsid", "targetid", "mainid"),
+    *("objectid", "objectname", "targetname", "objname", "designation", "number", "col1", "unnamed0"),
+)
 
 
 @dataclass(frozen=True)
 class Targets:
-    """ICRS positions, with the label of each if the table has labels."""
+    """ICRS positions, which are NaN for a blank row, with the label of each if the table has labels."""
 
     sky: SkyCoord
     names: Array = None
@@ -36,6 +44,11 @@ class Targets:
     def __getitem__(self, index: int) -> "Targets":
         """Select one position."""
         return Targets(self.sky[index : index + 1])
+
+    @property
+    def blank(self) -> Mask:
+        """Say which rows have no position."""
+        return np.isnan(self.sky.ra.deg + self.sky.dec.deg)
 
     def pixels(self, wcs: WCS) -> Image:
         """Return (y, x) on the grid of ``wcs``, which is NaN far away from it."""
@@ -47,134 +60,115 @@ class Targets:
             pixels[near] = np.transpose(wcs.world_to_pixel(self.sky[near])[::-1])
         return pixels
 
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
-
-
-def _is_heading(line: str) -> bool:
-    names = [] if line.startswith("#") else [_plain(cell) for cell in re.split("[,;\t]", line)]
-    return all(any(map(pattern.fullmatch, names)) for pattern in (_RA, _DEC))
-
-
-def _parse_text(text: str) -> Table:
-    lines = [line for line in text.splitlines() if line.strip(" \t,;")]
-    # A spreadsheet may have a title above its column names. Comments there may hold units.
-    first = next((index for index, line in enumerate(lines) if _is_heading(line)), 0)
-    lines[:first] = [line for line in lines[:first] if line.startswith("#")]
-    if all(line.endswith((",", ";")) for line in lines):
-        lines = [line[:-1] for line in lines]
-    body = next((index for index, line in enumerate(lines) if not line.startswith("#")), 0)
-    if re.fullmatch(r"[-+\d.:hdms\s,;\N{MINUS SIGN}]+", lines[body]) and re.search(r"\d", lines[body]):
-        # Rows start at once, so only the last comment can name the columns.
-        named = body and re.search(r"\bra|alpha", lines[body - 1], re.IGNORECASE)
-        bare = "col1" + (re.findall(r"[,;\t]", lines[body]) or [" "])[0] + "col2"
-        lines = [lines[body - 1].lstrip("# ") if named else bare, *lines[body:]]
-    # Every column stays text, so that a label such as 007 survives.
-    options = {"converters": {"*": str}, "fast_reader": False}
-    heading = next((line for line in lines if not line.startswith("#")), "")
-    if delimiter := next((each for each in "\t;" if each in heading), None):
-        options["delimiter"] = delimiter
-    try:
-        return ascii.read(lines, **options)
-    except ascii.InconsistentTableError:  # Formats that declare their types, such as IPAC, keep them.
-        return ascii.read(lines)
+    def check_axes(self, wcs: WCS) -> None:
+        """Refuse a list that misses an image, but would mostly lie on it if it were read otherwise."""
+        image = whole(wcs.array_shape)
+        if holds(image, self.pixels(wcs)).any():
+            return
+        ra = self.sky.ra.deg[~self.blank]
+        dec = self.sky.dec.deg[~self.blank]
+        readings = {
+            "its RA were in hours; name that column ra_hours": (np.where(ra < 24, 15 * ra, np.nan), dec),
+            "RA and Dec were exchanged; correct the columns": (dec, (ra + 180) % 360 - 180),
+        }
+        for condition, (longitude, latitude) in readings.items():
+            other = Targets(SkyCoord(longitude, np.where(abs(latitude) <= 90, latitude, np.nan), unit="deg"))
+            if holds(image, other.pixels(wcs)).sum() > len(ra) / 2:
+                raise InputError(
+                    f"the list of positions misses the image, but would lie on it if {condition}."
+                )
 
 
-def _open(path: Path) -> Table:
-    try:
-        with path.open("rb") as file:
-            formats = registry.identify_format("read", Table, str(path), file, [], {})
-        with ignoring():
-            if formats and formats != ["ascii.csv"]:
-                return Table.read(path, format=formats[0])
-            # As in `Table.read`, an angle becomes a plain column, whose text is not rounded.
-            return Table(_parse_text(path.read_text(encoding="utf-8-sig")))
-    except UnicodeError as error:
-        raise InputError("it is not UTF-8 text; save it as UTF-8 CSV.") from error
-    except OSError as error:
-        raise InputError(f"{error.strerror or 'it is damaged'}; check the file.") from error
-    except Exception as error:  # Each of Astropy's readers raises its own kinds.
-        raise InputError(
-            "it is not a table; give one row a position under a line of column names."
-        ) from error
+def _icrs(sky: SkyCoord) -> SkyCoord:
+    """Convert to one row of ICRS positions, with NaN for those that are masked."""
+    sky = sky.reshape(-1)
+    icrs = sky.unmasked.icrs
+    return SkyCoord(np.where(sky.mask, np.nan, icrs.ra.deg), icrs.dec.deg, unit="deg")
 
 
-def _angle(value: Any, unit: Any, sexagesimal: Any) -> float:
-    text = str(value).strip().replace("\N{MINUS SIGN}", "-")
-    try:
-        return float(text) * unit.to(units.deg)
-    except ValueError:
-        with ignoring():
-            return float(Angle(text, sexagesimal).deg)
+def _labels(table: Table, positions: list[str]) -> Array:
+    names = {plain(name): name for name in reversed(table.colnames) if name not in positions}
+    for label in _LABELS:
+        if label in names:
+            return np.array(texts(table[names[label]]), str)
+    return None
 
 
-def _degrees(table: Table, name: str, *, is_ra: bool) -> Image:
-    column, suffix = table[name], (_RA if is_ra else _DEC).fullmatch(_plain(name))
-    stated = (suffix and suffix["unit"]) or ""
-    unit = units.hourangle if is_ra and (stated.startswith("h") or column.unit == units.hour) else units.deg
-    if column.unit is not None and column.unit.is_equivalent(units.deg):
-        unit = column.unit
-    sexagesimal = units.hourangle if is_ra and not stated.startswith("deg") else units.deg
-    low, high = (-180, 360) if is_ra else (-90, 90)
-    values = []
-    for row, value in enumerate(column, 1):
-        try:
-            values.append(_angle(value, unit, sexagesimal))
-        except (ValueError, units.UnitsError):
-            values.append(np.nan)
-        if not low <= values[-1] <= high:
-            raise InputError(
-                f"row {row} has {name} = {str(value)!r}; write degrees such as 150.125, or sexagesimal."
-            )
-    return np.array(values)
-
-
-def _from_table(table: Table) -> Targets:
-    plain = {_plain(name): name for name in reversed(table.colnames)}
-    label = next((plain[name] for name in _LABELS if name in plain), None)
-    names = None if label is None else np.ma.filled(table[label].astype(str), "").view(np.ndarray)
+def _without_empty_rows(targets: Targets, table: Table) -> Targets:
+    """Leave out a spreadsheet's empty rows. Without labels, one between positions may be a blank position."""
+    empty = targets.blank
     for column in table.itercols():
-        if isinstance(column, SkyCoord):
-            return Targets(column.icrs, names)
-    found = []
-    for exact, pattern in (("ra", _RA), ("dec", _DEC)):
-        matching = [name for name in table.colnames if pattern.fullmatch(_plain(name))]
-        found += [plain[exact]] if exact in plain else matching[:1]
-    if table.colnames == ["col1", "col2"]:
-        found = table.colnames
-    if len(found) < 2:
-        raise InputError(f"its columns are {', '.join(table.colnames[:8])}; name the positions ra and dec.")
-    ra, dec = _degrees(table, found[0], is_ra=True), _degrees(table, found[1], is_ra=False)
-    if not _MINUTES.isdisjoint(plain) and any((each == np.rint(each)).all() for each in (ra, dec)):
-        raise InputError("its sexagesimal parts are separate columns; join them, as in 10:00:24 +02:12:00.")
-    return Targets(SkyCoord(ra, dec, unit="deg"), names)
+        empty[empty] = [not text for text in texts(column[empty])]
+    if targets.names is None:
+        empty = np.logical_and.accumulate(empty[::-1])[::-1]
+        return Targets(targets.sky[~empty])
+    return Targets(targets.sky[~empty], targets.names[~empty])
 
 
-def read_positions(source: Any) -> Targets:
-    """Take a `~astropy.coordinates.SkyCoord`, a table, or a file that Astropy reads as one.
+def _coordinates(table: Table) -> list[SkyCoord]:
+    return [column for column in table.itercols() if isinstance(column, SkyCoord)]
+
+
+def _from_table(table: Table, choice: Choice) -> Targets:
+    if _coordinates(table) and not choice:
+        return Targets(_icrs(_coordinates(table)[0]), _labels(table, []))
+    table = with_parts_joined(Table(table))
+    sky = sky_of(table, choice)
+    rows = table[len(table) - len(sky) :]
+    return Targets(sky, _labels(rows, [column.name for column in position_columns(table, choice)]))
+
+
+def _from_file(path: Path, choice: Choice) -> Targets:
+    tables = read_tables(path, choice)
+    if not tables:
+        raise InputError("it holds no table; give a table of positions.")
+    # Source Extractor, for one, writes a table for each chip, between tables of other things.
+    tables = [each for each in tables if _coordinates(each) or find_pair(each.colnames, choice)] or tables[:1]
+    if any(each.colnames != tables[0].colnames for each in tables):
+        raise InputError(f"it holds {len(tables)} different tables of positions; save the one to use alone.")
+    table = vstack(tables)
+    targets = _from_table(table, choice)
+    if not _coordinates(table) and all(column.dtype.kind == "U" for column in table.itercols()):
+        return _without_empty_rows(targets, table[len(table) - len(targets.sky) :])
+    return targets
+
+
+def _as_table(source: Any) -> Table:
+    try:
+        return Table.from_pandas(source) if hasattr(source, "to_records") else Table(source)
+    except (TypeError, ValueError) as error:
+        raise InputError("give a SkyCoord, or a table with ra and dec columns.") from error
+
+
+def read_positions(source: Any, columns: Any = None) -> Targets:
+    """Take a `~astropy.coordinates.SkyCoord`, a table or a file, and the ``columns`` of RA and Dec if any.
 
     Plain numbers are degrees unless the column says otherwise; sexagesimal right ascension is hours.
     """
+    choice = checked_choice(columns)
     if isinstance(source, SkyCoord):
-        return Targets(source.icrs.reshape(-1))
-    if isinstance(source, str | os.PathLike):
-        with blaming(f"positions file {source}"):
-            return _from_table(_open(Path(source)))
-    with blaming("positions"):
-        try:
-            table = Table(source)
-        except (TypeError, ValueError) as error:
-            raise InputError("give a SkyCoord, or a table with ra and dec columns.") from error
-        return _from_table(table)
+        if choice:
+            raise UsageError("a SkyCoord has no columns to choose; leave columns out.")
+        return Targets(_icrs(source))
+    # Astropy warns of what does not matter here: other columns' units, and seconds rounded up to 60.
+    with ignoring():
+        if isinstance(source, str | os.PathLike):
+            with blaming(f"positions file {source}"):
+                return _from_file(Path(source), choice)
+        with blaming("positions"):
+            return _from_table(_as_table(source), choice)
 
 
 def read_position(center: Any) -> Targets:
     """Take one `~astropy.coordinates.SkyCoord`, or a right ascension and a declination."""
-    if isinstance(center, SkyCoord) and center.size == 1:
-        return read_positions(center)
+    message = "center must be one position, such as 150.125 2.2 or 10:00:30 +02:12:00."
     try:
-        ra, dec = center.split() if isinstance(center, str) else center
-        return _from_table(Table({"ra": [str(ra)], "dec": [str(dec)]}))
+        if not isinstance(center, SkyCoord):
+            ra, dec = center.split() if isinstance(center, str) else center
+            center = {"ra": [str(ra)], "dec": [str(dec)]}
+        target = read_positions(center)
     except (TypeError, ValueError) as error:
-        raise UsageError("center must be one position, such as 150.125 2.2 or 10:00:30 +02:12:00.") from error
+        raise UsageError(message) from error
+    if len(target.sky) != 1 or target.blank.any():
+        raise UsageError(message)
+    return target

@@ -10,7 +10,7 @@ import numpy as np
 from astropy import units
 from astropy.table import QTable
 
-from ..errors import InputError
+from ..errors import InputError, UsageError
 from ..io.atomic import check_destination
 from ..io.calibration import NANOMAGGY, ZERO_POINT
 from ..io.coordinates import wcs_cards
@@ -22,8 +22,7 @@ from ..io.product import Product
 from ..io.segmentation import write_labels
 from ..optics.arrays import Image
 from ..warning_filters import restoring_filters
-from . import columns
-from .columns import MASS_TO_LIGHT, add
+from .columns import MASS_TO_LIGHT, add, add_positions, checked_ratio, flux_unit, magnitudes, new_table
 from .loading import load
 from .panels import detected_rows, forced_rows
 from .rows import Rows, error_floor
@@ -54,10 +53,10 @@ def _radii(apertures: Any) -> list[float]:
 
 def _add_totals(table: QTable, totals: Image, unit: str | None, suffix: str = "") -> None:
     flux, error = totals
-    magnitude = columns.magnitudes(flux, unit)
+    magnitude = magnitudes(flux, unit)
     spread = 2.5 / np.log(10) * error / np.where(np.isnan(magnitude), np.nan, flux)
-    add(table, f"flux{suffix}", flux, columns.flux_unit(unit), "Total flux, without neighbours")
-    add(table, f"flux_err{suffix}", error, columns.flux_unit(unit), "Error from noise, sky, profile and PSF")
+    add(table, f"flux{suffix}", flux, flux_unit(unit), "Total flux, without neighbours")
+    add(table, f"flux_err{suffix}", error, flux_unit(unit), "Error from noise, sky, profile and PSF")
     add(table, f"mag{suffix}", magnitude, units.mag, "AB magnitude of the flux")
     add(table, f"mag_err{suffix}", spread, units.mag, "Error of the magnitude")
 
@@ -66,7 +65,7 @@ def _add_circles(
     table: QTable, circles: Image, radii: Sequence[float], unit: str | None, suffix: str = ""
 ) -> None:
     for radius, flux, error in zip(radii, *circles, strict=True):
-        label, own = f"{radius:g}".replace(".", "p") + suffix, columns.flux_unit(unit)
+        label, own = f"{radius:g}".replace(".", "p") + suffix, flux_unit(unit)
         add(table, f"flux_aper_{label}", flux, own, f"All light within {radius:g} arcsec")
         add(table, f"flux_aper_err_{label}", error, own, "Its error from noise and sky")
 
@@ -75,7 +74,7 @@ def _table(product: Product, rows: Rows, radii: list[float], ratio: float) -> QT
     totals, circles = (np.moveaxis(each, 0, -1) for each in (rows.totals, rows.circles))
     names = [band.name or str(index) for index, band in enumerate(product.bands)]
     main = next((names.index(name) for name in "irzg" if name in names), 0)
-    table = columns.new_table(
+    table = new_table(
         "catalog",
         **file_keys(product.files),
         MODELGEN=product.target is not None,
@@ -86,10 +85,10 @@ def _table(product: Product, rows: Rows, radii: list[float], ratio: float) -> QT
         MASS2L=ratio,
         **({"MAGZERO": ZERO_POINT} if product.unit == NANOMAGGY else {}),
     )
-    columns.add_positions(table, product.wcs, rows.centre, np.divide(product.shape, product.survey_shape))
+    add_positions(table, product.wcs, rows.centre, np.divide(product.shape, product.survey_shape))
     _add_totals(table, totals[:, main], product.unit)
     mass = ratio * totals[0, main]
-    add(table, "mass_proxy", mass, columns.flux_unit(product.unit), f"{ratio:g} times the flux; not a mass")
+    add(table, "mass_proxy", mass, flux_unit(product.unit), f"{ratio:g} times the flux; not a mass")
     shapes = ellipse(on_sky(product.wcs, rows.position, rows.moments.swapaxes(0, 1)))
     for (name, unit, description), values in zip(_SHAPES, shapes, strict=True):
         add(table, name, values[0], unit, description)
@@ -105,6 +104,7 @@ def _table(product: Product, rows: Rows, radii: list[float], ratio: float) -> QT
 
 
 def _at_targets(product: Product, targets: Targets, radii: list[float], ratio: float) -> QTable:
+    targets.check_axes(product.wcs)
     pixels = targets.pixels(product.wcs)
     centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(product.shape) - _OFF_IMAGE)
     table = _table(product, forced_rows(product, radii, centres), radii, ratio)
@@ -122,6 +122,7 @@ def measure(
     *,
     band: str | None = None,
     positions: Any = None,
+    columns: str | Sequence[str | int] | None = None,
     apertures: Any = APERTURES,
     mass_to_light: float = MASS_TO_LIGHT,
     include_unsupported: bool = False,
@@ -146,6 +147,10 @@ def measure(
         The one band to measure.
     positions : `~astropy.coordinates.SkyCoord`, `~astropy.table.Table` or path, optional
         Where to measure. Each position gets a row, in order, whether or not a source is there.
+        A blank position gets a row that is flagged ``NO_DATA``.
+    columns : (str, str) or str, optional
+        The columns of ``positions`` that hold RA and Dec, by name or by number from 1, as
+        ``("RA_host", "Dec_host")`` or ``"2,3"``. The default is those named like ``ra`` and ``dec``.
     apertures : sequence of float or `~astropy.units.Quantity`
         Radii of the fixed circles, in arcsec.
     mass_to_light : float
@@ -164,10 +169,12 @@ def measure(
     InputError
         If the input or a setting cannot be used.
     """
-    radii, ratio = _radii(apertures), columns.checked_ratio(mass_to_light)
+    radii, ratio = _radii(apertures), checked_ratio(mass_to_light)
     if positions is not None and segmentation is not None:
         raise InputError("a segmentation map holds detected sources; leave it or the positions out.")
-    targets = None if positions is None else read_positions(positions)
+    if columns is not None and positions is None:
+        raise UsageError("columns chooses from a table of positions; give positions too.")
+    targets = None if positions is None else read_positions(positions, columns)
     reading = {"hdu": hdu, "wcs": wcs, "invvar": invvar, "weight_kind": weight_kind}
     reading |= {"zero_point": zero_point, "flux_per": flux_per}
     with load(source, band=band, psf=psf, fwhm=fwhm, **reading) as product:
