@@ -1,7 +1,7 @@
 """Sharpen many files, or many parts of them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -102,10 +102,13 @@ def _parts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome]:
 
 
 def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
+    blank = targets.blank
     for row in sorted(set(range(1, len(targets.sky) + 1)) - {each.target for each in outcomes}):
         name = "" if targets.names is None else f" ({targets.names[row - 1]})"
-        message = (
-            f"target {row}{name} is not covered by any input that could be read; give one that holds it."
+        message = f"target {row}{name} " + (
+            "has no position; give it one, or remove its row."
+            if blank[row - 1]
+            else "is not covered by any input that could be read; give one that holds it."
         )
         (outcome := Outcome(input=None, output=None, status="failed", message=message, target=row)).report()
         yield outcome
@@ -133,6 +136,7 @@ def superresolve_many(
     output_dir: AnyPath | None = None,
     output: AnyPath | None = None,
     targets: Any = None,
+    columns: str | Sequence[str | int] | None = None,
     preview: bool = False,
     overwrite: bool = False,
     resume: bool = False,
@@ -154,6 +158,8 @@ def superresolve_many(
     targets : `~astropy.coordinates.SkyCoord`, `~astropy.table.Table` or path, optional
         Sharpen only a square of ``size`` around each of these, on each input that holds it, and
         write ``NAME_TARGET_x2.fits``.
+    columns : (str, str) or str, optional
+        The columns of ``targets`` that hold RA and Dec, as for `measure`.
     preview : bool
         Also write each `Result.plot` as a PNG file.
     overwrite : bool
@@ -185,6 +191,8 @@ def superresolve_many(
     checked = Options.from_keywords({**options, "threads": threads})
     options = given_options(options)
     _check(options, targets=targets is not None, named=output is not None)
+    if columns is not None and targets is None:
+        raise UsageError("columns chooses from a table of targets; give targets too.")
     tables = [Path(targets)] if isinstance(targets, str | Path) else []
     inputs = as_paths(inputs)
     sources = find_inputs(inputs, [*options.values(), *tables], outputs=False)
@@ -204,7 +212,7 @@ def superresolve_many(
     if targets is not None:
         from ..io.positions import read_positions
 
-        targets = read_positions(targets)
+        targets = read_positions(targets, columns)
         work = partial(_parts, targets=targets, preview=preview)
         if not len(targets.sky):
             raise InputError("the table of targets has no rows; give at least one position.")

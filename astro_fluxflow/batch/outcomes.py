@@ -32,8 +32,8 @@ class Outcome:
     warnings
         What was logged as a warning meanwhile.
     details
-        For an image the ``device`` and figures of the ``bands``, and for a table its ``rows`` and
-        the sizes of any ``residuals``.
+        For an image the ``device`` and figures of the ``bands``, and for a table its ``rows``, the
+        count of each of its ``flags``, and the sizes of any ``residuals``.
     """
 
     input: Path | None

@@ -16,7 +16,7 @@ from .stamps import ROW_COUNT
 #: The options that name a further output.
 _EXTRAS = ("segmentation", "regions", "plot")
 _CATALOG_ONLY = (
-    *("positions", "apertures", "include_unsupported", "segmentation", "regions"),
+    *("positions", "columns", "apertures", "include_unsupported", "segmentation", "regions"),
     *("hdu", "wcs", "invvar", "weight_kind", "flux_per", "psf", "fwhm"),
 )
 _REFERENCE_ONLY = ("reference_zero_point", "min_flux", "no_offset", "plot")
@@ -26,11 +26,14 @@ _OTHERS = ("fit_offset", "reference", "band", "mass_to_light", "zero_point", "pr
 def _catalog(source: Path, overwrite: bool, regions: Path | None = None, **settings: Any) -> tuple[Any, str]:
     from ..io.ds9 import write_regions
     from ..photometry.catalog import measure
+    from ..photometry.flags import flag_counts
 
     table = measure(source, overwrite=overwrite, **settings)
     if regions:
         write_regions(table, regions, overwrite=overwrite)
-    return table, f"{len(table)} rows, {(table['flags'] != 0).sum()} of them flagged"
+    description = f"{len(table)} rows, {(table['flags'] != 0).sum()} of them flagged"
+    counts = ", ".join(f"{name} {count}" for name, count in flag_counts(table["flags"]).items())
+    return table, f"{description} ({counts})" if counts else description
 
 
 def _residuals(
@@ -55,6 +58,7 @@ def _work(job: Job) -> Iterator[Outcome]:
     from ..io.planes import scratch_in
     from ..io.tables import check_table_name, write_table
     from ..photometry.columns import summary_of
+    from ..photometry.flags import flag_counts
 
     check_table_name(job.output)
     options = {name: value for name, value in job.options.items() if name not in ("threads", "progress")}
@@ -66,7 +70,8 @@ def _work(job: Job) -> Iterator[Outcome]:
             )
         table.meta |= {**stamp, ROW_COUNT: len(table)}
         write_table(table, job.output, overwrite=overwrite)
-        return description, {"rows": len(table), "residuals": summary_of(table)}
+        flags = flag_counts(table["flags"]) if "flags" in table.columns else {}
+        return description, {"rows": len(table), "flags": flags, "residuals": summary_of(table)}
 
     settings = {name: value for name, value in options.items() if name not in _EXTRAS} | {
         "kind": "residuals" if "reference" in options else "catalog"

@@ -37,6 +37,9 @@ class _PatchSide(click.IntRange):
 #: A side in survey pixels that every network's stride divides.
 PATCH_SIDE = _PatchSide(16, 1024)
 
+columns_option = click.option(
+    "--columns", metavar="RA,DEC", help="That table's position columns, by name or by number from 1."
+)
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing output.")
 seed_option = click.option(
     "--seed", type=click.IntRange(min=0), metavar="N", default=0, help="Random seed.  [default: 0]"

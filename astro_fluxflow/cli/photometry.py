@@ -28,6 +28,7 @@ def _parse_radii(_: click.Context, __: click.Parameter, text: str | None) -> lis
 @batches.options
 @click.option("--band", help="Measure one band of a cube.")
 @click.option("--positions", type=PATH, metavar="TABLE", help="Measure at this table's ra and dec.")
+@common.columns_option
 @click.option("--apertures", metavar="ARCSEC,...", callback=_parse_radii, help="Radii.  [default: 0.5,1,2]")
 @click.option("--mass-to-light", type=float, metavar="RATIO", help="For mass_proxy.  [default: 3]")
 @click.option(

@@ -26,6 +26,7 @@ from .common import COUNT, PATH
     "--center", nargs=2, metavar="RA DEC", help="Sharpen only around here: degrees, or sexagesimal."
 )
 @click.option("--targets", type=PATH, metavar="TABLE", help="Sharpen only around this table's ra and dec.")
+@common.columns_option
 @click.option("--size", type=float, metavar="ARCSEC", help="The side of each such part.")
 @click.option(
     "--samples",

@@ -35,6 +35,12 @@ class SourceFlag(IntFlag):
     NO_DATA = 128
 
 
+def flag_counts(flags: Array) -> dict[str, int]:
+    """Count the rows that have each `SourceFlag`, leaving out the flags that none has."""
+    counts = {name: int(np.count_nonzero(flags & int(flag))) for name, flag in SourceFlag.__members__.items()}
+    return {name: count for name, count in counts.items() if count}
+
+
 _FROM_PIXELS = {
     SourceFlag.SATURATED: Flag.SATURATED | Flag.UNSHARPENED,
     SourceFlag.EDGE: Flag.EDGE,

@@ -1,6 +1,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,6 @@ from .. import fields
 from ..photometry.test_reference import draw
 
 COLUMNS = "id ra dec x y flux flux_err mag mag_err mass_proxy e1 e2 size snr_observed flags"
-pytestmark = pytest.mark.filterwarnings("ignore:.*nmgy")
 
 
 @pytest.mark.parametrize("name", ["c.fits", "c.ecsv", "c.CSV", "c.vot"])
@@ -34,6 +34,33 @@ def test_each_format_holds_the_catalogue(run, name, flux):
         assert b"TABLEFMT" in Path(name).read_bytes()
     if name == "c.fits" and shutil.which("fitsverify"):
         assert "0 error(s)" in subprocess.run(["fitsverify", name], capture_output=True, text=True).stdout
+
+
+def test_astropy_alone_reads_a_catalogue_without_a_warning(run, field_file):
+    Path("t.csv").write_text("ra,dec\n150.1,2.2\n10,10\n")
+    names = ["c.fits", "c.ecsv", "c.vot"]
+    for name in names:
+        run("photometry", field_file, "--positions", "t.csv", "-o", name)
+    script = """
+import sys
+from astropy.table import QTable, Table
+for name in sys.argv[1:]:
+    for table in Table.read(name), QTable.read(name):
+        assert [str(table[each].unit) for each in ("flux", "mag", "ra")] == ["nmgy", "mag", "deg"]
+        assert table["flux"].info.description == "Total flux, without neighbours"
+assert list(Table.read("c.fits")["flux"].mask) == [False, True]
+"""
+    subprocess.run([sys.executable, "-W", "error", "-c", script, *names], check=True)
+    assert fits.getval("c.fits", "TCOMM6", 1).endswith("[nmgy]")
+
+
+def test_each_flag_is_counted(run, field_file):
+    Path("t.csv").write_text("ra,dec\n150.1,2.2\n10,10\n20,20\n")
+    said = run("photometry", field_file, "--positions", "t.csv", "--summary", "s.json").stderr
+    counts = json.loads(Path("s.json").read_text())["outcomes"][0]["details"]["flags"]
+    assert (counts["UNSUPPORTED"], counts["NO_DATA"]) == (3, 2)
+    assert "SATURATED" not in said
+    assert "UNSUPPORTED 3, NO_SHAPE 3, NO_DATA 2)" in said
 
 
 def test_the_segmentation_map_holds_each_id(run, field_file, scale):

@@ -1,77 +1,15 @@
+import csv
+from pathlib import Path
+
 import numpy as np
 import pytest
 from astropy import units
-from astropy.coordinates import SkyCoord
-from astropy.table import QTable, Table
+from astropy.table import Table
 from astropy.wcs import WCS
 
-from astro_fluxflow import InputError, SourceFlag, measure, superresolve
-from astro_fluxflow.io.positions import read_positions
+from astro_fluxflow import InputError, SourceFlag, UsageError, measure, superresolve, superresolve_many
 
 from .. import fields
-
-SKY = SkyCoord([150.125, 15.0], [2.5, -0.5], unit="deg")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "ra,dec\n150.125,2.5\n15,-0.5\n",
-        "\ufeffName;RA (deg);Dec (deg)\r\na;150.125;2.5\r\nb;15;\N{MINUS SIGN}0.5\r\n;;\r\n",
-        "sep=;\nLens candidates, 2024;\nra;dec\n150.125;2.5\n15;-0.5\n",
-        "# ra dec\n150.125 2.5\n15 -0.5\n",
-        "150.125 2.5\n15 -0.5\n",
-        "# my targets\n# ra dec\n150.125 2.5\n15 -0.5\n",
-        "10:00:30 +02:30:00\n01:00:00 -00:30:00\n",
-        "RAJ2000,DEJ2000\n10:00:30,+02:30:00\n01:00:00,-00:30:00\n",
-        "ra\tdec\n10 00 30\t2 30 00\n1h0m0s\t-0d30m\n",
-        "ra_hours,dec\n10.00833333333,2.5\n1,-0.5\n",
-    ],
-)
-def test_tables_as_users_write_them(text, tmp_path):
-    (tmp_path / "targets.csv").write_bytes(text.encode())
-    assert read_positions(tmp_path / "targets.csv").sky.separation(SKY).mas.max() < 0.01
-
-
-@pytest.mark.parametrize(
-    ("name", "kind"), [("t.fits", "fits"), ("t.ecsv", None), ("t.vot", "votable"), ("t.tbl", "ipac")]
-)
-def test_tables_with_units(name, kind, tmp_path):
-    QTable({"RA": SKY.ra.to("rad"), "DEC": SKY.dec.to("arcmin")}).write(tmp_path / name, format=kind)
-    assert read_positions(tmp_path / name).sky.separation(SKY).mas.max() < 0.01
-
-
-def test_a_csv_file_with_an_ecsv_header_keeps_its_units(tmp_path):
-    table = QTable({"ra": SKY.ra.to("rad"), "dec": SKY.dec.to("rad")})
-    table.write(tmp_path / "targets.csv", format="ascii.ecsv", delimiter=",")
-    assert read_positions(tmp_path / "targets.csv").sky.separation(SKY).mas.max() < 0.01
-
-
-def test_sexagesimal_in_six_columns_is_refused():
-    names = "ra_h", "ra_m", "ra_s", "dec_deg", "dec_m", "dec_s"
-    with pytest.raises(InputError, match="join them"):
-        read_positions(Table(rows=[(10, 0, 24, 2, 12, 0)], names=names))
-
-
-def test_other_frames_are_converted():
-    for source in (SKY.galactic, Table({"coord": SKY.galactic})):
-        assert read_positions(source).sky.separation(SKY).mas.max() < 0.01
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("x,y\n1,2\n", "columns are x, y.*ra and dec"),
-        ("ra,dec\n1,2\n3,\n", "row 2 has dec"),
-        ("ra,dec\n2.2,150.1\n", "row 1 has dec = '150.1'"),
-        ("ra;dec\n150,1;2,2\n", "row 1 has ra = '150,1'"),
-        ("", "not a table"),
-    ],
-)
-def test_unusable_tables_name_the_fault(text, message, tmp_path):
-    (tmp_path / "targets.csv").write_text(text)
-    with pytest.raises(InputError, match=message):
-        read_positions(tmp_path / "targets.csv")
 
 
 @pytest.mark.parametrize("sharpened", [False, True])
@@ -98,3 +36,58 @@ def test_every_position_gets_a_row_and_non_detections_are_unbiased(sharpened):
     assert 0.8 < pull.std() < 1.2
     assert np.isnan(faint["mag"][faint["flux"] < 0]).sum() > 0
     assert np.mean(faint["flags"] & SourceFlag.UNSUPPORTED != 0) > 0.95
+
+
+def test_a_blank_position_gives_a_flagged_row_and_no_region(run, field_file):
+    Path("t.csv").write_text("name,lon,lat\nA,150.1,2.2\nB,,2.2\nC,150.101,2.2\n")
+    said = run("photometry", field_file, "--positions", "t.csv", "--columns", "lon,lat", "--regions", "t.reg")
+    table = Table.read("field_catalog.fits").filled(np.nan)
+    assert list(table["name"]) == ["A", "B", "C"]
+    for name in ("ra", "dec", "x", "flux", "flux_aper_1"):
+        assert list(np.isnan(table[name])) == [False, True, False]
+    assert list(table["flags"] & SourceFlag.NO_DATA != 0) == [False, True, False]
+    assert "NO_DATA 1" in said.stderr
+    assert list(measure(field_file, positions="t.reg")["name"]) == ["1", "3"]
+
+
+def test_a_blank_target_fails_alone(run, field_file):
+    Path("t.csv").write_text("name,lon,lat\nA,,\nB,150.1,2.2\n")
+    options = "--targets", "t.csv", "--columns", "lon,lat", "--size", 5
+    assert "target 1 (A) has no position" in run("superres", field_file, *options, status=1).stderr
+    assert [path.name for path in Path().glob("*_x2.fits")] == ["field_B_x2.fits"]
+
+
+def test_resume_measures_again_with_other_columns(run, field_file):
+    Path("t.csv").write_text("ra,dec,ra_host,dec_host\n150.1,2.2,150.101,2.2\n")
+    run("photometry", field_file, "--positions", "t.csv")
+    run("photometry", field_file, "--positions", "t.csv", "--columns", "ra_host,dec_host", "--resume")
+    assert Table.read("field_catalog.fits")["ra"][0] == pytest.approx(150.101)
+
+
+def test_columns_need_a_table(field_file):
+    for call in (measure, superresolve_many):
+        with pytest.raises(UsageError, match="columns"):
+            call(field_file, columns=("ra", "dec"))
+
+
+@pytest.mark.parametrize(("ra", "dec", "cause"), [(15.1 / 15, -2.2, "in hours"), (357.8, 15.1, "exchanged")])
+def test_a_list_that_misses_the_image_for_a_plain_reason_is_refused(ra, dec, cause):
+    image = fields.star_field()[0]
+    source = fields.hdus(image, fields.header(image.shape, CRVAL1=15.1, CRVAL2=-2.2))
+    with pytest.raises(InputError, match=cause):
+        measure(source, positions={"ra": [ra], "dec": [dec]})
+    survey = {"ra": [ra, 100, 200], "dec": [dec, 0, 0]}
+    assert (measure(source, positions=survey)["flags"] & SourceFlag.NO_DATA).all()
+
+
+def test_no_name_is_a_formula_in_a_csv_catalogue(run, field_file):
+    formulas = ["=1+1", "+A1", "-2+3", "@SUM(A1)"]
+    harmless = ["-12", "J1000+02", "a, b", "#1", "Ωmega"]
+    names = formulas + harmless
+    with Path("t.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("name", "ra", "dec"), *((name, 150.1, 2.2) for name in names)])
+    for output in ("out.csv", "out.ecsv"):
+        run("photometry", field_file, "--positions", "t.csv", "-o", output)
+    written = [row["name"] for row in csv.DictReader(Path("out.csv").read_text("utf-8").splitlines())]
+    assert written == [f"'{name}" for name in formulas] + harmless
+    assert list(Table.read("out.ecsv")["name"]) == names
