@@ -24,12 +24,34 @@ _NUMERIC = re.compile(r"(CRVAL|CRPIX|CDELT|CROTA)[12]|(CD|PC)[12]_[12]|(PV[12]|[
 _ANY_SIP = re.compile(r"(A|B|AP|BP)_(ORDER|DMAX|\d+_\d+)")
 # The cards of the first two axes. A plane may keep those of the cube that it was cut from.
 _SKY_CARD = re.compile(
-    r"(NAXIS|CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA|C[PQ]DIS|D2IMDIS)[12]|(CD|PC)([12]_[12]|00[12]00[12])"
-    r"|P[VS][12]_\d+|D[PQ][12].*|L(ON|AT)POLE|RADEC?SYS|EQUINOX|EPOCH"
+    r"(NAXIS|CTYPE|CUNIT|CRVAL|CRPIX|CDELT|CROTA)[12]|(CD|PC)([12]_[12]|00[12]00[12])"
+    r"|P[VS][12]_\d+|L(ON|AT)POLE|RADEC?SYS|EQUINOX|EPOCH"
 )
+_LOOKUP_CARD = re.compile(r"(C[PQ]DIS|D2IMDIS)[12]")
+_LOOKUP = "its WCS has lookup-table distortions; reproject the image first."
+# As a fraction of a pixel's side: matrices that differ by less are one, written with fewer digits.
+_ROUNDING = 2e-5
 _UPPER_CASE = ("CTYPE1", "CTYPE2", "RADESYS", "RADECSYS")
 _UNITS = ("CUNIT1", "CUNIT2")
 _STRAY_SIP = "ignoring SIP terms that CTYPE does not declare; if they apply, end CTYPE1 and CTYPE2 in -SIP"
+
+
+def _check_one_matrix(wcs: WCS) -> None:
+    """Refuse a CD and a PC matrix that disagree, since some programs read one and some the other."""
+    if wcs.wcs.has_cd() and wcs.wcs.has_pc():
+        stated = wcs.wcs.cd[:2, :2]
+        scaled = (wcs.wcs.get_cdelt()[:, None] * wcs.wcs.get_pc())[:2, :2]
+        if abs(stated - scaled).max() > _ROUNDING * abs(stated).max():
+            raise InputError(
+                "its CD and PC matrices disagree; delete the cards of the stale one, or give --wcs FILE."
+            )
+
+
+def _is_drizzled(header: fits.Header) -> bool:
+    """Say whether drizzling has removed the distortion, whatever cards the exposures have left."""
+    # An HST exposure always declares SIP, and a cutout of a mosaic may have lost the primary header.
+    from_hst = any(key in header for key in ("DRIZCORR", "MDRIZSKY", "ORIENTAT", "PHOTFLAM"))
+    return "NDRIZIM" in header or (from_hst and not word(header, "CTYPE1").endswith("-sip"))
 
 
 def celestial(wcs: WCS) -> WCS:
@@ -37,7 +59,8 @@ def celestial(wcs: WCS) -> WCS:
     if not isinstance(wcs, WCS) or not wcs.has_celestial or {wcs.wcs.lng, wcs.wcs.lat} != {0, 1}:
         raise InputError("it has no celestial WCS; give one with --wcs FILE.")
     if any(table is not None for table in (wcs.cpdis1, wcs.cpdis2, wcs.det2im1, wcs.det2im2)):
-        raise InputError("its WCS has lookup-table distortions; reproject the image first.")
+        raise InputError(_LOOKUP)
+    _check_one_matrix(wcs)
     wcs = wcs.deepcopy() if wcs.naxis == 2 else wcs.celestial
     if wcs.sip is not None and not wcs.wcs.ctype[0].endswith("-SIP"):
         log.warning(_STRAY_SIP)
@@ -63,8 +86,11 @@ def wcs_from_header(header: fits.Header) -> WCS:
             "its WCS has IRAF's distortions; reproject it, or give a SIP or TPV one with --wcs FILE."
         )
     declared = word(header, "CTYPE1").endswith("-sip")
-    if "A_ORDER" in header and not declared:
-        log.warning(_STRAY_SIP)
+    if not _is_drizzled(header):
+        if any(map(_LOOKUP_CARD.fullmatch, header)):
+            raise InputError(_LOOKUP)
+        if "A_ORDER" in header and not declared:
+            log.warning(_STRAY_SIP)
     keys = (key for key in header if _SKY_CARD.fullmatch(key) or (declared and _ANY_SIP.fullmatch(key)))
     header = fits.Header({key: value for key in keys if (value := card(header, key)) is not None})
     header.update({key: word(header, key).upper() for key in _UPPER_CASE if key in header})

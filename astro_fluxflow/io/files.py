@@ -1,6 +1,7 @@
 """Open FITS files, turning their faults into messages."""
 
 import math
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -23,6 +24,9 @@ from .windows import Window, whole
 #: The longest side of an input, in its own pixels, and the most bands.
 LONGEST_SIDE, MOST_BANDS = 100_000, 64
 DAMAGED = "the file is truncated or damaged; download it again."
+_BLOCK = 2880
+_CHUNK = 1 << 22
+_END = re.compile(rb"(.{80})*END[ \0]{77}", re.DOTALL)
 
 
 @contextmanager
@@ -48,17 +52,36 @@ def _decoding(message: str) -> Iterator[None]:
         raise InputError(message) from error
 
 
+def _hdu_blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Yield the bytes of a stream's HDUs, and none of the padding that may follow them."""
+    while True:
+        blocks = [stream.read(_BLOCK)]
+        if not blocks[0].strip(b"\0"):
+            return
+        while not _END.match(blocks[-1]):
+            blocks.append(stream.read(_BLOCK))
+            if not blocks[-1].strip(b"\0"):
+                raise ValueError("a header has no END card")
+        yield b"".join(blocks)
+        header = fits.Header.fromstring(b"".join(blocks))
+        if header.get("XTENSION", "IMAGE") == "IMAGE":
+            check_size((header.get("NAXIS2", 0), header.get("NAXIS1", 0)))
+        for left in range(header.data_size_padded, 0, -_CHUNK):
+            data = stream.read(min(left, _CHUNK))
+            if not data:
+                return
+            yield data
+
+
 def _unpacked(file: IO[bytes], stack: ExitStack) -> IO[bytes]:
     """Decompress a file once, since each window read from it would start again at its first byte."""
     stream = stack.enter_context(get_readable_fileobj(file, encoding="binary"))
     if stream is file:
         return file
-    first = fits.Header.fromstring(stream.read(2880))
-    check_size((first.get("NAXIS2", 0), first.get("NAXIS1", 0)))
-    stream.seek(0)
-    with writing_scratch(folder := scratch_folder()):
+    folder = scratch_folder()
+    with writing_scratch(folder):
         copy = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
-    while block := stream.read(1 << 22):
+    for block in _hdu_blocks(stream):
         with writing_scratch(folder):
             copy.write(block)
             copy.flush()

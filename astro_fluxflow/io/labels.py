@@ -16,7 +16,7 @@ KINDS = {
     "variance": ("a variance map", "var variance varianceuncertainty"),
     "rms": ("an RMS map", "rms rmsmap err error errors sigma stddev uncert stddevuncertainty"),
     "maskbits": ("a mask", "maskbits"),
-    "mask": ("a mask", "mask msk dq"),
+    "mask": ("a mask", "mask msk dq flag flg"),
     "depth": ("a depth map", "depth psfdepth galdepth"),
     "model": ("a model image", "model blobmodel"),
     "nexp": ("a map of exposure counts", "nexp expmap"),
@@ -25,13 +25,37 @@ KINDS = {
     "psf": ("a PSF", "psf"),
 }
 _BY_LABEL = {label: kind for kind, (_, labels) in KINDS.items() for label in labels.split()}
+_SCIENCE = {"sci", "science", "image", "img", "flux", "data", "bgsub"}
+_FILTER = re.compile(r"[a-z]|f\d{3}[a-z]+")
 # A name that the user gave an extension outranks the cards copied into it.
 _KEYS = ("UTYPE", "EXTNAME", "EXTTYPE", "IMTYPE", "IMAGETYP")
 _SQUARED_FLUX = re.compile(r"(?P<over>1/)?(nanomagg(y|ies)|nmgy|adu|electrons?|counts?)(?P<minus>-)?2")
 
 
+def _split_name(header: fits.Header) -> tuple[str, str]:
+    """Split an extension's name, such as ``DES_I_RMS`` or ``WHT_G``, into its owner and its label."""
+    words = re.findall(r"[a-z0-9]+", word(header, "EXTNAME"))
+    labels = {*_BY_LABEL, *_SCIENCE}
+    if "".join(words) in labels:
+        return "", "".join(words)
+    if words and words[-1] in labels:
+        return "_".join(words[:-1]), words[-1]
+    # Only a band may follow the label: PSF_MATCHED is no PSF.
+    if len(words) == 2 and words[0] in labels and _FILTER.fullmatch(words[1]):
+        return words[1], words[0]
+    return "_".join(words), ""
+
+
+def owner_of(header: fits.Header) -> str:
+    """Return the part of an extension's name that an image shares with its maps, such as ``des_i``."""
+    return _split_name(header)[0]
+
+
 def _labels(header: fits.Header) -> list[str]:
-    return [re.sub(r"[\W_]", "", word(header, key)) for key in _KEYS]
+    return [
+        _split_name(header)[1] if key == "EXTNAME" else re.sub(r"[\W_]", "", word(header, key))
+        for key in _KEYS
+    ]
 
 
 def kind_of(header: fits.Header) -> str:
@@ -45,7 +69,7 @@ def kind_of(header: fits.Header) -> str:
 
 def is_science(header: fits.Header) -> bool:
     """Say whether an HDU is labelled as the image of the sky."""
-    return not {"sci", "science", "image", "flux", "data"}.isdisjoint(_labels(header))
+    return not _SCIENCE.isdisjoint(_labels(header))
 
 
 def band_names(header: fits.Header, count: int) -> tuple[str, ...]:

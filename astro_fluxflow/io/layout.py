@@ -10,7 +10,7 @@ from astropy.io import fits
 from ..errors import InputError
 from .cards import word
 from .files import check_size, hdu_planes, image_hdus
-from .labels import KINDS, WEIGHT_POWERS, band_names, is_science, kind_of
+from .labels import KINDS, WEIGHT_POWERS, band_names, is_science, kind_of, owner_of
 from .layers import Layer, Layers
 from .planes import Plane, loaded
 from .subimage import join_bricks
@@ -74,8 +74,11 @@ def _sky_hdus(hdus: fits.HDUList, chosen: int | str | None) -> list[Any]:
 
 def _partner(hdus: fits.HDUList, sky: Any, kinds: Container[str]) -> Any:
     """Find the next HDU of one of ``kinds`` whose cards do not give it to another image."""
+    owners = {owner_of(each.header) for each in image_hdus(hdus) if kind_of(each.header) == "image"} - {""}
 
     def agrees(other: Any) -> bool:
+        if {owner_of(sky.header), owner_of(other.header)} <= owners:
+            return owner_of(sky.header) == owner_of(other.header)
         pairs = ((word(sky.header, key), word(other.header, key)) for key in _OWNER_KEYS)
         return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)
 

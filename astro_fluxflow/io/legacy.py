@@ -6,7 +6,8 @@ from pathlib import Path
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from .cards import card, word
+from .archives import LEGACY, has_viewer_cards, named_layer
+from .cards import word
 
 #: The survey's ``psfsize`` over the FWHM of the PSF's core.
 PSFSIZE_RATIO = 1.26
@@ -28,19 +29,8 @@ def fault_bits(band: str) -> tuple[int, int]:
 
 
 def is_legacy(header: fits.Header) -> bool:
-    """Say whether a header is that of a brick or a viewer cutout."""
-    if "AFFFMT" in header:
-        return False
-    if survey := word(header, "SURVEY"):
-        return re.sub(r"[\W_]", "", survey).startswith(("decals", "legacy", "desilegacy", "bass", "mzls"))
-    return any(
-        all(key in header for key in keys) for keys in (("BANDS", "BAND0"), ("BRICK", "BAND", "IMAGETYP"))
-    )
-
-
-def is_viewer(header: fits.Header) -> bool:
-    """Say whether values are per native pixel whatever the pixel scale, as in a viewer cutout."""
-    return is_legacy(header) and card(header, "BUNIT", "MAGZERO", "FLUXMAG0") is None
+    """Say whether a header may be that of a brick or of a cutout of the Legacy Surveys."""
+    return named_layer(header) is LEGACY if word(header, "SURVEY") else has_viewer_cards(header)
 
 
 def may_be_bass(header: fits.Header, band: str, wcs: WCS) -> bool:

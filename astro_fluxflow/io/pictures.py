@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,6 @@ from ..errors import InputError
 from ..optics.arrays import Image
 from ..optics.noise import rough_noise
 from ..optics.psf import SURVEY_PIXEL
-from . import legacy
 from .calibration import calibrate
 from .coadd import Coadd
 from .coordinates import celestial, footprint, moved, pixel_arcsec, wcs_from_header, zoomed
@@ -28,7 +28,7 @@ from .layers import Layer, Layers
 from .layout import find_layers
 from .pixels import take_band
 from .planes import Plane, View, loaded, resized
-from .plausibility import LEGACY_NOISE, check_weights
+from .plausibility import LEGACY_NOISE, check_weights, stored_noise
 from .record import Flag, Record
 from .sources import from_memory, opened_from, output_hdu, replace_weights
 from .windows import Window, corner, overlap, shape_of, whole, widened
@@ -115,8 +115,8 @@ class PictureFile:
             celestial(layers.wcs) if layers.wcs else wcs_from_header(header) if "CTYPE1" in header else None
         )
         self._pixel = SURVEY_PIXEL if self.wcs is None else float(np.sqrt(np.prod(pixel_arcsec(self.wcs))))
-        units = calibrate(header, self._pixel, zero_point, None)
-        self._trusted = zero_point is not None or not legacy.is_legacy(header)
+        units = calibrate(header, self._pixel, zero_point, None, partial(stored_noise, layers, self._pixel))
+        self._trusted = not units.customary
         self._factor, self.unit, self._doubt_weights = units.factor, units.unit, doubt_weights
         # A reference's filter has a name of its own.
         if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:

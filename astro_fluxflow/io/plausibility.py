@@ -7,8 +7,10 @@ import numpy as np
 
 from ..errors import InputError
 from ..optics.noise import rough_noise
+from ..optics.psf import SURVEY_PIXEL
 from .coadd import Band
 from .labels import KINDS, WEIGHT_POWERS
+from .layers import Layers
 from .windows import strips
 
 log = logging.getLogger(__name__)
@@ -17,16 +19,32 @@ log = logging.getLogger(__name__)
 LEGACY_NOISE = (1e-4, 0.15)
 # Beyond this range of noise, squares and inverse variances overflow in float32.
 _WORKABLE = (1e-14, 1e12)
+# Noise at a lag of one pixel over that at four. It is 0.1 in our outputs, whose sky is smoothed with a
+# sigma of 2.5 pixels, and over 0.4 in BASS coadds, the smoothest real ones.
+_LEAST_GRAIN = 0.15
+
+
+def stored_noise(layers: Layers, pixel: float) -> float:
+    """Return the rough noise of the deepest band as it is stored, in pixels ``pixel`` arcsec wide."""
+    lag = max(round(2 * SURVEY_PIXEL / pixel), 1)
+    levels = []
+    for band in layers.bands:
+        parts = (np.nan_to_num(band.data[rows]) for rows in strips(layers.shape))
+        levels.append(_median_level([rough_noise(part, part != 0, lag) for part in parts]))
+    return float(np.fmin.reduce(levels))
+
+
+def _median_level(levels: Sequence[float]) -> float:
+    measured = [each for each in levels if each > 0]
+    return float(np.median(measured)) if measured else np.nan
 
 
 def typical_noise(bands: Sequence[Band]) -> float:
     """Return the rough noise of the deepest band, or NaN if none shows any."""
     levels = []
     for band in bands:
-        found = np.array(
-            [rough_noise(band.data[rows], band.known[rows], 2) for rows in strips(band.data.shape)]
-        )
-        levels.append(np.median(found[found > 0]) if (found > 0).any() else np.nan)
+        found = [rough_noise(band.data[rows], band.known[rows], 2) for rows in strips(band.data.shape)]
+        levels.append(_median_level(found))
     return float(np.fmin.reduce(levels))
 
 
@@ -34,6 +52,22 @@ def check_range(noise: float) -> None:
     """Refuse values that single precision cannot work with."""
     if noise < _WORKABLE[0] or noise > _WORKABLE[1]:
         raise InputError(f"its values, with a noise of {noise:.1g}, are out of range; give --zero-point.")
+
+
+def check_unsmoothed(bands: Sequence[Band]) -> None:
+    """Refuse an image without weights whose noise was smoothed away, as in a copy of our output."""
+    for band in (each for each in bands if each.invvar is None):
+        rows = next(each for each in strips(band.data.shape) if band.known[each].any())
+        data = band.data[rows]
+        known = band.known[rows]
+        if data.min() >= 0:  # A simulation without noise.
+            continue
+        sky = known & (data < np.median(data[known]))
+        if rough_noise(data, sky, 1) < _LEAST_GRAIN * rough_noise(data, sky, 4):
+            raise InputError(
+                "its noise has been smoothed away, as in a cut or a copy of an output of astro-fluxflow; "
+                "give the whole file that `superres` wrote, or the original coadd."
+            )
 
 
 def is_legacy_noise(noise: float) -> bool:

@@ -1,5 +1,6 @@
 """An image as photometry needs it: read back from an output file, or taken from a `Record`."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,21 +10,23 @@ from astropy.wcs import WCS
 
 from ..errors import InputError
 from ..optics.arrays import Shape
-from ..optics.psf import SURVEY_PIXEL, GaussianMixture
+from ..optics.psf import GaussianMixture
 from ..optics.psf_field import PSFField
 from ..optics.pyramid import bin_pixels
-from .calibration import calibrate
-from .cards import card
-from .coordinates import moved, wcs_from_header, zoomed
+from .calibration import NANOMAGGY, calibrate
+from .cards import card, number
+from .coordinates import moved, pixel_arcsec, wcs_from_header, zoomed
 from .files import hdu_planes
 from .headers import FORMAT_VERSION
 from .labels import choose_bands
 from .planes import Plane, View, loaded, part_of, resized
-from .record import Record
-from .windows import Window, corner, scaled, shape_of, shifted
+from .record import Flag, Record
+from .windows import Window, corner, scaled, shape_of, shifted, strips
 
 #: Sharpened images are measured at this scale, so that results do not depend on their own.
 ZOOM = 2
+# A change of flux that would not show in a magnitude's second decimal.
+_FLUX_TOLERANCE = 0.004
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,21 +105,58 @@ def _times(plane: Plane, factor: float) -> Plane:
     return View(plane.shape, np.float32, lambda window: plane[window] * factor)
 
 
+def _scaled(product: Product, image: float, others: float) -> Product:
+    """Multiply the fluxes of the image, and those of the other maps."""
+    if image == others == 1:
+        return product
+    bands = tuple(
+        replace(
+            band,
+            image=_times(band.image, image),
+            observed=_times(band.observed, others),
+            invvar=_times(band.invvar, others**-2),
+            samples=tuple(_times(each, others) for each in band.samples),
+        )
+        for band in product.bands
+    )
+    return replace(product, bands=bands)
+
+
 def calibrated(product: Product, header: fits.Header, zero_point: float | None) -> Product:
     """Put a sharpened image into the units that its ``header`` now gives, or that ``zero_point`` does."""
-    units = calibrate(header, SURVEY_PIXEL, zero_point, "pixel")
-    if (factor := units.factor) != 1:
-        powers = {"image": 1, "observed": 1, "invvar": -2}
-        bands = (
-            replace(
-                band,
-                samples=tuple(_times(each, factor) for each in band.samples),
-                **{name: _times(getattr(band, name), factor**power) for name, power in powers.items()},
-            )
-            for band in product.bands
+    pixel = math.sqrt(math.prod(pixel_arcsec(product.wcs)) * math.prod(product.survey_shape))
+    units = calibrate(header, pixel / math.sqrt(math.prod(product.shape)), zero_point, "pixel")
+    return replace(_scaled(product, units.factor, units.factor), unit=units.unit)
+
+
+def _conversion(header: fits.Header, observed: fits.Header) -> float:
+    """Return the factor by which the cards say that the image alone was converted to another unit."""
+    if card(observed, "BUNIT") != NANOMAGGY:
+        return 1.0
+    pixel = math.sqrt(math.prod(pixel_arcsec(wcs_from_header(header))))
+    try:
+        return 1 / calibrate(header, pixel, None, "pixel").factor
+    except InputError:  # `calibrated` says why, unless a zero point is given.
+        return 1.0
+
+
+def _check_flux(band: ProductBand, header: fits.Header, index: int, conversion: float) -> None:
+    """Refuse an image whose sum is no longer the recorded multiple of its input's."""
+    ratio = number(header, f"FLUXR{index}")
+    if ratio is None:
+        return
+    image = sum(band.image[rows].sum(dtype=float) for rows in strips(band.image.shape)) / conversion
+    observed = sum(
+        band.observed[rows].sum(dtype=float, where=band.flags[rows] & Flag.NO_DATA == 0)
+        for rows in strips(band.flags.shape)
+    )
+    # Lossy compression moves the sums by far less than the noise does.
+    noise = header[f"NOISE{index}"] * math.sqrt(math.prod(band.flags.shape))
+    if not abs(image - ratio * observed) <= _FLUX_TOLERANCE * abs(image) + noise:
+        raise InputError(
+            "its image no longer has the flux of its OBSERVED extension, in the units of their cards; "
+            "give the file as `superres` wrote it."
         )
-        product = replace(product, bands=tuple(bands))
-    return replace(product, unit=units.unit)
 
 
 def product_from_record(record: Record, band: str | None) -> Product:
@@ -185,8 +225,12 @@ def product_from_file(
     try:
         names = tuple(header[f"BAND{index}"] for index in range(header.get("NAXIS3", 1)))
         target = hdus["PSF"].header
-        return Product(
-            bands=tuple(_stored_band(hdus, main, index, lazy=lazy) for index in choose_bands(names, band)),
+        bands = {index: _stored_band(hdus, main, index, lazy=lazy) for index in choose_bands(names, band)}
+        conversion = _conversion(header, hdus["OBSERVED"].header)
+        for index, each in bands.items():
+            _check_flux(each, header, index, conversion)
+        product = Product(
+            bands=tuple(bands.values()),
             is_cube=header["NAXIS"] == 3 and band is None,
             wcs=zoomed(wcs_from_header(header), (1 / header["SRSCALE"],) * 2, hdus["OBSERVED"].shape),
             shape=main.shape[-2:],
@@ -198,3 +242,4 @@ def product_from_file(
         raise InputError(
             "it is a cropped or partial copy of an output; give the whole file that `superres` wrote."
         ) from error
+    return _scaled(product, 1, conversion)

@@ -18,7 +18,7 @@ from ..optics.arrays import Array, Shape
 from ..optics.psf import SURVEY_PIXEL
 from ..warning_filters import restoring_filters
 from . import legacy, pixels, plausibility
-from .calibration import NANOMAGGY, Calibration, calibrate
+from .calibration import Calibration, calibrate
 from .cards import number
 from .coadd import Band, Coadd
 from .coordinates import moved, pixel_arcsec, zoomed
@@ -115,7 +115,6 @@ class CoaddFile:
     pixel: float
     units: Calibration
     insisted: bool
-    doubt_units: bool
 
     @property
     def shape(self) -> Shape:
@@ -137,12 +136,13 @@ class CoaddFile:
         takers = (partial(self._take, layer, origin) for layer in self.chosen)
         bands = with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
         plausibility.check_range(noise := plausibility.typical_noise(bands))
+        plausibility.check_unsmoothed(bands)
         bits = None if layers.maskbits is None else resized(part_of(layers.maskbits, window), new, np.int32)
         return Coadd(
             planes=tuple(bands),
             is_cube=self.is_cube,
             wcs=zoomed(moved(self.wcs, origin), (new[0] / old[0], new[1] / old[1]), new),
-            unit=None if self.doubt_units and not plausibility.is_legacy_noise(noise) else units.unit,
+            unit=None if units.customary and not plausibility.is_legacy_noise(noise) else units.unit,
             header=layers.header,
             hdu=layers.hdu,
             weight_kind=None if bands[0].invvar is None else layers.weight_kind,
@@ -187,7 +187,9 @@ def open_coadd(
                 f'its pixels are too coarse ({max(sides):.3g}", the limit is {_NATIVE[1]}"); '
                 f"download a Legacy Surveys cutout with pixscale={SURVEY_PIXEL}."
             )
-        units = calibrate(layers.header, pixel := math.sqrt(math.prod(sides)), zero_point, flux_per)
+        pixel = math.sqrt(math.prod(sides))
+        noise = partial(plausibility.stored_noise, layers, pixel)
+        units = calibrate(layers.header, pixel, zero_point, flux_per, noise)
         yield CoaddFile(
             layers=layers,
             chosen=chosen,
@@ -196,7 +198,6 @@ def open_coadd(
             pixel=pixel,
             units=units,
             insisted=weight_kind is not None,
-            doubt_units=units.unit == NANOMAGGY and zero_point is None and legacy.is_legacy(layers.header),
         )
 
 

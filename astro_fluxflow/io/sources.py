@@ -14,6 +14,7 @@ from astropy.wcs import WCS
 
 from ..errors import InputError
 from . import legacy
+from .calibration import is_viewer
 from .coordinates import celestial, read_wcs, wcs_from_header
 from .files import array_planes, blaming, check_size, hdu_planes, image_hdus, open_fits
 from .identity import identify
@@ -105,7 +106,7 @@ def _from_array(source: Any) -> Layers:
     unit = getattr(source, "unit", None) or getattr(values, "unit", None)
     # CCDData insists on a unit, so counts or nanomaggies on a viewer cutout say nothing new.
     physical = isinstance(unit, units.UnitBase) and unit.is_equivalent((units.Jy, units.Jy / units.sr))
-    if isinstance(unit, units.UnitBase) and unit.to_string() and (physical or not legacy.is_viewer(header)):
+    if isinstance(unit, units.UnitBase) and unit.to_string() and (physical or not is_viewer(header)):
         header["BUNIT"] = unit.to_string()
     names = band_names(header, len(planes))
     bands = [Layer(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]

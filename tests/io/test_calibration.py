@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from astropy.io import fits
-from astropy.nddata import CCDData
+from astropy.nddata import CCDData, Cutout2D
 from astropy.wcs import WCS
 
 from astro_fluxflow import InputError, compare, measure, read_coadd, superresolve
@@ -29,6 +29,11 @@ def read(image=IMAGE, cards=None, **options):
         ("uJy", 3.631),
         ("mJy", 3.631e-3),
         ("JY/PIXEL", 3.631e-6),
+        ("nanomaggy/arcmin2", (fields.PIXEL / 60) ** -2),
+        ("nJy per square degree", 3631 * (fields.PIXEL / 3600) ** -2),
+        ("10.0*nanoJansky", 363.1),
+        ("maggies", 1e-9),
+        ("1e-32 erg/s/cm2/Hz", 3.631e3),
         ("MJy sr-1", 3.631e-12 / STERADIANS),
     ],
 )
@@ -104,6 +109,13 @@ def test_a_seeing_card_in_pixels_is_not_taken_for_arcsec():
     ("factor", "cards", "message"),
     [
         (1, {"MAGZERO": 30.0}, "BUNIT means a zero point of 22.5.*--zero-point"),
+        (1, {"BUNIT": None, "MAGZERO": 30.0, "PHOTZP": 29.0}, "MAGZERO means.*PHOTZP gives 29"),
+        (1, {"BUNIT": None, "FLUXMAG0": 1e12, "MAGZERO": 28.0, "EXPTIME": 30}, "FLUXMAG0 means.*MAGZERO"),
+        (1, {"BUNIT": "mag/arcsec2"}, "magnitudes"),
+        (1, {"BUNIT": "nanomaggy/arcsec"}, "no flux over an area"),
+        (1, {"PC1_1": -7.278e-5, "PC2_2": 7.278e-5, "PC1_2": 1e-7}, "CD and PC matrices disagree"),
+        (1, {"PC001001": -1.0, "PC002002": 1.0, "CDELT1": 7e-5, "CDELT2": 7e-5}, "CD and PC"),
+        (1, {"CPDIS1": "Lookup"}, "lookup-table"),
         (1, {"BSOFTEN": 80.0}, "asinh"),
         (1e-20, {"BUNIT": "erg"}, "out of range.*--zero-point"),
         (1, {"CTYPE1": "RA---TNX", "CTYPE2": "DEC--TNX"}, "IRAF's distortions"),
@@ -177,3 +189,91 @@ def test_an_output_can_be_calibrated_and_moved_afterwards(tmp_path):
 def test_a_doubtful_reference_is_refused_with_its_own_remedy(factor, cards, message):
     with pytest.raises(InputError, match=message):
         compare(fields.hdus(IMAGE), fields.hdus(factor * IMAGE, cards))
+
+
+PER_SECOND = 30 - 2.5 * np.log10(40)
+
+
+@pytest.mark.parametrize(
+    ("cards", "known"),
+    [
+        ({"PHOTZP": 30.0}, True),
+        ({"FLUXMAG0": 1e12, "MAGZERO": 30.0}, True),
+        ({"FLUXMAG0": 1e12, "MAGZERO": PER_SECOND}, True),
+        ({"MAGZERO": (30.0, "Magnitudes/s"), "BUNIT": "electrons"}, True),
+        ({"MAGZERO": PER_SECOND, "MAGZERO_RMS": 0.02}, False),
+        ({"MAGZERO": (30.0, "Vega")}, False),
+        ({"SURVEY": "DES"}, False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Keyword name")
+def test_a_zero_point_is_claimed_only_on_evidence(cards, known):
+    header = fields.header(SHAPE, BUNIT=None, EXPTIME=40.0)
+    header.update(cards)
+    coadd = read(1000 * IMAGE, header)
+    assert (coadd.unit == "nanomaggy") == known
+    np.testing.assert_allclose(coadd.data, IMAGE if known else 1000 * IMAGE, rtol=1e-5)
+
+
+@pytest.mark.parametrize("pixel", [0.262, 0.168])
+def test_each_layer_of_the_viewer_has_its_own_units(pixel, caplog):
+    cards = fields.header(SHAPE, pixel, BUNIT=None, BANDS="r", BAND0="r", IMAGETYP="IMAGE")
+    hsc = IMAGE * 10 ** (0.4 * 4.5) * (0.168 / pixel) ** 2
+    assert read(hsc, cards).unit is None
+    assert "27 if it is of HSC" in caplog.text
+    for coadd in (
+        read(hsc, cards, zero_point=27),
+        read(IMAGE * (0.263 / pixel) ** 2, cards + fits.Header({"SURVEY": "DES"})),
+        read(IMAGE * (0.262 / pixel) ** 2, cards, zero_point=22.5),
+    ):
+        assert coadd.unit == "nanomaggy"
+        assert coadd.data.sum() == pytest.approx(IMAGE.sum(), rel=1e-4)
+
+
+def test_a_cutout_without_survey_that_is_deeper_than_hsc_is_in_nanomaggies():
+    cards = fields.header(SHAPE, BUNIT=None, BANDS="r", BAND0="r")
+    assert read(IMAGE / 2, cards).unit == "nanomaggy"
+
+
+@pytest.mark.parametrize(
+    "cards",
+    [
+        {"PC1_1": -1.0, "PC2_2": 1.0, "CDELT1": 7.27778e-5, "CDELT2": 7.27778e-5},
+        {"NDRIZIM": 4, "CPDIS1": "Lookup", "D2IMDIS2": "Lookup", "A_ORDER": 2, "B_ORDER": 2, "A_2_0": 1e-3},
+        {"ORIENTAT": 0.0, "CPDIS1": "Lookup"},
+    ],
+)
+def test_cards_that_change_no_position_are_harmless(cards, caplog):
+    corner = read(cards=fields.header(SHAPE, **cards)).wcs.pixel_to_world(0, 0)
+    assert corner.separation(WCS(fields.header(SHAPE)).pixel_to_world(0, 0)).mas < 0.01
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("factor", "cards", "right"),
+    [
+        (3.631, {"BUNIT": "uJy", "MAGZERO": 23.9}, True),
+        (1000, {"BUNIT": "adu", "MAGZERO": 30.0}, True),
+        (0.131**-2, {"BUNIT": "nanomaggy/arcsec2"}, True),
+        (1.1, {}, False),
+        (1, {"BUNIT": "uJy", "MAGZERO": 23.9}, False),
+        (3.631, {"BUNIT": "uJy"}, False),
+    ],
+)
+def test_a_rescaled_output_is_measured_rightly_or_refused(factor, cards, right, tmp_path):
+    before = measure(superresolve(fields.hdus(IMAGE), output=tmp_path / "out.fits"))
+    with fits.open(tmp_path / "out.fits") as hdus:
+        hdus[0].data = hdus[0].data * np.float32(factor)
+        hdus[0].header.update(cards)
+        if right:
+            for column in ("flux", "flux_err", "flux_aper_1"):
+                np.testing.assert_allclose(measure(hdus)[column], before[column], rtol=1e-3)
+        else:
+            with pytest.raises(InputError, match="cards"):
+                measure(hdus)
+
+
+def test_an_output_cut_out_with_its_wcs_alone_is_refused(field_file, scale):
+    result = superresolve(field_file, scale=scale)
+    with pytest.raises(InputError, match="copy of an output"):
+        measure(Cutout2D(result.data, (40 * scale, 40 * scale), 60 * scale, wcs=result.wcs))

@@ -255,3 +255,27 @@ def test_maps_that_look_like_something_else_are_refused(tmp_path):
 def test_zeros_of_tiles_with_different_steps_are_data():
     steps = np.linspace(3e-4, 4e-4, 64)[:, None]
     assert_same_sky(read_coadd(fields.hdus(np.rint(IMAGE / steps) * steps * ~HOLE, CARDS)), atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["DES_{}_{}", "{1}_{0}"])
+def test_each_image_of_a_bundle_takes_its_own_rms(name):
+    hdus = fits.HDUList([fits.PrimaryHDU()])
+    for band, rms in (("G", np.ones(SHAPE)), ("R", uncertainty(-2))):
+        hdus.insert(1, fits.ImageHDU(rms, name=name.format(band, "RMS")))
+        hdus.append(fits.ImageHDU(IMAGE, CARDS, name.format(band, "SCI")))
+        hdus.append(fits.ImageHDU(fields.psf(), name=name.format(band, "PSF")))
+    assert_same_sky(read_coadd(hdus, hdu=name.format("R", "SCI")))
+    with pytest.raises(InputError, match="an RMS map, not a sky image"):
+        read_coadd(hdus, hdu=name.format("R", "RMS"))
+    del hdus[name.format("R", "RMS")]
+    assert read_coadd(hdus, hdu=name.format("R", "SCI")).weight_kind is None
+
+
+def test_a_gzip_is_not_read_beyond_its_last_hdu(tmp_path):
+    content = saved(tmp_path, fits.PrimaryHDU(HOLED, CARDS), TABLE).read_bytes()
+    # Reading on to the broken end would raise.
+    (tmp_path / "padded.fits.gz").write_bytes(gzip.compress(content + bytes(20_000_000))[:-100])
+    assert_same_sky(read_coadd(tmp_path / "padded.fits.gz"))
+    (tmp_path / "short.fits.gz").write_bytes(gzip.compress(content[:9000]))
+    with pytest.raises(InputError, match="truncated"):
+        read_coadd(tmp_path / "short.fits.gz")
