@@ -186,7 +186,7 @@ def product_from_record(record: Record, band: str | None) -> Product:
         wcs=coadd.wcs,
         shape=record.shape[-2:],
         unit=coadd.unit,
-        target=record.card.target_psf,
+        target=record.target,
         files=record.files,
     )
 

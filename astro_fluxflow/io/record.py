@@ -6,11 +6,10 @@ from enum import IntFlag
 import numpy as np
 from astropy.io import fits
 
-from ..flow.sampler import Recipe
 from ..flow.uncertainty import standard_deviation
 from ..optics.arrays import Image, Shape
+from ..optics.psf import GaussianMixture
 from ..optics.psf_field import PSFField
-from ..runtime.card import ModelCard
 from .coadd import Coadd
 from .planes import Plane, View, resized
 from .windows import Window, shifted, strips
@@ -41,6 +40,7 @@ class BandRecord:
     """What was found and used in one band. Maps are on the survey grid.
 
     ``psf`` spans ``psf_window``, and ``fwhm`` is its least, median and greatest width in arcsec.
+    ``fwhm_in_range`` says that the model was trained for such seeing.
     ``noise`` is the median noise a pixel at the seeing scale, and ``noise_ratio`` that over what the
     input's weights claim. ``sky`` is the median level under the sources, ``flux_ratio`` the output's
     sum over the input's, and ``chi_square`` the mean square of the unflagged ``residual`` once the
@@ -53,6 +53,7 @@ class BandRecord:
     psf: PSFField
     psf_window: Window
     fwhm: tuple[float, float, float]
+    fwhm_in_range: bool
     noise: float
     noise_ratio: float | None
     sky: float
@@ -75,27 +76,26 @@ class Record:
     """An output image with all that describes it.
 
     ``image`` holds the bands one above the other, and ``drawn`` each posterior sample likewise.
-    ``cards`` are the user's own.
+    ``target`` is the PSF that the model aims at, and ``provenance`` the cards that say how it was made.
     """
 
     image: Plane = field(repr=False)
     drawn: Plane | None = field(repr=False)
-    cards: fits.Header = field(repr=False)
     coadd: Coadd = field(repr=False)
     band_records: tuple[BandRecord, ...] = field(repr=False)
-    card: ModelCard = field(repr=False)
-    recipe: Recipe
+    target: GaussianMixture
+    provenance: fits.Header = field(repr=False)
     files: dict[str, tuple[str, str]]
-    steps: int
-    seed: int
-    tile_size: int
-    device: str
-    precision: str
 
     @property
     def scale(self) -> int:
         """Output pixels to a survey pixel, along each axis."""
-        return self.card.scale
+        return self.image.shape[1] // self.coadd.shape[1]
+
+    @property
+    def device(self) -> str:
+        """Where the network ran: ``cpu`` or ``cuda``."""
+        return self.provenance["DEVICE"]
 
     @property
     def shape(self) -> Shape:

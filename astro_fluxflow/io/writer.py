@@ -36,7 +36,7 @@ def check_name(path: Path) -> None:
 def target_psf(record: Record) -> Image:
     """Return the output's target PSF on the output grid."""
     size = 16 * record.scale + 1
-    return psf.target_stamp(record.card.target_psf, size, psf.SURVEY_PIXEL / record.scale).astype(np.float32)
+    return psf.target_stamp(record.target, size, psf.SURVEY_PIXEL / record.scale).astype(np.float32)
 
 
 def file_bytes(coadd: Coadd, scale: int, samples: int = 0) -> int:
@@ -103,7 +103,7 @@ def _target_psf(record: Record) -> _Extension:
     stamp = target_psf(record)
     cards = _note("Target PSF. Faint sources come out wider than this.")
     cards["PIXSCALE"] = psf.SURVEY_PIXEL / record.scale, "[arcsec]"
-    for index, (fraction, sigma) in enumerate(record.card.target_psf):
+    for index, (fraction, sigma) in enumerate(record.target):
         cards[f"FRAC{index}"] = fraction, "flux fraction of a round Gaussian"
         cards[f"SIGMA{index}"] = sigma, "[arcsec] its sigma"
     return _Extension("PSF", stamp.shape, "float32", cards, [stamp])

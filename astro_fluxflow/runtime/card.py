@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..flow.recipes import RECIPES, build_recipe
+from ..optics.arrays import Image
 from ..optics.psf import GaussianMixture
 
 FORMAT_VERSION = 1
@@ -33,6 +34,11 @@ class ModelCard:
     noise_range: tuple[float, float]
     training_data: str
     commands: tuple[str, ...]
+
+    def suits_seeing(self, fwhm: Image) -> bool:
+        """Say whether the network was trained for all of these widths, in arcsec."""
+        best, worst = self.fwhm_range
+        return bool(best <= fwhm.min() and fwhm.max() <= worst)
 
     def to_metadata(self) -> dict[str, str]:
         """Encode the card as ONNX metadata."""

@@ -59,6 +59,7 @@ def sharpen_band(band: Band, field: Field, plan: Plan, outputs: Sequence[tuple[P
         psf=field.psf,
         psf_window=field.window,
         fwhm=(float(field.fwhm.min()), float(np.median(field.fwhm)), float(field.fwhm.max())),
+        fwhm_in_range=plan.model.card.suits_seeing(field.fwhm),
         noise=field.noise,
         noise_ratio=field.noise_ratio,
         sky=field.sky_level,

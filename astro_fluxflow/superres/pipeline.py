@@ -112,7 +112,8 @@ def superresolve(
     tile_size : int, optional
         The largest tile side, in survey pixels. It changes memory and speed, not the result.
     cards : dict, optional
-        Cards to add to the primary header.
+        Cards to add to the primary header: a value, or a value and a comment, for each key. They may
+        replace one that is copied from the input, such as ``OBJECT``, and no other.
     output : path, optional
         A file to write the result to. Its name and its disk are checked before the work starts.
     overwrite : bool

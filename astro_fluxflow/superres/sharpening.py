@@ -5,8 +5,6 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from astropy.io import fits
-
 from ..errors import InputError
 from ..flow.fluxflow import FluxFlow
 from ..io.atomic import check_destination, check_space
@@ -18,6 +16,7 @@ from ..io.writer import file_bytes
 from .band import sharpen_band
 from .field import Field
 from .plan import Plan
+from .provenance import provenance_cards
 from .result import Result
 from .seeing import psf_files
 from .space import disk_needed
@@ -45,10 +44,8 @@ def sharpen(
     model, recipe, scale = plan.model, plan.recipe, plan.model.card.scale
     if isinstance(recipe, FluxFlow) and coadd.unit != NANOMAGGY:
         raise InputError("a FluxFlow model needs nanomaggies, and it has no zero point; give --zero-point.")
-    files, own = (
-        {**coadd.files, "model": (model.name, model.sha256), **psf_files(psf)},
-        fits.Header(cards or {}),
-    )
+    files = {**coadd.files, "model": (model.name, model.sha256), **psf_files(psf)}
+    provenance = provenance_cards(coadd, plan, files, cards or {})
     if output is not None:
         check_destination(output, overwrite=overwrite, inputs=digests(files))
         check_space(output.parent, file_bytes(coadd, scale, plan.samples))
@@ -69,17 +66,11 @@ def sharpen(
     result = Result(
         image=image,
         drawn=drawn if plan.samples else None,
-        cards=own,
         coadd=coadd,
         band_records=tuple(records),
-        card=model.card,
-        recipe=recipe,
+        target=model.card.target_psf,
+        provenance=provenance,
         files=files,
-        steps=plan.steps,
-        seed=plan.seed,
-        tile_size=plan.tile_size,
-        device=model.device,
-        precision=model.precision,
     )
     if output is not None:
         result.write(output, overwrite=overwrite)

@@ -32,7 +32,7 @@ def noise_text(band: Field | BandRecord) -> str:
 
 def cautions(field: Field, card: ModelCard, unit: str | None) -> Iterator[str]:
     """Yield what the user should know of a band before trusting its output."""
-    if field.fwhm.min() < card.fwhm_range[0] or field.fwhm.max() > card.fwhm_range[1]:
+    if not card.suits_seeing(field.fwhm):
         yield 'the model was trained only for seeing of {:.1f}" to {:.1f}"'.format(*card.fwhm_range)
     if unit == NANOMAGGY and not card.noise_range[0] <= field.noise <= card.noise_range[1]:
         yield "the model was trained only for noise of {:g} to {:g} nanomaggies".format(*card.noise_range)

@@ -77,7 +77,8 @@ def test_a_checkpoint_in_the_authors_layout_is_converted(run, field_file):
     answer = load_model("model.onnx", None, "cpu", 1)(features.numpy())
     np.testing.assert_allclose(answer, as_described(average, features[:, :2], 0.3), atol=1e-5)
     result = superresolve(field_file, model="model.onnx", steps=1)
-    assert (result.scale, result.recipe.sharp_range) == (4, [-0.004, 0.7])
+    assert result.scale == 4
+    assert load_model("model.onnx", None, "cpu", 1).card.parameters["sharp_range"] == [-0.004, 0.7]
 
 
 @pytest.mark.parametrize("options", ["--bridge", "--recipe firm --widths 8", "--from firm --recipe default"])
