@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from ..errors import DeviceError
 from . import common
 
 
@@ -16,8 +17,13 @@ def _show_installation() -> None:
 
     if clash := package_clash():
         common.log.warning("%s", clash)
-    models = [load_model(path, None, "auto", 1) for path in sorted(PACKAGED.glob("*.onnx"))]
-    device = models[0].device
+    paths = sorted(PACKAGED.glob("*.onnx"))
+    try:
+        device = load_model(paths[0], None, "cuda", 1).device
+    except DeviceError as error:
+        device = "cpu"
+        click.echo(f"no CUDA: {error.__cause__}")
+    models = [load_model(path, None, "cpu", 1) for path in paths]
     corrections = "SciPy" if backend_for(device) is HOST else "CuPy"
     click.echo(f"device: {device}\ncorrections: {corrections}\nthreads: {allocated_cpus()}")
     for model in models:

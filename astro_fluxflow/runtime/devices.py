@@ -3,7 +3,12 @@
 import contextlib
 import ctypes
 import io
+import logging
+import re
 import sys
+import textwrap
+import threading
+from functools import cache
 from importlib import metadata
 
 import numpy as np
@@ -11,17 +16,51 @@ import onnxruntime
 
 from ..errors import DeviceError
 
+log = logging.getLogger(__name__)
+
 DEVICES = ("auto", "cpu", "cuda")
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_CPU = "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+_LONGEST_CAUSE = 600
+_NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE
+# Loading CUDA's libraries redirects the standard output of the whole process.
+_LOADING = threading.Lock()
 
 
-def _has_driver() -> bool:
+class _NoGPUError(DeviceError):
+    """The machine has no GPU to use, which is no fault unless one was asked for."""
+
+
+def _check_driver() -> None:
+    """Raise unless NVIDIA's driver starts, and is new enough for ONNX Runtime's CUDA."""
     try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError as error:
+        raise _NoGPUError("there is no NVIDIA driver; install it") from error
+    status = driver.cuInit(0)
+    if status == _NO_DEVICE:
+        raise _NoGPUError(
+            "the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES and the job's allocation"
+        )
+    if status:
+        raise DeviceError(f"the NVIDIA driver does not start (CUDA error {status}); check nvidia-smi")
+    version = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    supported = version.value // 1000
+    needed = int(getattr(onnxruntime, "cuda_version", "").partition(".")[0] or 0)
+    if supported < needed:
+        raise DeviceError(
+            f"the NVIDIA driver supports CUDA {supported}, and ONNX Runtime needs {needed}; "
+            "update the driver, or for CUDA 12 install the [cuda12] extra"
+        )
+
+
+def _load_libraries() -> list[str]:
+    """Load CUDA and cuDNN, and name the libraries that did not load."""
+    with _LOADING, contextlib.redirect_stdout(io.StringIO()) as printed:
+        onnxruntime.preload_dlls()
+    return re.findall(r"Failed to load (.+?): ", printed.getvalue())
 
 
 def _open(graph: bytes, threads: int, providers: list[object]) -> onnxruntime.InferenceSession:
@@ -36,14 +75,20 @@ def _open(graph: bytes, threads: int, providers: list[object]) -> onnxruntime.In
     return onnxruntime.InferenceSession(graph, options, providers, enable_fallback=False)
 
 
-def _open_cuda(graph: bytes, threads: int) -> onnxruntime.InferenceSession | None:
-    if _CUDA not in onnxruntime.get_available_providers() or not _has_driver():
-        return None
-    # TF32 would round the logarithm of the flux to ten bits.
-    settings = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
-    # ONNX Runtime reports missing libraries on stdout, and raises classes with no common base.
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(Exception):
-        onnxruntime.preload_dlls()
+def _open_cuda(graph: bytes, threads: int, precision: str) -> onnxruntime.InferenceSession:
+    """Return a session that has run on CUDA, or raise the cause and the remedy."""
+    _check_driver()
+    if _CUDA not in onnxruntime.get_available_providers():
+        raise DeviceError(
+            package_clash()
+            or "this ONNX Runtime is built for the CPU; "
+            'pip uninstall onnxruntime, then pip install "onnxruntime-gpu[cuda,cudnn]"'
+        )
+    missing = _load_libraries()
+    # TF32 would round float32's logarithm of the flux to ten bits. But turning it off also turns off
+    # the tensor cores for float16, whose operands have no more bits than that.
+    settings = {"use_tf32": "1" if precision == "float16" else "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    try:
         session = _open(graph, threads, [(_CUDA, settings), _CPU])
         # Asking for CUDA succeeds on the CPU when CUDA does not load.
         if _CUDA in session.get_providers():
@@ -51,7 +96,12 @@ def _open_cuda(graph: bytes, threads: int) -> onnxruntime.InferenceSession | Non
             (features,) = session.get_inputs()
             session.run(None, {features.name: np.zeros((1, features.shape[1], 128, 128), np.float32)})
             return session
-    return None
+        cause = "ONNX Runtime did not load its CUDA provider"
+    except Exception as error:  # ONNX Runtime's classes have no common base.
+        cause = f"ONNX Runtime says {textwrap.shorten(str(error), _LONGEST_CAUSE)!r}"
+    if missing:
+        raise DeviceError(f"{', '.join(missing)} cannot be loaded; install the [cuda] extra")
+    raise DeviceError(f"{cause}; check the GPU with nvidia-smi, and install the [cuda] extra")
 
 
 def package_clash() -> str | None:
@@ -66,11 +116,25 @@ def package_clash() -> str | None:
     return None
 
 
-def open_session(graph: bytes, device: str, threads: int) -> tuple[onnxruntime.InferenceSession, str]:
+@cache
+def _say_once(cause: str) -> None:
+    log.warning("running on the CPU, since CUDA does not start: %s", cause)
+
+
+def open_session(
+    graph: bytes, device: str, threads: int, precision: str
+) -> tuple[onnxruntime.InferenceSession, str]:
     """Return a session for ``graph``, and ``cpu`` or ``cuda`` for where it runs."""
-    if device != "cpu" and (session := _open_cuda(graph, threads)) is not None:
-        return session, "cuda"
+    fault = None
+    if device != "cpu":
+        try:
+            return _open_cuda(graph, threads, precision), "cuda"
+        except DeviceError as error:
+            fault = error
+    # This comes first, so that CUDA is not blamed for a graph that runs nowhere.
+    session = _open(graph, threads, [_CPU])
     if device == "cuda":
-        remedy = package_clash() or "check the NVIDIA driver and install the [cuda] extra (CUDA 13, cuDNN 9)"
-        raise DeviceError(f"ONNX Runtime cannot run on CUDA here: {remedy}, or pass --device cpu.")
-    return _open(graph, threads, [_CPU]), "cpu"
+        raise DeviceError(f"CUDA does not start: {fault}, or pass --device cpu.") from fault
+    if fault is not None and not isinstance(fault, _NoGPUError):
+        _say_once(str(fault))
+    return session, "cpu"

@@ -54,17 +54,24 @@ def _halved(graph: bytes) -> bytes:
     except ModuleNotFoundError as error:
         raise InputError("float16 needs the onnx package; install the [cuda] extra.") from error
     from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
 
     proto = onnx.load_from_string(graph)
-    last = [node.name for node in proto.graph.node if node.op_type == "Conv"][-1:]
+    nodes = proto.graph.node
+    last_layer = max((index for index, node in enumerate(nodes) if node.op_type == "Conv"), default=0)
+    kept = [node.name for node in nodes[last_layer:]]
     with ignoring():  # It warns of each weight too small for float16.
-        return convert_float_to_float16(proto, keep_io_types=True, node_block_list=last).SerializeToString()
+        halved = OnnxModel(convert_float_to_float16(proto, keep_io_types=True, node_block_list=kept))
+    # The converter rounds the output of every node that it keeps to float16, and widens it again.
+    halved.remove_cascaded_cast_nodes()
+    return halved.model.SerializeToString()
 
 
 @lru_cache(maxsize=4)
 def _open(name: str, graph: bytes, device: str, threads: int, precision: str) -> Model:
     try:
-        session, used = open_session(graph if precision == "float32" else _halved(graph), device, threads)
+        converted = graph if precision == "float32" else _halved(graph)
+        session, used = open_session(converted, device, threads, precision)
     except _BAD_GRAPH as error:
         raise InputError("it is not an ONNX model; make one with `astro-fluxflow export`.") from error
     card = ModelCard.from_metadata(session.get_modelmeta().custom_metadata_map)

@@ -19,7 +19,11 @@ class _Film(nn.Module):
         self.mlp = nn.Sequential(nn.SiLU(), nn.Linear(_TIME, 2 * width))
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
-        scale, shift = self.mlp(time)[..., None, None].chunk(2, 1)
+        both = self.mlp(time)[..., None, None]
+        # Slices, since `chunk` exports as a sequence, which ONNX Runtime cannot make on a GPU.
+        width = both.shape[1] // 2
+        scale = both[:, :width]
+        shift = both[:, width:]
         return x * (1 + scale) + shift
 
 
