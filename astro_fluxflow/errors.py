@@ -3,7 +3,13 @@
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
-_EXTRAS = {"distributed": "distributed", **dict.fromkeys(("galsim", "onnx", "onnxscript", "torch"), "train")}
+_EXTRAS = {
+    "distributed": "distributed",
+    "galsim": "simulate",
+    "onnx": "export",
+    "onnxscript": "export",
+    "torch": "train",
+}
 
 
 class FluxFlowError(Exception):

@@ -13,7 +13,9 @@ from .common import PATH, log
 @click.argument("checkpoint", type=PATH)
 @click.option("-o", "--output", type=PATH, required=True, help="ONNX file to write.")
 @click.option("--normalize", type=PATH, help="The normalize.json of a checkpoint from FluxFlow's authors.")
-@click.option("--scale", type=click.Choice([2, 4]), help="The scale that such a checkpoint was trained for.")
+@click.option(
+    "--scale", type=click.Choice([2, 4]), help="Its scale, if such a checkpoint does not record it."
+)
 @common.overwrite_option
 def export(
     checkpoint: Path, output: Path, normalize: Path | None, scale: int | None, overwrite: bool
@@ -24,12 +26,12 @@ def export(
     Example:
       astro-fluxflow export run.pt -o model.onnx
     """
-    if (normalize is None) != (scale is None):
-        raise click.UsageError("give both --normalize and --scale, or neither.")
+    if scale and not normalize:
+        raise click.UsageError("--scale needs --normalize.")
     from ..training.export import export as convert
     from ..training.foreign import read_foreign
     from ..training.weights import read_weights
 
     protect(output, [checkpoint, normalize])
-    weights = read_foreign(checkpoint, normalize, scale) if normalize and scale else read_weights(checkpoint)
+    weights = read_foreign(checkpoint, normalize, scale) if normalize else read_weights(checkpoint)
     log.info("wrote %s, which matches torch to %.0e", output, convert(weights, output, overwrite=overwrite))

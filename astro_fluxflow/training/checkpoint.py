@@ -4,12 +4,22 @@ import pickle
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..errors import InputError
 from ..io.atomic import atomic_path
 
 FORMAT_VERSION = 1
+
+# A schedule that is computed with NumPy leaves its numbers in the optimiser's state.
+_NUMPY_SCALAR = np.float64().__reduce__()[0]
+_NUMPY_NUMBERS: list[Any] = [
+    (_NUMPY_SCALAR, "numpy.core.multiarray.scalar"),  # As NumPy 1 named it.
+    _NUMPY_SCALAR,
+    np.dtype,
+    *(type(np.dtype(name)) for name in ("float64", "float32", "int64", "int32", "bool")),
+]
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
@@ -22,7 +32,8 @@ def load_tensors(path: Path) -> dict[str, Any]:
     """Read any torch file that holds a dictionary, without running code from it."""
     message = f"{path}: not a readable checkpoint; give one written by `astro-fluxflow train`."
     try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_NUMPY_NUMBERS):
+            state = torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, RuntimeError, EOFError, KeyError, IndexError, pickle.UnpicklingError) as error:
         raise InputError(message) from error
     if not isinstance(state, dict):

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from ..errors import InputError
 from ..flow.fluxflow import FluxFlow
@@ -33,9 +34,26 @@ def _recipe(path: Path) -> FluxFlow:
         return FluxFlow(observed_range=observed, sharp_range=sharp)
 
 
-def read_foreign(checkpoint: Path, normalize: Path, scale: int) -> Weights:
+def _scale(state: dict[str, Any], given: int | None) -> int:
+    """Take the scale from the run's settings, since the layers are the same at every scale."""
+    try:
+        recorded = state["config"]["data"]["scale_factor"]
+    except (KeyError, TypeError):
+        recorded = given
+    if recorded is None:
+        raise InputError("it does not record its scale; give --scale.")
+    if recorded not in (2, 4):
+        raise InputError(f"it was trained for scale {recorded}; give a checkpoint for 2 or 4.")
+    if given not in (None, recorded):
+        raise InputError(f"it was trained for scale {recorded}, not {given}; leave out --scale.")
+    return int(recorded)
+
+
+def read_foreign(checkpoint: Path, normalize: Path, scale: int | None) -> Weights:
     """Take the averaged weights, or else the raw ones, with the limits of their ``normalize.json``."""
     state = load_tensors(checkpoint)
+    with blaming(checkpoint):
+        scale = _scale(state, scale)
     tensors = state.get("ema_model") or state.get("model") or state
     # Parallel and compiled training put these before every name.
     tensors = {re.sub(r"^(module\.|_orig_mod\.)+", "", name): value for name, value in tensors.items()}

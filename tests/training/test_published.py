@@ -1,7 +1,10 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch.nn import functional
@@ -9,6 +12,7 @@ from torch.nn import functional
 from astro_fluxflow import superresolve
 from astro_fluxflow.runtime.model import load_model
 from astro_fluxflow.training import fluxflow_network
+from astro_fluxflow.training.checkpoint import load_tensors
 from astro_fluxflow.training.fluxflow_network import FluxFlowNet
 from astro_fluxflow.training.settings import Settings
 from astro_fluxflow.training.trainers import FluxFlowTrainer
@@ -65,14 +69,42 @@ def as_described(weights, x, time):
     return layer(functional.conv2d, "out_conv", level(1, x), padding=1)
 
 
+def save_as_the_authors(average, config):
+    """Their schedule is computed with NumPy, whose numbers end up in the optimiser's state."""
+    rates = {"param_groups": [{"lr": np.float64(1e-4)}]}
+    state = {"model": FluxFlowNet(4).state_dict(), "ema_model": average, "optimizer": rates, "config": config}
+    torch.save(state, "theirs.pt")
+    Path("normalize.json").write_text(json.dumps(LIMITS))
+
+
+@pytest.mark.parametrize(
+    ("config", "options", "cause"),
+    [({}, [], "give --scale"), ({"data": {"scale_factor": 4}}, ["--scale", 2], "scale 4, not 2")],
+)
+def test_the_authors_scale_is_never_guessed_or_overridden(config, options, cause, run):
+    save_as_the_authors(FluxFlowNet(4).state_dict(), config)
+    line = ["export", "theirs.pt", "--normalize", "normalize.json", "-o", "model.onnx", *options]
+    assert cause in run(*line, status=1).stderr
+
+
+def test_a_checkpoint_from_numpy_1_loads(tmp_path):
+    path = tmp_path / "old.pt"
+    torch.save({"rate": np.float64(0.5)}, path, _use_new_zipfile_serialization=False)
+    path.write_bytes(path.read_bytes().replace(b"numpy._core.", b"numpy.core."))
+    assert load_tensors(path) == {"rate": 0.5}
+
+
+def test_export_needs_no_galsim():
+    script = "import sys; sys.modules['galsim'] = None; from astro_fluxflow.training import export, foreign"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_checkpoint_in_the_authors_layout_is_converted(run, field_file):
     average = FluxFlowNet(4).state_dict()
-    torch.save(
-        {"model": FluxFlowNet(4).state_dict(), "ema_model": average, "config": {}, "epoch": 3}, "theirs.pt"
-    )
-    Path("normalize.json").write_text(json.dumps(LIMITS))
+    save_as_the_authors(average, {"data": {"scale_factor": 4}})
     assert "--normalize" in run("export", "theirs.pt", "-o", "model.onnx", status=1).stderr
-    run("export", "theirs.pt", "--normalize", "normalize.json", "--scale", 4, "-o", "model.onnx")
+    run("export", "theirs.pt", "--normalize", "normalize.json", "-o", "model.onnx")
+    assert not any("Sequence" in node.op_type for node in onnx.load("model.onnx").graph.node)
     features = torch.cat([torch.randn(1, 2, 48, 64), torch.full((1, 1, 48, 64), 0.3)], 1)
     answer = load_model("model.onnx", None, "cpu", 1)(features.numpy())
     np.testing.assert_allclose(answer, as_described(average, features[:, :2], 0.3), atol=1e-5)
