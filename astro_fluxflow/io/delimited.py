@@ -7,6 +7,7 @@ import csv
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 
 from astropy.table import Table
 
@@ -17,7 +18,7 @@ from .sky_columns import Choice, find_pair, is_blank, is_subheading, required_pa
 _DELIMITERS = "\t;|, "
 # More than any title above the column names.
 _MOST_TITLE_LINES = 50
-_COMMENT_MARK = re.compile(r"^\s*#+ *(\w+: )?")
+_COMMENT_MARK = re.compile(r"^\s*#+[^\S\t]*(\w+: )?")
 _RULE = re.compile(r"[-+|: ]*-{4}[-+|: ]*")
 _ANGLE = re.compile(r"\W*\d[\d\Wehdms]*")
 _AXIS_OR_UNIT = re.compile(r"\b(r\.?a|dec?|decl\w*|alpha|delta|[lbxy]|g?lon|g?lat|h|hours?|rad\w*)\b", re.I)
@@ -28,10 +29,10 @@ def _is_comment(line: str) -> bool:
 
 
 def _evenly_spaced(line: str, delimiter: str) -> str:
-    """Where spaces separate cells, treat tabs as spaces and keep ``RA (deg)`` in one cell."""
+    """Where spaces separate cells, treat any white space as one space, and keep ``RA (deg)`` in one cell."""
     if delimiter != " ":
         return line
-    return re.sub(r"(?<=[A-Za-z.]) (?=[(\[])", "", line.replace("\t", " ").strip())
+    return re.sub(r"(?<=[A-Za-z.]) (?=[(\[])", "", " ".join(line.split()))
 
 
 def _split(line: str, delimiter: str) -> list[str]:
@@ -110,8 +111,9 @@ def _find_heading(lines: list[str], choice: Choice) -> tuple[int, str] | None:
     text = [index for index, line in enumerate(lines) if line.strip() and not _is_comment(line)]
     comments = range(text[0] if text else len(lines))
     by_name = None if choice and all(map(str.isdecimal, choice)) else choice
-    for index in [*text[:_MOST_TITLE_LINES], *reversed(comments)]:
-        for delimiter in _DELIMITERS:
+    # A title or an earlier comment may mention RA and Dec too, in words between spaces.
+    for candidates in (text[:_MOST_TITLE_LINES], *([index] for index in reversed(comments))):
+        for delimiter, index in product(_DELIMITERS, candidates):
             names = _split(_COMMENT_MARK.sub("", lines[index]), delimiter)
             if find_pair(names, by_name) or find_pair(names, None):
                 return index, delimiter

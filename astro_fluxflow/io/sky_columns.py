@@ -152,7 +152,7 @@ def _stated_unit(column: Column, subheading: str) -> Any:
 def _angle(text: str, unit: Any, *, is_ra: bool) -> float:
     """Convert one cell to degrees, or raise a `ValueError`."""
     # A spreadsheet's apostrophe marks a cell as text.
-    text = text.translate(_SPELLING).lstrip("'")
+    text = " ".join(text.translate(_SPELLING).lstrip("'").split())
     try:
         number = float(text)
     except ValueError:
@@ -178,7 +178,7 @@ def _degrees(column: Column, subheading: str, *, is_ra: bool) -> Image:
                 values[row] = np.nan if is_blank(text) else _angle(text, unit, is_ra=is_ra)
             except (ValueError, units.UnitsError):
                 values[row] = np.inf
-    for row in np.flatnonzero((values < low) | (values > high)):
+    for row in np.flatnonzero((values < low) | (values > high)).tolist():
         wanted = "a right ascension" if is_ra else "a declination"
         raise InputError(
             f"row {row + 1} has {column.name} = {str(column[row])!r}, which is not {wanted} in "

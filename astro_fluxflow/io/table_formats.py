@@ -3,6 +3,7 @@
 import io
 import re
 from pathlib import Path
+from typing import Any
 
 from astropy.io import ascii, fits, registry, votable
 from astropy.table import Table
@@ -17,11 +18,11 @@ from .sky_columns import Choice
 _TEXT_FORMATS = {
     "ecsv": r"\A# %ECSV",
     "sextractor": r"\A#\s+1 [A-Z][A-Z_0-9]+\b.*\n#\s+\d+ [A-Z]",
-    "cds": r"(?i)^\s*Byte-by-byte Description",
-    "aastex": r"^\s*\\startdata",
-    "latex": r"^\s*\\begin\{tabular\}",
+    "cds": r"(?i)^ *Byte-by-byte Description",
+    "aastex": r"^[ \t]*\\startdata",
+    "latex": r"^[ \t]*\\begin\{tabular\}",
     "html": r"(?i)\A\s*<(!doctype html|html|table)",
-    "ipac": r"\A(\\.*\n|\s*\n)*(\|.*\n)+[^|\n]",
+    "ipac": r"\A(\\.*\n| *\n)*\|.*\n([^|\n]|\|.*\b(double|real|float|char|d|r)\b)",
     "rdb": r"\A(#.*\n)*.*\n\d*[NS](\t\d*[NS])+$",
     "rst": r"\A=+( +=+)+ *$",
     "fixed_width_two_line": r"\A(#.*\n)*.*\n *-+( +-+)+ *$",
@@ -37,7 +38,7 @@ def _read_text(path: Path, text: str, choice: Choice) -> Table:
     kind = next((name for name, pattern in _TEXT_FORMATS.items() if re.search(pattern, text, re.M)), None)
     if kind is None:
         return read_delimited(text, choice)
-    options = {"converters": {"*": str}} if kind in _UNTYPED else {}
+    options: dict[str, Any] = {"converters": {"*": str}} if kind in _UNTYPED else {}
     if kind in ("rst", "fixed_width_two_line"):
         options["comment"] = r"#\s"
     return ascii.read(text.rstrip("\n").split("\n"), format=kind, guess=False, **options)
