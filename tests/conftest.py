@@ -1,3 +1,5 @@
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,13 @@ from click.testing import CliRunner
 from astro_fluxflow.cli import main
 
 from . import fields
+
+if not find_spec("torch"):
+    collect_ignore = [
+        path
+        for path in Path(__file__).parent.rglob("test_*.py")
+        if re.search("^import torch", path.read_text("utf-8"), re.MULTILINE)
+    ]
 
 
 @pytest.fixture(params=[2, 4], ids=["x2", "x4"])
