@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from astropy.io import fits
+from astropy.table import Table
 
-from astro_fluxflow import Outcome, evaluate, measure, superresolve
+from astro_fluxflow import Outcome, evaluate, measure, superresolve, write_regions, write_table
 
 STORED = Path(__file__).parent / "data" / "format1"
 TINY = "--widths", "4,4,4", "--batch-size", 1
@@ -48,6 +49,7 @@ def test_an_image_is_scored():
 def test_a_cube_with_samples_is_measured_in_each_band():
     table = measure(STORED / "cube.fits")
     brightest = table[np.nanargmax(table["flux_r"])]
+    assert brightest["e1_err"] > 0
     assert float(brightest["flux_g"] / brightest["flux_r"]) == pytest.approx(0.5, abs=0.03)
 
 
@@ -57,6 +59,22 @@ def test_a_catalogue_serves_as_positions(name, catalog):
     assert list(table["name"]) == [str(each) for each in catalog["id"]]
     for axis in "xy":
         np.testing.assert_allclose(table[axis].value, catalog[axis], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["catalog.fits", "residuals.fits"])
+def test_a_table_is_written_again_with_its_units_and_metadata(name, tmp_path):
+    stored = Table.read(STORED / name, unit_parse_strict="silent")
+    write_table(stored, tmp_path / name)
+    again = Table.read(tmp_path / name)
+    assert again.colnames == stored.colnames
+    assert again.meta["IMGHASH"] == stored.meta["IMGHASH"]
+    assert again["flux"].unit == "nmgy"
+    np.testing.assert_array_equal(again["flux"], stored["flux"])
+
+
+def test_a_catalogue_is_drawn_as_regions(tmp_path):
+    write_regions(Table.read(STORED / "catalog.ecsv"), tmp_path / "catalog.reg")
+    assert (tmp_path / "catalog.reg").read_text().count("ellipse(") == 4
 
 
 def test_a_table_of_residuals_serves_as_positions():

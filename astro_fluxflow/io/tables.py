@@ -31,6 +31,15 @@ def _is_standard(unit: units.UnitBase) -> bool:
     return True
 
 
+def _with_known_units(table: Table) -> Table:
+    """Copy a table, and recognise the units that Astropy's FITS reader did not, such as the nanomaggy."""
+    table = Table(table)
+    for column in table.itercols():
+        if isinstance(column.info.unit, units.UnrecognizedUnit):
+            column.unit = units.Unit(column.unit.name, parse_strict="silent")
+    return table
+
+
 def _write_fits(table: Table, path: Path) -> None:
     # Astropy warns as it reads a TUNIT that the FITS standard lacks, such as the nanomaggy. It keeps a
     # Quantity's unit in comments instead, and reads that back in silence.
@@ -116,4 +125,4 @@ def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool =
         atomic_path(path, overwrite=overwrite, inputs=input_digests(table)) as partial,
         ignoring(AstropyWarning),  # The nanomaggy is in no standard.
     ):
-        _WRITERS[path.suffix.lower()](Table(table), partial)
+        _WRITERS[path.suffix.lower()](_with_known_units(table), partial)
