@@ -4,9 +4,14 @@ import numpy as np
 from scipy import spatial
 
 from .arrays import Array, Image, Mask
+from .stars import Peaks
 
 # How many peaks make a neighbourhood, which is then nearly sure to hold a star.
 _NEIGHBOURHOOD = 30
+# So many galaxies side by side hardly ever share one size.
+_FEWEST_AGREEING = 4
+# In log width. A group wider than its neighbours by more is likelier to be galaxies than a patch of seeing.
+_GREATEST_STEP = 0.25
 
 
 def nearest(positions: Image, places: Image, count: int) -> Array:
@@ -40,23 +45,46 @@ def _in_agreement(size: Image, error: Image, near: Array, bound: Image) -> Mask:
     level = np.ma.median(np.ma.array(size[near], mask=~edge), axis=1, keepdims=True).filled(np.inf)
     matching = abs(size[near] - level) < 0.015 + error[near]
     agreed = np.zeros(len(size), bool)
-    agreed[near[matching & ((matching & edge).sum(axis=1, keepdims=True) >= 4)]] = True
+    agreed[near[matching & ((matching & edge).sum(axis=1, keepdims=True) >= _FEWEST_AGREEING)]] = True
     return agreed
 
 
-def stellar_locus(positions: Image, size: Image, error: Image) -> Mask:
-    """Say which peaks are stars, from the logarithms of their widths and the errors of those."""
+def _in_company(peaks: Peaks) -> Mask:
+    """Find precise peaks that share a width and a shape with several others, nearer than any narrower one.
+
+    They are the stars of a patch of worse seeing, even one too small to fill a neighbourhood.
+    """
+    near = nearest(peaks.position, peaks.position, _NEIGHBOURHOOD)
+    excess = np.log(peaks.width[near] / peaks.width[:, None])
+    error = np.hypot(peaks.width_error[near], peaks.width_error[:, None])
+    unlike = np.linalg.norm(peaks.shape[near] - peaks.shape[:, None], axis=-1)
+    alike = (abs(excess) < 0.015 + error) & (unlike < 0.025 + 2 * error)
+    alike &= (
+        peaks.precise[near] & peaks.precise[:, None] & (np.cumsum(excess < -0.03 - 2 * error, axis=1) == 0)
+    )
+    alike &= (excess + 2 * error).min(axis=1, keepdims=True) > -_GREATEST_STEP
+    company = np.zeros(len(peaks), bool)
+    company[near[alike & (alike.sum(axis=1, keepdims=True) >= _FEWEST_AGREEING)]] = True
+    return company
+
+
+def stellar_locus(peaks: Peaks) -> Mask:
+    """Say which of many starlike peaks are stars."""
+    positions = peaks.position
+    size = np.log(peaks.width)
+    error = peaks.width_error
     near = nearest(positions, positions, _NEIGHBOURHOOD)
     # Nothing is narrower than a star, so the locus is the least upper bound on a width nearby.
     # Where there are plenty of peaks, the very narrowest may be an artefact.
     bound = np.sort((size + 2 * error)[near], axis=1)[:, int(len(size) >= 2 * _NEIGHBOURHOOD)]
-    agreed, loosest = _in_agreement(size, error, near, bound), bound[near].max(axis=1)
+    agreed = _in_agreement(size, error, near, bound) | _in_company(peaks)
+    loosest = bound[near].max(axis=1)
     if len(size) >= 12:
         # Where nearly every peak is a star, they show a gradient too steep for that bound.
         excess = size - _local_size(positions, size, error, positions)
         tight = (abs(excess) < 0.02) & (error < 0.02)
         if tight.mean() > 0.85 and np.mean(excess < -0.06 - 3 * error) < 0.03:
-            return tight
+            return tight | agreed
     is_star = agreed | (size < bound + 0.04)
     for _ in range(4):
         excess = size - _local_size(positions[is_star], size[is_star], error[is_star], positions)

@@ -1,4 +1,4 @@
-"""Find a field's stars: round, isolated peaks on the narrow edge of the size distribution."""
+"""Measure a field's peaks, and say which are round and isolated enough to be stars."""
 
 from dataclasses import dataclass
 
@@ -6,17 +6,12 @@ import numpy as np
 from scipy import ndimage
 
 from .arrays import Array, Image, Mask, radii
-from .locus import stellar_locus
 from .psf import SURVEY_PIXEL
 
 _LEAST_SNR = 15
-# The signal-to-noise ratio that all the stars must reach together.
-_LEAST_TOTAL_SNR = 35
 _MOST_PEAKS = 1200
 # Narrower peaks are cosmic rays and hot pixels; wider ones are galaxies.
 _WIDTH_RANGE = (0.5 / SURVEY_PIXEL, 2.6 / SURVEY_PIXEL)
-# Few coadds have worse seeing than this, and many galaxies are as wide.
-_WIDEST_ALONE = 2.1 / SURVEY_PIXEL
 _FIT_HALF = 9
 _PROFILE_HALF = 31
 _BETA = 3.0
@@ -24,13 +19,20 @@ _BETA = 3.0
 
 @dataclass(frozen=True)
 class Peaks:
-    """Moffat fits to peaks. Positions are (y, x) and widths are FWHM, both in pixels."""
+    """Moffat fits to peaks. Positions are (y, x) and widths are FWHM, both in pixels.
+
+    ``shape`` is (e1, e2), of size (a² - b²) / (a² + b²). ``wings`` is the light at 1.5 FWHM over the
+    height, or NaN. A ``starlike`` peak is round and has no halo.
+    """
 
     position: Image
     height: Image
     width: Image
-    minor_width: Image
+    shape: Image
     snr: Image
+    wings: Image
+    wings_error: Image
+    starlike: Mask
 
     def __getitem__(self, chosen: Array) -> "Peaks":
         """Select some of the peaks."""
@@ -43,6 +45,16 @@ class Peaks:
     def width_error(self) -> Image:
         """The fractional error of each width."""
         return 1.6 / self.snr
+
+    @property
+    def precise(self) -> Mask:
+        """Which widths are known to 3%, well enough to tell a star from most galaxies."""
+        return self.width_error < 0.03
+
+    @property
+    def shape_error(self) -> Image:
+        """The error of each component of the shapes."""
+        return 2.2 / self.snr
 
 
 def cutouts(image: Array, centres: Array, half: int) -> Array:
@@ -63,7 +75,7 @@ def _local_maxima(significance: Image, usable: Mask) -> Image:
     centres = np.stack([y, x], axis=1)
     around = cutouts(smooth, centres, 4)[:, ::4, ::4].reshape(-1, 9)
     contrast = smooth[y, x] - np.median(around, axis=1)
-    whole = cutouts(usable, centres, 4).all(axis=(1, 2))
+    whole = cutouts(usable, centres, 1).all(axis=(1, 2))
     order = np.argsort(-contrast)
     return centres[order[whole[order] & (contrast[order] > 1)][:_MOST_PEAKS]].astype(float)
 
@@ -75,7 +87,7 @@ def _fit_moffats(stamps: Image, weights: Image) -> tuple[Image, Image]:
     """
     y, x = (axis.ravel() for axis in np.indices(stamps.shape[1:], np.float32) - _FIT_HALF)
     peak = stamps[:, _FIT_HALF, _FIT_HALF, None].clip(1e-30)
-    values, weights = stamps.reshape(len(stamps), -1) / peak, weights.reshape(len(stamps), -1)
+    values, weights = stamps.reshape(-1, y.size) / peak, weights.reshape(-1, y.size)
     fits = np.tile(np.array([1, 0, 0, 0, np.log(4.5), 0, 0], np.float32), (len(stamps), 1))
     for _ in range(12):
         height, pedestal, y0, x0, log_radius, e1, e2 = fits.T[:, :, None]
@@ -102,54 +114,55 @@ def _fit_moffats(stamps: Image, weights: Image) -> tuple[Image, Image]:
     return fits, (residual * peak).reshape(stamps.shape)
 
 
-def _without_halo(significance: Image, usable: Mask, peaks: Peaks) -> Mask:
-    """Say which peaks fall off as fast as a star. A nucleus has its galaxy centred on it."""
+def _outskirts(significance: Image, usable: Mask, positions: Image, widths: Image) -> Image:
+    """Return rows of the light at 1.5 and 2.5 FWHM above that at 4.5, and of the unevenness at 2.5 and 4.5.
+
+    A row is NaN where a ring has too few pixels.
+    """
     distance = radii(2 * _PROFILE_HALF + 1)
-    stamps, valid = (cutouts(each, peaks.position, _PROFILE_HALF) for each in (significance, usable))
-    passed = np.zeros(len(peaks), bool)
-    for index, (height, width) in enumerate(zip(peaks.height, peaks.width, strict=True)):
+    stamps, valid = (cutouts(each, positions, _PROFILE_HALF) for each in (significance, usable))
+    rows = np.full((len(widths), 4), np.nan)
+    for index, width in enumerate(widths):
         radius = np.minimum(np.array([1.5, 2.5, 4.5]) * width, _PROFILE_HALF - 1)
-        rings = [stamps[index][valid[index] & (abs(distance - each) < 0.2 * width)] for each in radius]
+        rings = [
+            np.sort(stamps[index][valid[index] & (abs(distance - each) < 0.2 * width)]) for each in radius
+        ]
         if min(map(len, rings)) >= 10:
-            near, middle, far = map(np.median, rings)
-            # Light that is not centred on the peak makes the rings uneven, and says nothing.
-            slack = 0.3 + 0.4 * np.subtract(*np.quantile(rings[1], [0.75, 0.25]))
-            passed[index] = near - far < 0.055 * height + slack and middle - far < 0.011 * height + slack
-    return passed
+            low, median, high = np.transpose([ring[len(ring) * np.arange(1, 4) // 4] for ring in rings])
+            rows[index] = *(median[:2] - median[2]), *(high - low)[1:]
+    return rows
 
 
-def _measure(significance: Image, usable: Mask, centres: Image) -> tuple[Peaks, Mask]:
-    """Fit the peaks at ``centres``, and say which of those that fit could be stars."""
+def find_peaks(significance: Image, usable: Mask) -> Peaks:
+    """Measure the peaks that a Moffat profile fits, in a sky-subtracted image in units of its noise."""
+    centres = _local_maxima(significance, usable)
     inner = radii(2 * _FIT_HALF + 1) <= _FIT_HALF
     weights = (cutouts(usable, centres, _FIT_HALF) & inner).astype(np.float32)
     fits, residuals = _fit_moffats(cutouts(significance, centres, _FIT_HALF), weights)
     height, stretch = fits[:, 0], np.hypot(fits[:, 5], fits[:, 6])
     diameter = 2 * np.exp(fits[:, 4]) * np.sqrt(2 ** (1 / _BETA) - 1)
     width, minor_width = diameter / (1 - stretch**2) ** 0.25, diameter / np.sqrt(1 + stretch)
-    snr = np.maximum(0.75 * height * width, 1e-3)
+    # A peak that an edge or a hole cuts loses signal, and its centre is harder to tell from its width.
+    seen = cutouts(usable, centres, 3).mean(axis=(1, 2))
+    snr = np.maximum(0.75 * height * width * seen**2, 1e-3)
     # Blends and saturated cores leave more than noise and a Moffat's usual misfit.
-    fitting = (residuals**2).sum(axis=(1, 2)) < 1.6 * weights.sum(axis=(1, 2)) + (0.07 * snr) ** 2
-    fitting &= (
-        (snr > _LEAST_SNR / 2) & (abs(fits[:, 2:4]) < 1.5).all(axis=1) & (minor_width > _WIDTH_RANGE[0])
-    )
-    peaks = Peaks(centres + fits[:, 2:4], height, width, minor_width, snr)[fitting]
-    starlike = ((snr > _LEAST_SNR) & (stretch < 0.25 + 3 / snr) & (width < _WIDTH_RANGE[1]))[fitting]
-    starlike[starlike] = _without_halo(significance, usable, peaks[starlike])
-    return peaks, starlike
-
-
-def find_stars(significance: Image, usable: Mask) -> Peaks | None:
-    """Find the stars, if any, in a sky-subtracted image in units of its noise."""
-    if not len(centres := _local_maxima(significance, usable)):
-        return None
-    peaks, starlike = _measure(significance, usable, centres)
-    if not starlike.any():
-        return None
-    stars = peaks[starlike]
-    stars = stars[stellar_locus(stars.position, np.log(stars.width), stars.width_error)]
-    if len(stars) < 5:
-        # In a field without stars the narrowest round peak is a galaxy, which any narrower peak betrays.
-        narrower = np.log(peaks.minor_width / np.median(stars.minor_width)) < -0.07 - 3 * peaks.width_error
-        if np.count_nonzero(narrower) > len(peaks) // 20 or np.median(stars.width) > _WIDEST_ALONE:
-            return None
-    return stars if np.linalg.norm(stars.snr) >= _LEAST_TOTAL_SNR else None
+    fitting = (residuals**2).sum(axis=(1, 2)) < 1.6 * weights.sum(axis=(1, 2)) + (0.05 * height * width) ** 2
+    fitting &= (snr > _LEAST_SNR / 2) & (abs(fits[:, 2:4]) < 2).all(axis=1) & (minor_width > _WIDTH_RANGE[0])
+    position = centres + fits[:, 2:4]
+    likely = fitting & (snr > _LEAST_SNR) & (stretch < 0.25 + 3 / snr) & (width < _WIDTH_RANGE[1])
+    outskirts = np.full((4, len(snr)), np.nan)
+    outskirts[:, likely] = _outskirts(significance, usable, position[likely], width[likely]).T
+    near, middle, unevenness, far_unevenness = outskirts
+    # A nucleus has its galaxy centred on it. Other light makes the rings uneven, and says nothing.
+    slack = 0.3 + 0.4 * unevenness
+    return Peaks(
+        position=position,
+        height=height,
+        width=width,
+        shape=fits[:, 5:],
+        snr=snr,
+        wings=near / height.clip(1e-3),
+        # Noise alone has quartiles 1.35 apart, and averages out around a ring. Other light does not.
+        wings_error=np.maximum(0.2, far_unevenness - 1.35) / height.clip(1e-3),
+        starlike=(near < 0.055 * height + slack) & (middle < 0.011 * height + slack),
+    )[fitting]

@@ -17,7 +17,7 @@ from ..optics.arrays import Array, Image
 from ..optics.psf import SURVEY_PIXEL
 from .field import Field
 from .places import pixel_of, side_pixels
-from .seeing import NoSeeingError
+from .seeing import NoSeeingError, no_seeing
 from .stitching import fields_of
 
 # In survey pixels. The surroundings are a cell of a fixed lattice and a margin, so that no part
@@ -50,7 +50,7 @@ class Regions:
         zoom = SURVEY_PIXEL / min(pixel_arcsec(image.wcs))
         self._cell = np.divide(image.shape, np.rint(np.divide(image.shape, _CELL * zoom)).clip(1))
         self._margin = side_pixels(size, image.wcs) // 2 + round(_MARGIN * zoom)
-        self._last: tuple[Window, Coadd, dict[int, Field]] | None = None
+        self._last: tuple[Window, Coadd, list[Field]] | None = None
 
     def held(self, targets: Targets) -> list[int]:
         """Index the targets that are on the image, in the order that is quickest to cut."""
@@ -64,16 +64,19 @@ class Regions:
         )
         window = overlap(widened(cell, margin), self._image.shape)[0]
         if self._last is None or self._last[0] != window:
-            self._last = window, self._image.part(window), {}
+            surroundings = self._image.part(window)
+            # A band without a PSF is refused only where a part needs it.
+            self._last = window, surroundings, fields_of(surroundings, *self._seeing, assume=True)
         _, coadd, fields = self._last
         position = (position - corner(window) + 0.5) * np.divide(coadd.shape, shape_of(window)) - 0.5
         part = coadd.part(place := square(position, side_pixels(self._size, coadd.wcs)))
-        kept, own = with_data([(band, int(band.known.sum())) for band in part.planes], 1), []
-        for index, band in enumerate(part.planes):
+        kept = with_data([(band, int(band.known.sum())) for band in part.planes], 1)
+        own = []
+        for band, field in zip(part.planes, fields, strict=True):
             if any(band is each for each in kept):
-                if index not in fields:
-                    (fields[index],) = fields_of(replace(coadd, planes=(coadd.planes[index],)), *self._seeing)
-                own.append(_seen_from(fields[index], place))
+                if field.psf.source == "assumed":
+                    raise no_seeing(band)
+                own.append(_seen_from(field, place))
         return replace(part, planes=tuple(kept)), iter(own)
 
     def around(self, target: Targets) -> tuple[Coadd, Iterator[Field]]:

@@ -2,8 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
-from functools import cache
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +11,29 @@ from astropy import units
 from astropy.io import fits
 
 from ..errors import InputError
-from ..io import legacy
 from ..io.coadd import Band, Coadd
 from ..io.coordinates import pixel_arcsec
 from ..io.files import blaming, open_fits
-from ..io.identity import identify
-from ..io.psf_file import choose_stamp
+from ..io.identity import digests, identify
+from ..io.psf_file import Stamp, choose_stamp, holds_psf, possible_pixels
 from ..optics import psf as stamps
-from ..optics.arrays import Image
+from ..optics.arrays import Image, radii
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
 
 log = logging.getLogger(__name__)
-
-#: Fits the PSF to a band's stars, if it has any.
-StarFit = Callable[[], PSFField | None]
 
 # Outside this range of FWHM, in arcsec, the grid or the stamp cannot hold the PSF.
 _POSSIBLE = (0.4, 4.0)
 # A given width further than this factor from the stars' is probably a mistake. Many stars are surer
 # than a few, and a PSF that is 5% too narrow already makes them look like small galaxies.
 _SUSPECT, _SUSPECT_OF_MANY, _MANY_STARS = 1.15, 1.04, 10
+# No two measures of one PSF differ by this factor. An oversampling of 1.5 or more does.
+_OTHER_PIXEL = 1.4
+# Fewer bright stars than this may all be galaxies, which show only that the seeing is no worse.
+_SURE_STARS = 3
+# A Moffat profile of index 1.5, far heavier than any seeing, has this share of its light beyond 2.5 FWHM.
+_HEAVIEST_WINGS = 0.25
 #: The seeing in arcsec that photometry falls back on. A profile fit can make up for a PSF that is
 #: too narrow, but not for one too wide.
 ASSUMED_FWHM = 0.8
@@ -55,33 +56,54 @@ def from_width(arcsec: float, source: str) -> PSFField:
     return PSFField.uniform(stamps.moffat_stamp(arcsec / SURVEY_PIXEL), source)
 
 
-def _from_image(image: Image, pixel: float | None, coadd: Coadd, band: Band, fit: StarFit) -> PSFField:
+def _arcsec(stamp: Image) -> float:
+    return stamps.fwhm(stamp) * SURVEY_PIXEL
+
+
+def _disagreement(given: Image, stars: PSFField | None) -> float:
+    """Return the factor by which a stamp is surely wider or narrower than the stars anywhere in the field."""
+    if stars is None or not stars.bright_count:
+        return 1.0
+    widths = [_arcsec(each) for each in stars.stamps]
+    wider = _arcsec(given) / max(widths)
+    narrower = min(widths) / _arcsec(given)
+    return max(wider, narrower if stars.bright_count >= _SURE_STARS else 1)
+
+
+def _star_image(image: Image) -> Image:
     if (
         image.ndim != 2
         or min(image.shape) < 5
         or not np.isfinite(image).all()
-        or not image.max() > np.median(image)
+        or image.max() <= np.median(image)
     ):
         raise InputError("it is not a finite 2-D image with a peak; give an image of a star.")
     image = stamps.without_pedestal(image)
     if np.median(stamps.rim(image)) > 0.05 * image.max():
         raise InputError("its edges cut off much of the star's light; give a wider image of it.")
-    unstated = SURVEY_PIXEL if legacy.is_legacy(coadd.header) else coadd.input_pixel
-    step = float(np.mean(pixel_arcsec(coadd.wcs))) / (pixel or unstated)
-    stamp = stamps.standardise(image, step)
-    if pixel is None and legacy.may_be_bass(coadd.header, band.name, coadd.wcs):
-        # The viewer's stamps keep the camera's pixels without saying so.
-        if (stars := fit()) is None:
+    return image
+
+
+def _from_stamp(found: Stamp, coadd: Coadd, band: Band, stars: PSFField | None) -> PSFField:
+    image = _star_image(found.image)
+    grid = float(np.mean(pixel_arcsec(coadd.wcs)))
+    pixels = possible_pixels(found, coadd, band)
+    readings = [stamps.standardise(image, grid / pixel) for pixel in pixels]
+    stamp = readings[0]
+    if len(readings) > 1:
+        if stars is None:
             raise InputError(
-                f"its pixel may be {SURVEY_PIXEL} or BASS's {legacy.BASS_PIXEL}; add a PIXSCALE card."
+                f"its pixel may be {pixels[0]:.3g} or BASS's {pixels[1]:.3g}; add a PIXSCALE card."
             )
-        coarse = stamps.standardise(image, step * SURVEY_PIXEL / legacy.BASS_PIXEL)
-        stamp = min(
-            stamp, coarse, key=lambda each: abs(np.log(stamps.fwhm(each) / stamps.fwhm(stars.stamps[0])))
+        stamp = min(readings, key=lambda each: abs(np.log(_arcsec(each) / _arcsec(stars.stamps[0]))))
+    remedy = "give an image of a star, with its pixel in a PIXSCALE card"
+    _check_width(_arcsec(stamp), remedy)
+    if abs(stamp[radii(len(stamp)) > 2.5 * stamps.fwhm(stamp)].sum()) > _HEAVIEST_WINGS:
+        raise InputError("much of its light lies far from its peak; give an image of one star alone.")
+    if stars is not None and _disagreement(stamp, stars) > _OTHER_PIXEL:
+        raise InputError(
+            f'it is {_arcsec(stamp):.2f}" wide and the stars {_arcsec(stars.stamps[0]):.2f}"; {remedy}.'
         )
-    _check_width(
-        stamps.fwhm(stamp) * SURVEY_PIXEL, "give an image of a star, with its pixel in a PIXSCALE card"
-    )
     return PSFField.uniform(stamp, "file")
 
 
@@ -94,62 +116,69 @@ def _for_band(value: Any, band: Band, option: str) -> Any:
     return values[band.name]
 
 
-def _given(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
-    if psf is not None and fwhm is not None:
-        raise InputError("psf and fwhm both give the PSF; leave one out.")
+def _given_image(psf: Any, coadd: Coadd, band: Band, stars: PSFField | None) -> PSFField:
     if isinstance(psf, str | os.PathLike):
         with blaming(f"PSF file {psf}"), open_fits(Path(psf)) as hdus:
-            return _from_image(*choose_stamp(hdus, band.name), coadd, band, fit)
-    if psf is not None:
-        with blaming("psf"):
-            image = _for_band(psf, band, "psf")
-            if isinstance(image, fits.HDUList):
-                return _from_image(*choose_stamp(image, band.name), coadd, band, fit)
-            if (image := np.asarray(image)).dtype.kind not in "fiu":
+            if not holds_psf(hdus) and identify(Path(psf))[1] in digests(coadd.files):
+                raise InputError("it is the image itself, and has no PSF extension; give an image of a star.")
+            return _from_stamp(choose_stamp(hdus, coadd, band), coadd, band, stars)
+    with blaming("psf"):
+        if not isinstance(psf, fits.HDUList):
+            psf = np.asarray(psf)
+            if psf.dtype.kind not in "fiu":
                 raise InputError("it is not an image; give an array, an HDU list or a path.")
-            return _from_image(image, None, coadd, band, fit)
-    width = _for_band(fwhm, band, "--fwhm")
+        return _from_stamp(choose_stamp(psf, coadd, band), coadd, band, stars)
+
+
+def _given_width(fwhm: Any) -> PSFField:
     try:
-        arcsec = float(units.Quantity(width, units.arcsec).value)
+        arcsec = float(units.Quantity(fwhm, units.arcsec).value)
     except (TypeError, ValueError) as error:
-        raise InputError(f"fwhm must be a width in arcsec, not {width!r}.") from error
+        raise InputError(f"fwhm must be a width in arcsec, not {fwhm!r}.") from error
     return from_width(arcsec, "fwhm")
 
 
-def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
-    """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` arguments of `superresolve`."""
-    if psf is not None or fwhm is not None:
-        given = _given(coadd, band, psf, fwhm, fit := cache(fit))
-        if (stars := fit()) is not None:
-            ours, theirs = (stamps.fwhm(each.stamps[0]) * SURVEY_PIXEL for each in (given, stars))
-            if max(ours / theirs, theirs / ours) > (
-                _SUSPECT_OF_MANY if stars.star_count >= _MANY_STARS else _SUSPECT
-            ):
-                log.warning(
-                    'the given seeing is %.2f" but the stars show %.2f"; leave it out to use them',
-                    ours,
-                    theirs,
-                )
-        return given
-    if (fitted := fit()) is not None:
-        return fitted
-    if band.seeing is not None:
+def _check_against_stars(given: PSFField, stars: PSFField) -> None:
+    allowed = _SUSPECT_OF_MANY if stars.bright_count >= _MANY_STARS else _SUSPECT
+    if _disagreement(given.stamps[0], stars) > allowed:
+        widths = _arcsec(given.stamps[0]), _arcsec(stars.stamps[0])
+        log.warning(
+            'the given seeing is %.2f" but the stars show %.2f"; check that it is this image\'s', *widths
+        )
+
+
+def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, stars: PSFField | None) -> PSFField:
+    """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` of `superresolve`, or else the ``stars``."""
+    if psf is not None and fwhm is not None:
+        raise InputError("psf and fwhm both give the PSF; leave one out.")
+    if psf is not None:
+        given = _given_image(_for_band(psf, band, "psf"), coadd, band, stars)
+    elif fwhm is not None:
+        given = _given_width(_for_band(fwhm, band, "--fwhm"))
+    elif stars is not None:
+        return stars
+    elif band.seeing is not None:
         return from_width(*band.seeing)
-    raise no_seeing(band)
+    else:
+        raise no_seeing(band)
+    if stars is not None:
+        _check_against_stars(given, stars)
+    return given
 
 
 def no_seeing(band: Band) -> NoSeeingError:
     """Say that nothing gives a band's PSF."""
     where = f" in band {band.name}" if band.name else ""
     return NoSeeingError(
-        f"no star to fit the PSF to{where}; give --fwhm ARCSEC or --psf FILE, or use a larger field."
+        f"no star is bright and certain enough to fit the PSF to{where}; "
+        "give --psf FILE or --fwhm ARCSEC, or use a larger field."
     )
 
 
-def choose_or_assume(coadd: Coadd, band: Band, psf: Any, fwhm: Any, fit: StarFit) -> PSFField:
+def choose_or_assume(coadd: Coadd, band: Band, psf: Any, fwhm: Any, stars: PSFField | None) -> PSFField:
     """Return `choose_psf`, or where nothing gives the PSF, one of `ASSUMED_FWHM`."""
     try:
-        return choose_psf(coadd, band, psf, fwhm, fit)
+        return choose_psf(coadd, band, psf, fwhm, stars)
     except NoSeeingError:
         return from_width(ASSUMED_FWHM, "assumed")
 

@@ -16,16 +16,21 @@ from ..io.record import Flag
 from ..io.windows import Tile, Window, corner, cut, holds, shape_of, shifted, strips
 from ..optics.arrays import Image, Shape
 from ..optics.mesh import Mesh, cell_counts
-from ..optics.psf_field import PSFField, fit_psf
+from ..optics.psf_field import PSFField
+from ..optics.star_odds import Prior
 from .field import MAPS, Field, extent, subtract_sky, with_psf
-from .seeing import NoSeeingError, StarFit, choose_or_assume, choose_psf
+from .seeing import NoSeeingError, choose_or_assume, choose_psf
+from .star_fits import fit_to_stars, prior_for
 
 log = logging.getLogger(__name__)
+
+# Chooses a band's PSF, given the one that its stars show, if any.
+_Choice = Callable[[PSFField | None], PSFField]
 
 # In survey pixels: enough for a panel to see the saturated stars whose halos reach into it.
 _MARGIN = 128
 # The PSF's mesh has this many cells along a panel, and at most so many along the field.
-_PANEL_CELLS, _MOST_CELLS = 10, 100
+_PANEL_CELLS, _MOST_CELLS = 16, 100
 
 
 def fullest_first(band: Band, window: Window) -> list[Tile]:
@@ -35,33 +40,27 @@ def fullest_first(band: Band, window: Window) -> list[Tile]:
     return [tiles[index] for index in np.argsort(np.negative(counts), kind="stable") if counts[index]]
 
 
-def _measure_field(band: Band, window: Window, choose: Callable[[StarFit], PSFField]) -> Field:
-    image = subtract_sky(band, window)
-    return with_psf(image, choose(partial(fit_psf, image.data, image.usable, image.noise.sigma)))
-
-
 def _measured_panels(
-    band: Band, window: Window, choose_psf: Callable[[StarFit], PSFField]
+    band: Band, window: Window, prior: Prior, choose: _Choice
 ) -> Iterator[tuple[Tile, Field]]:
     """Measure each panel. One without stars borrows the mean PSF of the nearest that has some."""
     fitted: list[tuple[Image, Image]] = []
 
-    def fit_or_borrow(fit: StarFit, place: Image) -> PSFField | None:
-        if (found := fit()) is not None:
-            fitted.append((place, found.stamps[0]))
+    def measure(part: Band, place: Image) -> Field:
+        image = subtract_sky(part, extent(part.known))
+        (stars,) = fit_to_stars([image], [prior])
+        if stars is not None:
+            fitted.append((place, stars.stamps[0]))
         elif fitted:
-            return PSFField.uniform(min(fitted, key=lambda each: np.hypot(*(each[0] - place)))[1], "stars")
-        return found
-
-    def choose(fit: StarFit, place: Image) -> PSFField:
-        return choose_psf(partial(fit_or_borrow, fit, place))
+            stars = PSFField.uniform(min(fitted, key=lambda each: np.hypot(*(each[0] - place)))[1], "stars")
+        return with_psf(image, choose(stars))
 
     queue = fullest_first(band, window)
     count = len(queue)
     for rank, tile in enumerate(queue):
         part = band.cut(shifted(tile.window, corner(window)))
         try:
-            yield tile, _measure_field(part, extent(part.known), partial(choose, place=corner(tile.core)))
+            yield tile, measure(part, corner(tile.core))
         except NoSeeingError:
             if rank >= count:
                 raise
@@ -132,21 +131,27 @@ def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
     )
 
 
-def _prepare_field(band: Band, choose_psf: Callable[[StarFit], PSFField]) -> Field:
-    """Measure a band's noise, sky and PSF, and decide where it can be sharpened."""
-    window = extent(band.known)
-    if max(shape_of(window)) <= windows.PANEL_SIDE:
-        return _measure_field(band, window, choose_psf)
-    return _stitch(window, _measured_panels(band, window, choose_psf))
-
-
 def fields_of(coadd: Coadd, psf: Any, fwhm: Any, *, assume: bool = False) -> list[Field]:
     """Measure every band, with the ``psf`` and ``fwhm`` of `superresolve`.
 
     A band whose PSF nothing gives is refused, or with ``assume`` gets one whose source is ``assumed``.
     """
-    choose = choose_or_assume if assume else choose_psf
-    return [_prepare_field(band, partial(choose, coadd, band, psf, fwhm)) for band in coadd.planes]
+    extents = [extent(band.known) for band in coadd.planes]
+    priors = [prior_for(coadd, band) for band in coadd.planes]
+    # The bands that fit in memory find their stars together. A panel has enough of its own.
+    small = [index for index, window in enumerate(extents) if max(shape_of(window)) <= windows.PANEL_SIDE]
+    images = {index: subtract_sky(coadd.planes[index], extents[index]) for index in small}
+    stars = dict(
+        zip(small, fit_to_stars([*images.values()], [priors[index] for index in small]), strict=True)
+    )
+    fields = []
+    for index, (band, window) in enumerate(zip(coadd.planes, extents, strict=True)):
+        choose = partial(choose_or_assume if assume else choose_psf, coadd, band, psf, fwhm)
+        if index in small:
+            fields.append(with_psf(images.pop(index), choose(stars[index])))
+        else:
+            fields.append(_stitch(window, _measured_panels(band, window, priors[index], choose)))
+    return fields
 
 
 def fields_in_turn(coadd: Coadd, psf: Any, fwhm: Any) -> Iterator[Field]:

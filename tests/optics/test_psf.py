@@ -5,13 +5,19 @@ from astro_fluxflow.optics import psf
 from astro_fluxflow.optics.locus import stellar_locus
 from astro_fluxflow.optics.mesh import Mesh
 from astro_fluxflow.optics.psf_field import fit_psf
+from astro_fluxflow.optics.star_choice import choose_stars
+from astro_fluxflow.optics.star_odds import Prior
+from astro_fluxflow.optics.stars import Peaks, find_peaks
 
 from .. import fields
 
 
 def fit(clean):
     sigma = Mesh(np.full((1, 1), fields.NOISE), clean.shape)
-    return fit_psf(np.float32(clean + fields.noise(clean.shape)), np.ones(clean.shape, bool), sigma)
+    image = np.float32(clean + fields.noise(clean.shape))
+    usable = np.ones(clean.shape, bool)
+    (stars,) = choose_stars([find_peaks(image / fields.NOISE, usable)], [Prior()])
+    return None if stars is None else fit_psf(image, usable, sigma, stars)
 
 
 @pytest.mark.parametrize(("size", "centre", "step"), [(40, 19.5, 1), (51, 22.3, 1), (125, 62, 2)])
@@ -47,7 +53,10 @@ def test_stars_are_found_on_both_sides_of_a_step_in_the_seeing():
     positions, is_star = rng.uniform(-1, 1, (900, 2)), rng.random(900) < 0.3
     worse = (abs(positions) < 0.35).all(axis=1)
     size = 0.3 * worse + rng.normal(0, 0.01, 900) + ~is_star * rng.uniform(0.08, 0.5, 900)
-    found = stellar_locus(positions, size, np.full(900, 0.01))
+    shape = rng.normal(0, 0.015 + 0.1 * ~is_star, (2, 900)).T
+    ones = np.ones(900)
+    peaks = Peaks(positions, ones, np.exp(size), shape, 160 * ones, ones, ones, ones > 0)
+    found = stellar_locus(peaks)
     assert found[is_star & worse].mean() > 0.7
     assert is_star[found].mean() > 0.97
 
@@ -59,3 +68,32 @@ def test_a_lobe_that_all_stars_share_is_kept():
     fitted = fit(sum(200 * comatic((192, 192), y, x) for y, x in fields.grid((192, 192), 64)))
     true = psf.standardise(comatic((63, 63), 31, 31))
     np.testing.assert_allclose(fitted.stamps[0], true, atol=0.006 * true.max())
+
+
+@pytest.mark.parametrize(
+    ("worse", "is_worse"), [(1.15, lambda y, x: x > 104), (1.25, lambda y, x: min(y, x) > 156)]
+)
+def test_the_psf_steps_with_the_seeing(worse, is_worse):
+    shape = (312, 312)
+    places = fields.grid(shape, 52)
+    seeing = np.array([worse if is_worse(y, x) else 1.0 for y, x in places])
+    fitted = fit(
+        sum(fields.star(shape, *place, 20, fwhm) for place, fwhm in zip(places, seeing, strict=True))
+    )
+    widths = Mesh(fitted.fwhm_arcsec().reshape(fitted.shares.shape[1:]), shape)
+    np.testing.assert_allclose(widths.sample(places), seeing, rtol=0.03)
+
+
+def test_a_compact_galaxy_among_stars_is_no_step():
+    shape = (312, 312)
+    first, *others = fields.grid(shape, 52)
+    fitted = fit(
+        fields.galaxy(shape, *first, 40, 0.25) + sum(fields.star(shape, *each, 20) for each in others)
+    )
+    np.testing.assert_allclose(fitted.fwhm_arcsec(), fields.SEEING, rtol=0.015)
+
+
+@pytest.mark.parametrize("x", [1.3, 3.6])
+def test_a_star_at_the_edge_gives_the_seeing(x):
+    fitted = fit(fields.star((96, 96), 40.3, x, 60))
+    assert fitted.fwhm_arcsec() == pytest.approx(fields.SEEING, rel=0.04)

@@ -54,7 +54,8 @@ def test_panels_give_the_image_and_the_catalogue_of_the_whole(shrink, tmp_path):
     np.testing.assert_array_equal(fits.getdata(tmp_path / "map.fits")[y, x], table["id"])
     assert len(table) == len(expected) == len(STARS) + 2
     forced = measure(parts, positions=SkyCoord(expected["ra"], expected["dec"])[::-1])[::-1]
-    for each in (forced, table[np.argsort(table["y"])], measure(fields.hdus(IMAGE), positions=expected)):
+    nearest = [np.hypot(table["x"] - row["x"], table["y"] - row["y"]).argmin() for row in expected]
+    for each in (forced, table[nearest], measure(fields.hdus(IMAGE), positions=expected)):
         assert (abs(each["flux"] - expected["flux"]) < 1.5 * expected["flux_err"]).all()
 
 
