@@ -59,6 +59,13 @@ def noise(shape, seed=0, smoothing=0.0):
     return ndimage.gaussian_filter(np.random.default_rng(seed).normal(0, NOISE, shape), smoothing)
 
 
+def resampled(image, shift=0.4):
+    """Shift by a fraction of a pixel with Lanczos-3, as the viewer does to an image and to its weights."""
+    distance = np.arange(-3, 4) + shift
+    kernel = np.sinc(distance) * np.sinc(distance / 3) * (abs(distance) < 3)
+    return ndimage.convolve(np.float64(image), np.outer(kernel, kernel) / kernel.sum() ** 2)
+
+
 def grid(shape, spacing, seed=0):
     """Return (y, x) positions near the centres of cells ``spacing`` wide."""
     cells = np.indices([length // spacing for length in shape]).reshape(2, -1).T

@@ -6,9 +6,10 @@ import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
 
+from ..errors import InputError
 from ..optics.arrays import Array, Image, Shape
 from .coordinates import moved
-from .planes import Plane
+from .planes import Plane, loaded
 from .windows import Window, corner, cut, shape_of, strips
 
 
@@ -28,6 +29,8 @@ class Band:
         The file's inverse variance, if it gave one.
     saturated
         Which pixels the file marks as saturated.
+    cores
+        Where unknown pixels hide bright light in this band or in another of its `Coadd`.
     seeing
         The core FWHM in arcsec that the files state, if any, and ``header`` or ``psfsize``.
     place
@@ -39,6 +42,7 @@ class Band:
     known: Plane
     invvar: Plane | None
     saturated: Plane
+    cores: Plane | None = None
     seeing: tuple[float, str] | None = None
     place: tuple[int, int] = (0, 1)
 
@@ -119,8 +123,35 @@ class Coadd:
 
     @property
     def data(self) -> Image:
-        """Flux a pixel, as ``(band, y, x)`` for a cube and ``(y, x)`` otherwise."""
-        return self.stacked([plane.data for plane in self.planes])
+        """Flux a pixel, as ``(band, y, x)`` for a cube and ``(y, x)`` otherwise.
+
+        It is read-only, since results share it. `with_data` makes a coadd of other values.
+        """
+        view = self.stacked([plane.data for plane in self.planes]).view()
+        view.flags.writeable = False
+        return view
+
+    def with_data(self, data: Array) -> "Coadd":
+        """Return a copy whose flux is ``data``, which is shaped like `data`. NaN marks unknown pixels.
+
+        Examples
+        --------
+        >>> import astro_fluxflow as aff
+        >>> from importlib.resources import files
+        >>> coadd = aff.read_coadd(files("astro_fluxflow") / "data" / "demo.fits")
+        >>> darker = coadd.with_data(coadd.data - 0.001)
+        """
+        shape = (len(self.planes), *self.shape) if self.is_cube else self.shape
+        if np.shape(data) != shape:
+            raise InputError(f"data has shape {np.shape(data)}; give an array of shape {shape}.")
+        planes = []
+        cube = np.ma.filled(np.ma.asarray(data, np.float32), np.nan).reshape(-1, *self.shape)
+        for band, values in zip(self.planes, cube, strict=True):
+            finite = np.isfinite(values)
+            # Zeros where nothing is known mark the end of the data.
+            kept = finite & (loaded(band.known) | (loaded(band.data) != 0))
+            planes.append(replace(band, data=np.where(kept, values, 0), known=loaded(band.known) & finite))
+        return replace(self, planes=tuple(planes))
 
     def part(self, window: Window) -> "Coadd":
         """Copy a window, which is unknown where it reaches outside, into memory."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..optics.arrays import Array, Image, Mask
+from ..optics.coverage import grow
 from . import legacy
 from .cards import number
 from .coadd import Band
@@ -72,10 +73,21 @@ def _blank(data: Array) -> Mask:
     return areas if quantised else zero
 
 
+def _without_weight(stored: Array, negative: Mask) -> Mask:
+    """Widen the negative pixels of a resampled or compressed map to all that should have no weight."""
+    usual = np.quantile(stored[stored > 0], 0.95) if (stored > 0).any() else 0
+    # Lanczos-3 rings by 0.14 of a step, and only beside one.
+    if np.mean(stored < -0.2 * usual) > 0.05 or np.mean(negative[stored != 0]) > 0.6:
+        raise InputError("its weight map is full of negative values; give the right one with --invvar.")
+    slight = stored < min(-2 * stored[negative].min(), 0.05 * usual)
+    return negative | (grow(negative, 3) & slight)
+
+
 def _inverse_variance(stored: Array, kind: str, factor: float) -> Image:
     negative = stored < 0
-    if negative.mean() > 0.05 and len(np.unique(stored[negative])) > _MOST_MARKERS:
-        raise InputError("its weight map is full of negative values; give the right one with --invvar.")
+    # A marker such as -1 has one value. Ringing and lossy compression give many.
+    if len(np.unique(stored[negative][:10_000])) > _MOST_MARKERS:
+        negative = _without_weight(stored, negative)
     with np.errstate(all="ignore"):
         power = WEIGHT_POWERS[kind]
         scaled = np.multiply(stored, factor ** (-2 / power), dtype=np.result_type(stored, np.float32))

@@ -25,6 +25,7 @@ from .coordinates import moved, pixel_arcsec, zoomed
 from .files import blaming
 from .labels import WEIGHT_POWERS
 from .layers import Layer, Layers
+from .masking import mask_artifacts
 from .planes import new_plane, part_of, resized, stored
 from .sources import gather
 from .windows import Window, corner, shape_of, shifted, strips, whole
@@ -137,6 +138,8 @@ class CoaddFile:
         bands = with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
         plausibility.check_range(noise := plausibility.typical_noise(bands))
         plausibility.check_unsmoothed(bands)
+        survey_pixels = old == new or legacy.is_legacy(layers.header)
+        bands = mask_artifacts(bands, survey_pixels=survey_pixels)
         bits = None if layers.maskbits is None else resized(part_of(layers.maskbits, window), new, np.int32)
         return Coadd(
             planes=tuple(bands),

@@ -1,5 +1,7 @@
 """Where the data can support sharpening: edges, holes and saturated cores."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import ndimage
 
@@ -9,8 +11,13 @@ from .arrays import Image, Mask, taper
 CORE_LEVEL = 100.0
 #: In units of the noise: a wide hole in light this bright may hide its source.
 HALO_LEVEL = 6.0
-# In units of the noise: no fainter peak can be saturated.
-_LOWEST_CEILING = 300.0
+# In pixels: 1.5 and 2 times the survey's median seeing of 1.2".
+_UNSHARPENED = 7
+_TAPER = 9
+# In pixels: half the width of a resampled bleed trail, which may cut a core in two.
+_CORE_GAP = 5
+# A bleed trail is narrower than this fraction of its star's core.
+_BODY = 0.75
 
 
 def grow(mask: Mask, reach: int) -> Mask:
@@ -23,27 +30,27 @@ def grow(mask: Mask, reach: int) -> Mask:
     return grown
 
 
-def _widened(box: tuple[slice, ...], margin: int) -> tuple[slice, ...]:
+def closed(mask: Mask, reach: int) -> Mask:
+    """Fill the gaps of a mask that are up to twice ``reach`` wide."""
+    return ~grow(~grow(mask, reach), reach)
+
+
+def widened_box(box: tuple[slice, ...], margin: int) -> tuple[slice, ...]:
+    """Add a margin to a box, as far as the image goes."""
     return tuple(slice(max(span.start - margin, 0), span.stop + margin) for span in box)
 
 
-def flat_tops(significance: Image) -> Mask:
-    """Find saturated cores that no mask marks: bright peaks with a plateau or a crater."""
-    found = np.zeros(significance.shape, bool)
-    labels, _ = ndimage.label(significance > _LOWEST_CEILING / 10)
-    tall = np.unique(labels[significance > _LOWEST_CEILING])
-    boxes = ndimage.find_objects(labels)
-    for label in tall:
-        box = boxes[label - 1]
-        light = np.where(labels[box] == label, significance[box], 0)
-        peak = light.max()
-        top = light > 0.6 * peak
-        core = ndimage.binary_fill_holes(top)
-        plateau, body = np.count_nonzero(light > 0.85 * peak), np.count_nonzero(light > 0.1 * peak)
-        # A Gaussian has 7% of its body's area within 15% of its peak, and a winged profile less.
-        if plateau > 4 + 0.14 * body or np.count_nonzero(core & ~top) > 1:
-            found[box] |= core
-    return found
+def _across(light: Image, known: Mask) -> Image:
+    """Return the fainter of the two known values that face each other across a hole, the shorter way."""
+    spans = []
+    values = []
+    for axis, index in enumerate(np.indices(known.shape)):
+        last = known.shape[axis] - 1
+        before = np.maximum.accumulate(np.where(known, index, 0), axis)
+        after = np.flip(np.minimum.accumulate(np.flip(np.where(known, index, last), axis), axis), axis)
+        spans.append(after - before)
+        values.append(np.minimum(*(np.take_along_axis(light * known, end, axis) for end in (before, after))))
+    return np.where(spans[0] < spans[1], *values)
 
 
 def light_under_holes(significance: Image, known: Mask, blank: Mask) -> Image:
@@ -59,24 +66,68 @@ def light_under_holes(significance: Image, known: Mask, blank: Mask) -> Image:
         labels, _ = ndimage.label(holes)
         boxes = ndimage.find_objects(labels)
         for label in np.unique(labels[rims]):
-            box = _widened(boxes[label - 1], 1)
+            box = widened_box(boxes[label - 1], 1)
             source = ndimage.distance_transform_edt(~known[box], return_distances=False, return_indices=True)
             hole = labels[box] == label
-            under[box][hole] = ndimage.uniform_filter(significance[box][tuple(source)], 3)[hole]
+            # In a star that a bleed trail cuts in two, the nearest rim may be the trail's.
+            light = np.maximum(significance[box][tuple(source)], _across(significance[box], known[box]))
+            under[box][hole] = ndimage.uniform_filter(light, 3)[hole]
     return under
 
 
-def sharpness(cores: Mask, width: float) -> Image:
+def hidden_cores(under: Image, known: Mask, saturated: Mask) -> Mask:
+    """Say which unknown pixels hide bright light, given the light ``under`` holes in units of the noise."""
+    cores = ~known & (saturated | (under > CORE_LEVEL))
+    return ~known & closed(cores, _CORE_GAP) if cores.any() else cores
+
+
+def bodies(cores: Mask) -> Iterator[tuple[tuple[slice, ...], Mask, float]]:
+    """Yield a box around each core, its round body without bleed trails, and that body's radius."""
+    if not cores.any():
+        return
+    labels, _ = ndimage.label(cores)
+    for label, box in enumerate(ndimage.find_objects(labels), 1):
+        core = labels[box] == label
+        depth = ndimage.distance_transform_edt(np.pad(core, 1))[1:-1, 1:-1]
+        radius = float(depth.max())
+        # The body is what a disc of most of that radius can reach inside the core.
+        reach = ndimage.distance_transform_edt(depth < _BODY * radius)
+        yield box, core & (reach <= radius), radius
+
+
+def fill_cores(light: Image, under: Image, cores: Mask, saturated: Mask) -> Image:
+    """Return what to show in hidden ``cores``: the least light that they can hold, without a crater."""
+    shown = np.where(cores, under, light)
+    for box, body, _ in bodies(cores):
+        # A star's saturated value is a lower limit. A trail's, like other unknown ones, means nothing.
+        values = np.where(saturated[box], np.maximum(light[box], under[box]), under[box])
+        # Light rises towards the middle, so each ring is at least as bright as the one around it.
+        inside = ndimage.binary_erosion(body)
+        while inside.any():
+            outer = ndimage.maximum_filter(np.where(body & ~inside, values, -np.inf), 3)
+            values = np.where(inside, np.maximum(values, outer), values)
+            inside = ndimage.binary_erosion(inside)
+        shown[box][body] = values[body]
+    return shown
+
+
+def sharpness(cores: Mask) -> Image:
     """Map how far sharpening is trusted: 0 around saturated ``cores``, rising to 1 away from them.
 
-    ``width`` is the seeing FWHM in pixels. A larger core has a larger halo that no PSF describes.
+    A larger core has a larger halo that no PSF describes. The map does not depend on the seeing,
+    so that a star's bands are sharpened alike and keep its colour.
     """
     result = np.ones(cores.shape, np.float32)
-    if cores.any():
-        labels, _ = ndimage.label(cores)
-        for label, box in enumerate(ndimage.find_objects(labels), 1):
-            inner = 1.5 * width + 2.5 * np.sqrt(np.count_nonzero(labels[box] == label) / np.pi)
-            box = _widened(box, int(inner + 2 * width) + 1)
-            distance = ndimage.distance_transform_edt(labels[box] != label)
-            result[box] = np.minimum(result[box], 1 - taper(distance, inner, inner + 2 * width))
+    for box, body, radius in bodies(cores):
+        halo = 2.5 * radius
+        around = widened_box(box, int(_UNSHARPENED + halo + _TAPER) + 1)
+        padding = [
+            (inner.start - outer.start, min(outer.stop, length) - inner.stop)
+            for inner, outer, length in zip(box, around, cores.shape, strict=True)
+        ]
+        distance = np.minimum(
+            ndimage.distance_transform_edt(~np.pad(body, padding)) - halo,
+            ndimage.distance_transform_edt(~cores[around]),
+        )
+        result[around] = np.minimum(result[around], 1 - taper(distance, _UNSHARPENED, _UNSHARPENED + _TAPER))
     return result

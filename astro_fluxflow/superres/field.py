@@ -17,8 +17,10 @@ from ..optics.psf_field import PSFField
 
 # Sources this many pixels beyond the data are modelled, since their wings reach in.
 _MARGIN = 8
-# Holes up to twice this wide are inferred from their surroundings.
-_HOLE_REACH = 2
+# Holes up to twice this wide are inferred from their surroundings. Resampling makes one bad pixel seven.
+_HOLE_REACH = 4
+# Holes over twice this wide could hide a star, so the light around them is not sharpened.
+_NARROW_REACH = 2
 #: The maps of a `Field`, and their types.
 MAPS = {"data": "f4", "sky": "f4", "weight": "f4", "bluntness": "f4", "modelled": "?", "flags": "u1"}
 
@@ -91,6 +93,7 @@ class Subtracted:
     """What is known of a `Field` before its PSF: the image less its ``sky``, and its noise and faults.
 
     ``cores`` and ``halos`` say where unknown pixels hide a bright source, or its outskirts.
+    ``shared_cores`` adds those of the other bands, since a star sharpened in only some would change colour.
     """
 
     window: Window
@@ -100,6 +103,7 @@ class Subtracted:
     known: Mask
     saturated: Mask
     cores: Mask
+    shared_cores: Mask
     halos: Mask
 
     @property
@@ -109,7 +113,7 @@ class Subtracted:
 
 
 def subtract_sky(band: Band, window: Window) -> Subtracted:
-    """Measure in memory the noise and the sky of a band's `extent`, and find its saturated stars."""
+    """Measure in memory the noise and the sky of a band's `extent`, and fill its saturated cores."""
     data, known, saturated = (cut(each, window) for each in (band.data, band.known, band.saturated))
     blank = ~known & (data == 0)
     noise = measure_noise(data, known, None if band.invvar is None else cut(band.invvar, window))
@@ -117,12 +121,9 @@ def subtract_sky(band: Band, window: Window) -> Subtracted:
     sigma = noise.sigma.full()
     data -= floor.full()
     significance = data / sigma
-    clipped = coverage.flat_tops(significance * known)
-    saturated, known = saturated | clipped, known & ~clipped
     under = coverage.light_under_holes(significance, known, blank)
-    cores = under > coverage.CORE_LEVEL
-    # A saturated value is a lower limit on the light. Any other unknown value means nothing.
-    data[cores] = np.maximum(data[cores] * saturated[cores], under[cores] * sigma[cores])
+    cores = coverage.hidden_cores(under, known, saturated)
+    data = coverage.fill_cores(data, under * sigma, cores, saturated)
     return Subtracted(
         window=window,
         data=data,
@@ -131,6 +132,7 @@ def subtract_sky(band: Band, window: Window) -> Subtracted:
         known=known,
         saturated=saturated | cores,
         cores=cores,
+        shared_cores=cores if band.cores is None else cores | cut(band.cores, window),
         halos=under > coverage.HALO_LEVEL,
     )
 
@@ -140,8 +142,9 @@ def with_psf(image: Subtracted, psf: PSFField) -> Field:
     known, cores, noise = image.known, image.cores, image.noise
     fwhm = psf.fwhm_arcsec()
     width = float(np.median(fwhm)) / SURVEY_PIXEL
-    covered = ~coverage.grow(~coverage.grow(known | cores, _HOLE_REACH), _HOLE_REACH)
-    sharpness = coverage.sharpness(cores | (~covered & image.halos), width)
+    covered = coverage.closed(known | cores, _HOLE_REACH)
+    wide = ~coverage.closed(known | cores, _NARROW_REACH)
+    sharpness = coverage.sharpness(image.shared_cores | (wide & image.halos))
     flags = np.zeros(known.shape, np.uint8)
     for flag, where in (
         (Flag.NO_DATA, ~covered),
