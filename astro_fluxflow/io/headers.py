@@ -47,10 +47,16 @@ def ascii_text(value: str) -> str:
     return value.encode("unicode_escape").decode("ascii")
 
 
+def _file_key(role: str) -> str:
+    """Start the keys of a role. That of a joined file, such as ``image2``, becomes ``IM2``."""
+    name = role.rstrip("0123456789")
+    return _FILE_KEYS[name] if name == role else _FILE_KEYS[name][:2] + role.removeprefix(name)
+
+
 def file_keys(files: dict[str, tuple[str, str]]) -> dict[str, str]:
     """Return the name and the SHA-256 of each file, under the keys of its role."""
     return {
-        f"{_FILE_KEYS[role]}{ending}": text
+        f"{_file_key(role)}{ending}": text
         for role, identity in files.items()
         for ending, text in zip(("FILE", "HASH"), identity, strict=True)
     }

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from ..optics import artifacts, coverage
 from ..optics.arrays import Image
 from ..optics.noise import rough_noise
 from .coadd import Band
 from .planes import new_plane
-from .windows import panels, widened
+from .windows import corner, panels, shifted, widened
 
 # In pixels: enough for a panel to see the whole of a saturated star on its edge.
 _MARGIN = 128
@@ -57,10 +58,16 @@ def mask_artifacts(bands: Sequence[Band], *, survey_pixels: bool) -> list[Band]:
         known = new_plane(shape, bool)
         saturated = new_plane(shape, bool)
         for panel in panels(shape, _MARGIN):
-            framed = replace(panel, window=widened(panel.window, 1))
-            part = _masked(band.cut(framed.window), survey_pixels=survey_pixels).cut(framed.inner)
+            measured = band.known[panel.window]
+            if not measured.any():
+                continue
+            # Most of a brick may be empty.
+            box = shifted(ndimage.find_objects(measured.view(np.uint8))[0], corner(panel.window))
+            window = widened(box, 1)
+            part = _masked(band.cut(window), survey_pixels=survey_pixels)
+            part = part.cut(shifted(panel.core, -corner(window)))
             known[panel.core] = part.known
-            saturated[panel.core] = part.saturated
+            saturated[panel.core] = band.saturated[panel.core] | part.saturated
             cores[panel.core] = cores[panel.core] | part.cores
         masked.append(replace(band, known=known, saturated=saturated, cores=cores))
     return masked

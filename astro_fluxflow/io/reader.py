@@ -3,8 +3,8 @@
 import logging
 import math
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,13 +17,13 @@ from ..optics import regrid
 from ..optics.arrays import Array, Shape
 from ..optics.psf import SURVEY_PIXEL
 from ..warning_filters import restoring_filters
-from . import legacy, pixels, plausibility
+from . import joining, legacy, pixels, plausibility
 from .calibration import Calibration, calibrate
 from .cards import number
 from .coadd import Band, Coadd
 from .coordinates import moved, pixel_arcsec, zoomed
 from .files import blaming
-from .labels import WEIGHT_POWERS
+from .labels import WEIGHT_POWERS, choose_bands
 from .layers import Layer, Layers
 from .masking import mask_artifacts
 from .planes import new_plane, part_of, resized, stored
@@ -157,22 +157,95 @@ class CoaddFile:
         )
 
 
+@dataclass(frozen=True)
+class CoaddFiles:
+    """Open inputs on one grid, which are read as one cube. ``names`` are theirs in messages."""
+
+    files: list[CoaddFile]
+    names: Sequence[object]
+    band: str | None
+
+    @property
+    def wcs(self) -> WCS:
+        """The WCS of the grid, as stored."""
+        return self.files[0].wcs
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of each band, as stored."""
+        return self.files[0].shape
+
+    def part(self, window: Window) -> Coadd:
+        """Read a window onto the survey's grid, leaving out the files that have no data there."""
+        names = tuple(name for file in self.files for name in file.layers.names)
+        wanted = [names[index] for index in choose_bands(names, self.band)]
+        parts = []
+        for file, name in zip(self.files, self.names, strict=True):
+            chosen = [layer for layer in file.chosen if layer.name in wanted]
+            if not chosen:
+                continue
+            try:
+                with blaming(name):
+                    parts.append(replace(file, chosen=chosen).part(window))
+            except NoDataError:
+                log.warning("%s has no data and is left out", name)
+        if not parts:
+            raise NoDataError("it has no usable data; choose another band or a larger, covered area.")
+        cube = joining.joined(parts, is_cube=self.band is None)
+        planes = (replace(band, place=(names.index(band.name), len(names))) for band in cube.planes)
+        return replace(cube, planes=tuple(planes))
+
+
+#: An input that is read a window at a time.
+OpenCoadd = CoaddFile | CoaddFiles
+
+
 def name_of(source: Any) -> object:
     """Return what to blame for a fault in an input."""
-    return (
-        source
-        if isinstance(source, str | os.PathLike)
-        else source.name
-        if isinstance(source, Coadd)
-        else "input"
-    )
+    if isinstance(source, str | os.PathLike):
+        return source
+    if isinstance(source, Coadd):
+        return source.name
+    return "joined input" if joining.is_several(source) else "input"
 
 
 @contextmanager
-def open_coadd(
+def _open_several(sources: Sequence[Any], band: str | None, options: dict[str, Any]) -> Iterator[CoaddFiles]:
+    if not sources:
+        raise InputError("it lists no image; give the file of each band.")
+    values = {name: joining.one_each(name, value, len(sources)) for name, value in options.items()}
+    if len(sources) > 1 and isinstance(options["invvar"], str | os.PathLike):
+        raise InputError("one weight file cannot serve several images; give a list with one for each.")
+    files: list[CoaddFile] = []
+    names = [
+        each if isinstance(each, str | os.PathLike) else f"image {at}" for at, each in enumerate(sources)
+    ]
+    with ExitStack() as stack:
+        for index, source in enumerate(sources):
+            own = {name: each[index] for name, each in values.items()}
+            with blaming(names[index]):
+                file = stack.enter_context(_open_one(source, band=None, **own))
+                if files:
+                    joining.check_same_grid(file.wcs, file.shape, files[0].wcs, files[0].shape)
+                joining.check_new_bands(
+                    file.layers.names, [name for each in files for name in each.layers.names]
+                )
+            files.append(file)
+        yield CoaddFiles(files, names, band)
+
+
+def open_coadd(source: Any, *, band: str | None = None, **options: Any) -> AbstractContextManager[OpenCoadd]:
+    """Open what `read_coadd` takes, with its options, without reading its pixels."""
+    if joining.is_several(source):
+        return _open_several(source, band, {"invvar": None, **options})
+    return _open_one(source, band=band, **options)
+
+
+@contextmanager
+def _open_one(
     source: Any,
     *,
-    band: str | None = None,
+    band: str | None,
     hdu: int | str | None = None,
     wcs: Any = None,
     invvar: Any = None,
@@ -180,7 +253,6 @@ def open_coadd(
     zero_point: float | None = None,
     flux_per: str | None = None,
 ) -> Iterator[CoaddFile]:
-    """Open what `read_coadd` takes, without reading its pixels."""
     if weight_kind not in (None, *WEIGHT_POWERS):
         raise InputError(f"weight_kind must be one of {', '.join(WEIGHT_POWERS)}, not {weight_kind!r}.")
     with gather(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar) as (layers, chosen, sky):
@@ -222,6 +294,8 @@ def read_coadd(
     ----------
     source : path, `~astropy.io.fits.HDUList`, `~astropy.nddata.CCDData`, `~astropy.nddata.Cutout2D` or array
         The image or cube. A brick's invvar, maskbits and psfsize files are found beside it.
+        A list of such inputs, of one sky on one grid and each of other bands, is joined into a cube.
+        ``hdu``, ``invvar``, ``weight_kind`` and ``zero_point`` may then be lists too.
     band : str, optional
         The one band to read; planes without names are numbered from 0. By default a cube keeps
         every band that has data.

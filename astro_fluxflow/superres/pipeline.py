@@ -13,7 +13,7 @@ from ..io.coadd import Coadd
 from ..io.files import blaming
 from ..io.planes import scratch_in
 from ..io.positions import Targets, read_position
-from ..io.reader import CoaddFile, name_of, open_coadd
+from ..io.reader import OpenCoadd, name_of, open_coadd
 from ..io.windows import whole
 from ..io.writer import check_name
 from ..warning_filters import restoring_filters
@@ -26,7 +26,7 @@ from .stitching import fields_in_turn
 
 
 @contextmanager
-def opened(source: Any, reading: Reading) -> Iterator[Coadd | CoaddFile]:
+def opened(source: Any, reading: Reading) -> Iterator[Coadd | OpenCoadd]:
     """Open an input, unless it is already read."""
     if not isinstance(source, Coadd):
         with open_coadd(source, **vars(reading)) as file:

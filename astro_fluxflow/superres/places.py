@@ -10,7 +10,7 @@ from ..errors import InputError, UsageError
 from ..io.coadd import Coadd
 from ..io.coordinates import pixel_arcsec
 from ..io.positions import Targets
-from ..io.reader import CoaddFile
+from ..io.reader import OpenCoadd
 from ..io.windows import holds, whole
 from ..optics.arrays import Image
 
@@ -33,7 +33,7 @@ def side_pixels(size: Any, wcs: WCS) -> int:
     return round(size_arcsec(size) / float(np.mean(pixel_arcsec(wcs))))
 
 
-def pixel_of(target: Targets, image: Coadd | CoaddFile) -> Image:
+def pixel_of(target: Targets, image: Coadd | OpenCoadd) -> Image:
     """Return the (y, x) of one position, which must be on the image."""
     if not holds(whole(image.shape), position := target.pixels(image.wcs)[0]):
         ra, dec = target.sky.ra.deg[0], target.sky.dec.deg[0]

@@ -10,7 +10,7 @@ from ..io.coadd import Coadd
 from ..io.coordinates import pixel_arcsec
 from ..io.planes import View
 from ..io.positions import Targets
-from ..io.reader import CoaddFile, with_data
+from ..io.reader import OpenCoadd, with_data
 from ..io.record import Flag
 from ..io.windows import Window, corner, holds, overlap, shape_of, shifted, square, whole, widened
 from ..optics.arrays import Array, Image
@@ -45,7 +45,7 @@ def _seen_from(field: Field, place: Window) -> Field:
 class Regions:
     """Cuts squares of ``size`` out of an image. ``psf`` and ``fwhm`` are as for `superresolve`."""
 
-    def __init__(self, image: Coadd | CoaddFile, size: Any, psf: Any, fwhm: Any) -> None:
+    def __init__(self, image: Coadd | OpenCoadd, size: Any, psf: Any, fwhm: Any) -> None:
         self._image, self._size, self._seeing = image, size, (psf, fwhm)
         zoom = SURVEY_PIXEL / min(pixel_arcsec(image.wcs))
         self._cell = np.divide(image.shape, np.rint(np.divide(image.shape, _CELL * zoom)).clip(1))

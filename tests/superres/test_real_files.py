@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from scipy import ndimage
 
-from astro_fluxflow import InputError, superresolve
+from astro_fluxflow import InputError, read_coadd, superresolve
 
 from .. import fields
 
@@ -43,3 +44,20 @@ def test_two_stars_give_the_seeing_of_the_survey_psf(real_sky):
 def test_files_that_are_no_usable_sky_are_refused(real_sky, name, message):
     with pytest.raises(InputError, match=message):
         superresolve(real_sky / "legacy" / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "hdu", "weights"),
+    [("other/DES_i.fits", None, "weight"), ("colour/euclid_q1_lens.fits", "DES_I_BGSUB", "rms")],
+)
+def test_des_images_have_zero_point_30_and_their_weights(real_sky, name, hdu, weights):
+    coadd = read_coadd(real_sky / name, hdu=hdu)
+    assert (coadd.unit, coadd.factor, coadd.weight_kind) == ("nanomaggy", pytest.approx(1e-3), weights)
+
+
+def test_only_the_two_saturated_stars_of_a_viewer_field_are_masked(real_sky):
+    coadd = read_coadd(sorted(real_sky.glob("colour/dr7_*_img_?.fits")))
+    assert coadd.bands == ("g", "r", "z")
+    for band in coadd.planes:
+        assert band.saturated[[219, 177], [11, 334]].all()
+        assert ndimage.label(band.saturated)[1] == 2
