@@ -150,6 +150,8 @@ def find_peaks(significance: Image, usable: Mask) -> Peaks:
     fitting &= (snr > _LEAST_SNR / 2) & (abs(fits[:, 2:4]) < 2).all(axis=1) & (minor_width > _WIDTH_RANGE[0])
     position = centres + fits[:, 2:4]
     likely = fitting & (snr > _LEAST_SNR) & (stretch < 0.25 + 3 / snr) & (width < _WIDTH_RANGE[1])
+    # A star whose very centre is cut can still betray a galaxy, but cannot be stacked.
+    likely &= cutouts(usable, position, 1).all(axis=(1, 2))
     outskirts = np.full((4, len(snr)), np.nan)
     outskirts[:, likely] = _outskirts(significance, usable, position[likely], width[likely]).T
     near, middle, unevenness, far_unevenness = outskirts

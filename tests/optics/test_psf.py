@@ -97,3 +97,7 @@ def test_a_compact_galaxy_among_stars_is_no_step():
 def test_a_star_at_the_edge_gives_the_seeing(x):
     fitted = fit(fields.star((96, 96), 40.3, x, 60))
     assert fitted.fwhm_arcsec() == pytest.approx(fields.SEEING, rel=0.04)
+
+
+def test_half_a_star_gives_no_psf():
+    assert fit(fields.star((96, 96), 40.3, 0.3, 300)) is None
