@@ -86,7 +86,8 @@ def _partner(hdus: fits.HDUList, sky: Any, kinds: Container[str]) -> Any:
     return min(found, key=lambda each: (hdus.index(each) - hdus.index(sky)) % len(hdus), default=None)
 
 
-def _header(hdus: fits.HDUList, hdu: Any) -> fits.Header:
+def full_header(hdus: fits.HDUList, hdu: Any) -> fits.Header:
+    """Return an HDU's cards, with those that it inherits from an empty primary HDU."""
     header = hdu.header.copy()
     if not hdus[0].header.get("NAXIS"):
         header.extend(hdus[0].header, unique=True)
@@ -104,13 +105,13 @@ def _check_sense(mask: Plane, data: Plane) -> None:
 
 def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bool) -> Layers:
     """Gather images on one grid, each with its own maps."""
-    layers = Layers(bands=[], header=_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
+    layers = Layers(bands=[], header=full_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
     for hdu in sky:
         check_size(hdu.shape[-2:])
         if hdu.shape != sky[0].shape:
             raise InputError(f"its images (HDU {_listed(hdus, sky)}) differ in shape; choose one with --hdu.")
         planes = hdu_planes(hdu, lazy=lazy)
-        names = band_names(_header(hdus, hdu), len(planes))
+        names = band_names(full_header(hdus, hdu), len(planes))
         bands = [Layer(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
         if weights and (found := _partner(hdus, hdu, WEIGHT_POWERS)) is not None:
             attach_weights(bands, hdu_planes(found, lazy=lazy))
