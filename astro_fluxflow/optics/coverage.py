@@ -96,11 +96,17 @@ def bodies(cores: Mask) -> Iterator[tuple[tuple[slice, ...], Mask, float]]:
 
 
 def fill_cores(light: Image, under: Image, cores: Mask, saturated: Mask) -> Image:
-    """Return what to show in hidden ``cores``: the least light that they can hold, without a crater."""
+    """Return what to show in hidden ``cores``: the least light that they can hold, without a crater.
+
+    ``light`` and the light ``under`` holes are in units of the noise.
+    """
     shown = np.where(cores, under, light)
+    # A star's saturated value is a lower limit. That of a trail on blank sky, like any other
+    # unknown value, means nothing.
+    least = np.where(saturated, np.maximum(light, under), under)
+    np.copyto(shown, least, where=under > CORE_LEVEL)
     for box, body, _ in bodies(cores):
-        # A star's saturated value is a lower limit. A trail's, like other unknown ones, means nothing.
-        values = np.where(saturated[box], np.maximum(light[box], under[box]), under[box])
+        values = least[box]
         # Light rises towards the middle, so each ring is at least as bright as the one around it.
         inside = ndimage.binary_erosion(body)
         while inside.any():

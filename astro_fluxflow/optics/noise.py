@@ -22,12 +22,12 @@ _SOURCE_ALLOWANCE = 1.1
 _LEAST_RATIO = 0.7
 # Weights that claim so much more noise than there is are on a scale of their own, such as seconds.
 _RELATIVE_RATIO = 0.25
-# The two measures of a stamp's noise differ by less than this where it has blank sky.
-_FILLED_STAMP = 1.6
+# On real HSC and Legacy stamps with blank sky, the seeing band shows 1.3 to 1.9 times the noise of
+# the darker half, whose pixels are correlated. More than the first factor is a source's doing.
+_FILLED_STAMP = 2.5
+_DARK_TO_SEEING = 1.25
 # In samples, two pixels apart: patches, and strips along the axes, as the edges of detectors and bricks lie.
 _WINDOWS = ((11, 11), (5, 41), (41, 5), (9, 101), (101, 9))
-# In samples: the side of the square that gives a variance to about a tenth.
-_AVERAGED = 31
 # The fraction of Gaussian samples beyond one sigma, and beyond it if the noise is 1.2 times as high.
 _BEYOND_SIGMA = 0.317
 _LEAST_BEYOND = 0.405
@@ -150,16 +150,10 @@ def _excess_variance(responses: Image, blank: Mask, level: Image) -> Image:
         if noisy.any():
             total = ndimage.uniform_filter(maps[2], window, mode="constant") * np.prod(window)
             variance = np.where(noisy, total / count.clip(1), 1)
-            # A window on the boundary sees only half of the excess.
+            # A window on the boundary sees only half of the excess. The highest of many is up to a
+            # quarter too high in sigma, which costs depth but makes no false source.
             excess = np.maximum(excess, ndimage.maximum_filter(variance, min(window)))
-    if (excess == 1).all():
-        return excess
-    # The highest of many windows is too high, so it is held to the mean over the noisiest part nearby.
-    inside = blank & (excess > ndimage.maximum_filter(excess, _AVERAGED) * 0.6)
-    count, total = ndimage.uniform_filter(maps[::2] * inside, (1, _AVERAGED, _AVERAGED), mode="constant")
-    mean = np.divide(total, count, out=excess.copy(), where=count * _AVERAGED**2 > _FEWEST_SAMPLES)
-    # That part has a fringe of deep pixels, which lowers the mean of a narrow strip by a third.
-    return np.minimum(excess, 1.5 * mean).clip(1)
+    return excess
 
 
 def _is_noisy(whitened: Image, known: Mask, sigma: float) -> bool:
@@ -238,7 +232,7 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     # A star can fill a stamp so that every sample of the seeing band lies on it.
     dark = _dark_noise(whitened, known) if sigma.size == 1 else np.nan
     if dark > 0 and not 0 < sigma.item() < _FILLED_STAMP * dark:
-        sigma = np.full(cells, dark)
+        sigma = np.full(cells, _DARK_TO_SEEING * dark)
         fine = sigma
     elif sigma.any():
         sigma = sigma * _smoothing_loss(whitened, known, sigma, fine)

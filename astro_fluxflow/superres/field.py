@@ -17,10 +17,10 @@ from ..optics.psf_field import PSFField
 
 # Sources this many pixels beyond the data are modelled, since their wings reach in.
 _MARGIN = 8
-# Holes up to twice this wide are inferred from their surroundings. Resampling makes one bad pixel seven.
-_HOLE_REACH = 4
-# Holes over twice this wide could hide a star, so the light around them is not sharpened.
-_NARROW_REACH = 2
+# Holes up to twice this wide are inferred from their surroundings.
+_HOLE_REACH = 2
+# So are bad pixels in patches up to twice this wide, since resampling makes one of them seven.
+_PATCH_REACH = 4
 #: The maps of a `Field`, and their types.
 MAPS = {"data": "f4", "sky": "f4", "weight": "f4", "bluntness": "f4", "modelled": "?", "flags": "u1"}
 
@@ -92,6 +92,7 @@ def extent(known: Plane) -> Window:
 class Subtracted:
     """What is known of a `Field` before its PSF: the image less its ``sky``, and its noise and faults.
 
+    ``blank`` pixels were never observed.
     ``cores`` and ``halos`` say where unknown pixels hide a bright source, or its outskirts.
     ``shared_cores`` adds those of the other bands, since a star sharpened in only some would change colour.
     """
@@ -101,6 +102,7 @@ class Subtracted:
     sky: Mesh
     noise: Noise
     known: Mask
+    blank: Mask
     saturated: Mask
     cores: Mask
     shared_cores: Mask
@@ -123,13 +125,15 @@ def subtract_sky(band: Band, window: Window) -> Subtracted:
     significance = data / sigma
     under = coverage.light_under_holes(significance, known, blank)
     cores = coverage.hidden_cores(under, known, saturated)
-    data = coverage.fill_cores(data, under * sigma, cores, saturated)
+    if cores.any():
+        data[cores] = (coverage.fill_cores(significance, under, cores, saturated) * sigma)[cores]
     return Subtracted(
         window=window,
         data=data,
         sky=floor,
         noise=noise,
         known=known,
+        blank=blank,
         saturated=saturated | cores,
         cores=cores,
         shared_cores=cores if band.cores is None else cores | cut(band.cores, window),
@@ -142,8 +146,8 @@ def with_psf(image: Subtracted, psf: PSFField) -> Field:
     known, cores, noise = image.known, image.cores, image.noise
     fwhm = psf.fwhm_arcsec()
     width = float(np.median(fwhm)) / SURVEY_PIXEL
-    covered = coverage.closed(known | cores, _HOLE_REACH)
-    wide = ~coverage.closed(known | cores, _NARROW_REACH)
+    wide = ~coverage.closed(known | cores, _HOLE_REACH)
+    covered = ~wide | (coverage.closed(known | cores, _PATCH_REACH) & ~image.blank)
     sharpness = coverage.sharpness(image.shared_cores | (wide & image.halos))
     flags = np.zeros(known.shape, np.uint8)
     for flag, where in (

@@ -73,4 +73,4 @@ def test_a_star_filling_a_stamp_is_not_noise(side):
     shape = (side, side)
     image = fields.noise(shape) + fields.star(shape, side / 2, side / 2, 50, 0.8)
     noise = measure_noise(image, np.ones(shape, bool), None)
-    assert noise.sigma.values.item() == pytest.approx(fields.NOISE, rel=0.4)
+    assert 0.8 < noise.sigma.values.item() / fields.NOISE < 1.8
