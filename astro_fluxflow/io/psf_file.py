@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from astropy.io import fits
@@ -17,7 +16,8 @@ from .cards import card, number, word
 from .coadd import Band, Coadd
 from .coordinates import pixel_arcsec, wcs_from_header
 from .files import array_planes, hdu_planes, image_hdus
-from .labels import KINDS, band_names, kind_of
+from .labels import KINDS, band_names, is_science, kind_of, owner_of
+from .layout import full_header
 
 _LARGEST = 2048
 _PIXEL_CARDS = ("PIXSCALE", "PIXELSCL", "PIXSCAL1", "PIXSCL", "SECPIX", "GS_SCALE")
@@ -26,6 +26,7 @@ _OVERSAMPLING_CARDS = ("OVERSAMP", "OVERSMPL", "OVSAMP", "OSAMP")
 _LARGEST_DEGREES = 1e-3
 # The viewer keeps each camera's pixels without saying so, but their stamps differ in size.
 _BASS_SHAPE, _DECAM_SHAPE = (31, 31), (63, 63)
+_GRID_CARDS = ("NAXIS1", "NAXIS2", "CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2")
 _FILTER_LETTERS = frozenset("ugrizyjhk")
 
 
@@ -38,35 +39,12 @@ class Stamp:
     header: fits.Header = field(default_factory=fits.Header)
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"[a-z0-9]+", text.lower())
-
-
-def _extension_words(header: fits.Header) -> list[str]:
-    return _words(word(header, "EXTNAME"))
-
-
-def _is_psf(header: fits.Header) -> bool:
-    """Say whether an HDU is named as ``DES_I_PSF`` or ``PSF_I`` are, and not as a map such as ``PSF_RMS``."""
-    words = _extension_words(header)
-    if "psf" not in words:
-        return kind_of(header) == "psf"
-    return all(kind_of(fits.Header({"EXTNAME": each})) in ("image", "psf", "model") for each in words)
-
-
-def _with_primary(hdus: fits.HDUList, hdu: Any) -> fits.Header:
-    header = hdu.header.copy()
-    if not hdus[0].header.get("NAXIS"):
-        header.extend(hdus[0].header, unique=True)
-    return header
-
-
 def _psfex_stamps(hdus: fits.HDUList) -> Iterator[Stamp]:
     """Yield each PSFEx model's constant term, the PSF in the middle of the field it was fitted to."""
     for hdu in hdus:
         columns = [name.upper() for name in hdu.columns.names] if isinstance(hdu, fits.BinTableHDU) else []
         for row in hdu.data if "PSF_MASK" in columns else []:
-            header = _with_primary(hdus, hdu)
+            header = full_header(hdus, hdu)
             # The Legacy Surveys keep in columns what PSFEx writes as cards.
             if "PSF_SAMP" in columns:
                 header["PSF_SAMP"] = float(row["PSF_SAMP"])
@@ -76,10 +54,14 @@ def _psfex_stamps(hdus: fits.HDUList) -> Iterator[Stamp]:
 
 
 def _image_stamps(hdus: fits.HDUList) -> list[list[Stamp]]:
-    """List the planes of each HDU that is labelled as a PSF, or else of each that is not labelled."""
+    """List the planes of each HDU that is labelled as a PSF, or else of each that may be one."""
     images = image_hdus(hdus)
-    chosen = [each for each in images if _is_psf(each.header)]
-    chosen = chosen or [each for each in images if kind_of(each.header) == "image"]
+    unlabelled = [each for each in images if kind_of(each.header) == "image"]
+    chosen = (
+        [each for each in images if kind_of(each.header) == "psf"]
+        or [each for each in unlabelled if not is_science(each.header)]
+        or unlabelled
+    )
     if not chosen:
         found = f"is {KINDS[kind_of(images[0].header)][0]}" if images else "holds no image or PSFEx model"
         raise InputError(f"it {found}; give a FITS image of the PSF.")
@@ -88,7 +70,7 @@ def _image_stamps(hdus: fits.HDUList) -> list[list[Stamp]]:
         if max(hdu.shape) > _LARGEST:
             raise InputError(f"it is over {_LARGEST} pixels wide; give an image of one star.")
         planes = hdu_planes(hdu, lazy=False)
-        header = _with_primary(hdus, hdu)
+        header = full_header(hdus, hdu)
         names = band_names(header, len(planes))
         cubes.append(
             [Stamp(image=plane, band=name, header=header) for plane, name in zip(planes, names, strict=True)]
@@ -97,25 +79,24 @@ def _image_stamps(hdus: fits.HDUList) -> list[list[Stamp]]:
 
 
 def _letter(name: str) -> str:
-    """Return the filter's letter in a name such as ``DECam_g``, or else the name."""
-    letters = [each for each in _words(name) if each in _FILTER_LETTERS]
+    """Return the filter's letter in a name such as ``decam_g``, or else the name."""
+    letters = [each for each in re.findall(r"[a-z0-9]+", name) if each in _FILTER_LETTERS]
     return letters[0] if len(letters) == 1 else name
 
 
 def _label(stamp: Stamp) -> str:
-    """Name a stamp's band by its cards, or by the rest of an extension's name such as ``PSF_G``."""
-    rest = [each for each in _extension_words(stamp.header) if each != "psf"]
-    return stamp.band or ("_".join(rest) if _FILTER_LETTERS.intersection(rest) else "")
+    """Name a stamp's band by its cards, or by an extension's name such as ``PSF_G``."""
+    owner = owner_of(stamp.header)
+    return stamp.band or (owner if _letter(owner) in _FILTER_LETTERS else "")
 
 
 def _named_for(stamps: list[Stamp], coadd: Coadd, band: Band) -> list[Stamp]:
     """Find the stamps that go with a band: by their extensions' names, by its name, or by its letter."""
     # In a bundle, DES_I_PSF goes with DES_I_BGSUB.
-    family = set(_extension_words(coadd.header)) if band.place[1] == 1 else set()
-    siblings = [each for each in stamps if {"psf"} < set(_extension_words(each.header)) <= {"psf", *family}]
+    owner = owner_of(coadd.header) if band.place[1] == 1 else ""
     labelled = [each for each in stamps if band.name and _label(each)]
     return (
-        siblings
+        [each for each in stamps if owner and owner_of(each.header) == owner]
         or [each for each in labelled if _label(each) == band.name]
         or [each for each in labelled if _letter(_label(each)) == _letter(band.name)]
     )
@@ -124,40 +105,44 @@ def _named_for(stamps: list[Stamp], coadd: Coadd, band: Band) -> list[Stamp]:
 def _choose(cubes: list[list[Stamp]], coadd: Coadd, band: Band) -> Stamp:
     stamps = [stamp for cube in cubes for stamp in cube]
     labels = [label for label in map(_label, stamps) if label]
-    found = _named_for(stamps, coadd, band)
-    if len(found) > 1:
-        # A bundle may hold one band of several images, told apart as in ``SCI,2`` and ``PSF,2``.
-        version = card(coadd.header, "EXTVER")
-        found = [each for each in found if card(each.header, "EXTVER") == version]
-        if len(found) != 1:
-            raise InputError(f"it holds several PSFs for band {band.name or '?'}; save the right one alone.")
-    if found:
-        return found[0]
-    if band.name and labels:
+    named = _named_for(stamps, coadd, band)
+    if band.name and labels and not named:
         raise InputError(
             f"it has no PSF for band {band.name}, only {', '.join(labels)}; choose one with --band."
         )
-    if len(stamps) == 1:
-        return stamps[0]
+    candidates = named or stamps
+    if len(candidates) == 1:
+        return candidates[0]
     index, count = band.place
-    if len(cubes) == 1 and len(stamps) == count:
-        return stamps[index]
+    if len(cubes) == 1 and len(candidates) == count:
+        return candidates[index]
+    # A bundle may pair its extensions by number, as SCI,2 and PSF,2.
+    version = card(coadd.header, "EXTVER")
+    paired = [each for each in candidates if version and card(each.header, "EXTVER") == version]
+    if len(paired) == count == 1:
+        return paired[0]
+    if named:
+        raise InputError(f"it holds several PSFs for band {band.name or '?'}; save the right one alone.")
     raise InputError(
         f"it holds {len(stamps)} PSFs; give one, or a cube with a plane for each of the image's, "
         "or label each with a BAND card and name the image's with --band."
     )
 
 
+def _is_the_image(stamp: Stamp, coadd: Coadd) -> bool:
+    """Say whether an HDU that is not labelled as a PSF covers exactly the input's sky."""
+    ours, theirs = ([card(header, key) for key in _GRID_CARDS] for header in (coadd.header, stamp.header))
+    return kind_of(stamp.header) != "psf" and None not in ours and ours == theirs
+
+
 def choose_stamp(source: fits.HDUList | Array, coadd: Coadd, band: Band) -> Stamp:
     """Return the PSF of ``band`` in an open file, an image or a cube."""
     if not isinstance(source, fits.HDUList):
         return _choose([[Stamp(image=plane) for plane in array_planes(source)]], coadd, band)
-    return _choose([[stamp] for stamp in _psfex_stamps(source)] or _image_stamps(source), coadd, band)
-
-
-def holds_psf(hdus: fits.HDUList) -> bool:
-    """Say whether any HDU is labelled as a PSF."""
-    return any(_is_psf(hdu.header) or hdu.name == "PSF_DATA" for hdu in hdus)
+    stamp = _choose([[stamp] for stamp in _psfex_stamps(source)] or _image_stamps(source), coadd, band)
+    if _is_the_image(stamp, coadd):
+        raise InputError("it is the image itself; give an image of a star, or name the extension PSF.")
+    return stamp
 
 
 def _positive(header: fits.Header, *keys: str) -> float | None:

@@ -14,8 +14,8 @@ from ..errors import InputError
 from ..io.coadd import Band, Coadd
 from ..io.coordinates import pixel_arcsec
 from ..io.files import blaming, open_fits
-from ..io.identity import digests, identify
-from ..io.psf_file import Stamp, choose_stamp, holds_psf, possible_pixels
+from ..io.identity import identify
+from ..io.psf_file import Stamp, choose_stamp, possible_pixels
 from ..optics import psf as stamps
 from ..optics.arrays import Image, radii
 from ..optics.psf import SURVEY_PIXEL
@@ -54,6 +54,10 @@ def from_width(arcsec: float, source: str) -> PSFField:
     """Return the typical PSF of a FWHM."""
     _check_width(arcsec, "give the FWHM in arcsec")
     return PSFField.uniform(stamps.moffat_stamp(arcsec / SURVEY_PIXEL), source)
+
+
+def _in_band(band: Band) -> str:
+    return f" in band {band.name}" if band.name else ""
 
 
 def _arcsec(stamp: Image) -> float:
@@ -119,8 +123,6 @@ def _for_band(value: Any, band: Band, option: str) -> Any:
 def _given_image(psf: Any, coadd: Coadd, band: Band, stars: PSFField | None) -> PSFField:
     if isinstance(psf, str | os.PathLike):
         with blaming(f"PSF file {psf}"), open_fits(Path(psf)) as hdus:
-            if not holds_psf(hdus) and identify(Path(psf))[1] in digests(coadd.files):
-                raise InputError("it is the image itself, and has no PSF extension; give an image of a star.")
             return _from_stamp(choose_stamp(hdus, coadd, band), coadd, band, stars)
     with blaming("psf"):
         if not isinstance(psf, fits.HDUList):
@@ -138,12 +140,14 @@ def _given_width(fwhm: Any) -> PSFField:
     return from_width(arcsec, "fwhm")
 
 
-def _check_against_stars(given: PSFField, stars: PSFField) -> None:
+def _check_against_stars(given: PSFField, stars: PSFField, band: Band) -> None:
     allowed = _SUSPECT_OF_MANY if stars.bright_count >= _MANY_STARS else _SUSPECT
     if _disagreement(given.stamps[0], stars) > allowed:
-        widths = _arcsec(given.stamps[0]), _arcsec(stars.stamps[0])
         log.warning(
-            'the given seeing is %.2f" but the stars show %.2f"; check that it is this image\'s', *widths
+            'the given seeing%s is %.2f" but the stars show %.2f"; check that it belongs to this image',
+            _in_band(band),
+            _arcsec(given.stamps[0]),
+            _arcsec(stars.stamps[0]),
         )
 
 
@@ -162,15 +166,14 @@ def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, stars: PSFField | 
     else:
         raise no_seeing(band)
     if stars is not None:
-        _check_against_stars(given, stars)
+        _check_against_stars(given, stars, band)
     return given
 
 
 def no_seeing(band: Band) -> NoSeeingError:
     """Say that nothing gives a band's PSF."""
-    where = f" in band {band.name}" if band.name else ""
     return NoSeeingError(
-        f"no star is bright and certain enough to fit the PSF to{where}; "
+        f"no star{_in_band(band)} is bright and certain enough to give the PSF; "
         "give --psf FILE or --fwhm ARCSEC, or use a larger field."
     )
 

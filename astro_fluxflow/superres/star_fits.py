@@ -16,15 +16,19 @@ from .field import Subtracted
 
 # The cores of the survey's coadds: DECam's and Mosaic's, and BASS's.
 _LEGACY, _BASS = Prior(seeing=1.15, scatter=0.25), Prior(seeing=1.55, scatter=0.2)
+# The survey's psfsize is 20% to 32% larger than the core, and varies across a brick.
+_PSFSIZE_SCATTER = 0.1
 # The Galactic latitude of COSMOS, and the least that the survey reaches, in degrees.
 _COSMOS_LATITUDE, _LEAST_LATITUDE = 42, 14
 
 
 def prior_for(coadd: Coadd, band: Band) -> Prior:
-    """Return the seeing that a band's camera is known for, and how crowded its sky is."""
+    """Return the seeing that a band's camera or ``psfsize`` map suggests, and how crowded its sky is."""
     camera = _LEGACY if legacy.is_legacy(coadd.header) else Prior()
     if legacy.may_be_bass(coadd.header, band.name, coadd.wcs):
         camera = _BASS
+    if band.seeing is not None and band.seeing[1] == "psfsize":
+        camera = Prior(seeing=band.seeing[0], scatter=_PSFSIZE_SCATTER)
     latitude = np.clip(abs(coadd.wcs.pixel_to_world(0, 0).galactic.b.deg), _LEAST_LATITUDE, _COSMOS_LATITUDE)
     # The Galaxy's disc is seen through a depth of 1 / sin(latitude), and counts grow faster than depth.
     depth = np.sin(np.radians(_COSMOS_LATITUDE)) / np.sin(np.radians(latitude))

@@ -96,6 +96,18 @@ def test_a_bundle_gives_the_psf_of_the_chosen_image(tmp_path):
         assert seeing(tmp_path / "bundle.fits", tmp_path / "bundle.fits", hdu=name) == [width]
 
 
+def test_a_bundle_may_pair_its_extensions_by_number():
+    skies = [fits.ImageHDU(BLANK, fields.header(SHAPE), name="SCI", ver=number) for number in (1, 2)]
+    bundle = file(*skies, hdu(stamp(1.0), "PSF", EXTVER=1), hdu(stamp(1.5), "PSF", EXTVER=2))
+    assert seeing(bundle, bundle, hdu=2) == [1.5]
+
+
+def test_the_sky_is_passed_over_for_a_psf_of_an_unknown_name():
+    sky = BLANK + fields.galaxy(SHAPE, 32, 32, 60, 0.8)
+    bundle = file(fits.ImageHDU(sky, fields.header(SHAPE, FILTER="r"), name="SCI"), hdu(stamp(), "KERNEL"))
+    assert seeing(bundle, bundle) == [1.2]
+
+
 def test_an_image_is_not_its_own_psf(tmp_path):
     viewer(image=BLANK + fields.galaxy(SHAPE, 32, 32, 60, 0.8)).writeto(tmp_path / "sky.fits")
     with pytest.raises(InputError, match="the image itself"):

@@ -116,6 +116,15 @@ def test_a_band_that_ends_before_a_part_is_left_out(image):
     assert part.bands == ("r",)
 
 
+def test_a_band_without_stars_is_refused_only_where_a_part_needs_it(image):
+    cube = np.array([fields.noise(SHAPE, 1), image])
+    cube[0, :, 100:] = 0
+    hdus = fields.hdus(cube, fields.viewer_header(SHAPE, "gr"))
+    assert superresolve(hdus, center=SKY.pixel_to_world(300, 120), size=8).bands == ("r",)
+    with pytest.raises(InputError, match="no star in band g"):
+        superresolve(hdus, center=SKY.pixel_to_world(50, 120), size=8)
+
+
 def test_a_part_looks_further_for_stars(monkeypatch):
     monkeypatch.setattr(regions, "_CELL", 80)
     monkeypatch.setattr(regions, "_MARGIN", 10)

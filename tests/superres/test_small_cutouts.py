@@ -1,5 +1,7 @@
 """A small cutout gets its PSF from stars only where the evidence says that they are stars."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -116,3 +118,11 @@ def test_a_cosmic_ray_does_not_outvote_the_stars():
     stars = sum(fields.star(SHAPE, *place, 20) for place in others)
     ray = fields.star(SHAPE, *first, 5, 0.6, beta=20)
     assert seeing(cutout(stars + ray)) == pytest.approx([fields.SEEING], rel=0.03)
+
+
+def test_the_psfsize_map_betrays_a_galaxy_that_passes_for_a_star():
+    coadd = cutout(fields.galaxy(SHAPE, 40, 40, 10, 0.35))
+    assert seeing(coadd) != [None]
+    band = replace(coadd.planes[0], seeing=(1.05, "psfsize"))
+    (field,) = fields_of(replace(coadd, planes=(band,)), None, None)
+    assert field.psf.source == "psfsize"
