@@ -73,9 +73,8 @@ def _neighbourhoods(stars: Peaks, nodes: Image) -> list[Array]:
     near = nearest(stars.position, nodes, 2 * count)
     size = np.log(stars.width)[near]
     error = stars.width_error[near]
-    alike = abs(size[:, :, None] - size[:, None]) < _LEAST_STEP + 2 * np.hypot(
-        error[:, :, None], error[:, None]
-    )
+    allowed = _LEAST_STEP + 2 * np.hypot(error[:, :, None], error[:, None])
+    alike = abs(size[:, :, None] - size[:, None]) < allowed
     precise = stars.precise[near]
     # The nearest star sets the seeing, unless it is too faint to show a step or has no others like it.
     trusted = precise & ((alike & precise[:, None])[:, :, :count].sum(axis=2) >= _FEWEST_ALIKE)
