@@ -11,12 +11,12 @@ from .io.coadd import Coadd as Coadd
 from .io.ds9 import write_regions as write_regions
 from .io.reader import read_coadd as read_coadd
 from .io.record import Flag as Flag
+from .io.result import Result as Result
 from .io.tables import write_table as write_table
 from .photometry.catalog import measure as measure
 from .photometry.flags import SourceFlag as SourceFlag
 from .photometry.metrics import evaluate as evaluate
 from .photometry.residuals import compare as compare
 from .superres.pipeline import superresolve as superresolve
-from .superres.result import Result as Result
 
 __version__: str

@@ -19,9 +19,9 @@ from .running import run_jobs
 
 if TYPE_CHECKING:
     from ..io.positions import Targets
+    from ..io.result import Result
     from ..superres.options import Options
     from ..superres.pipeline import Sharpener
-    from ..superres.result import Result
 
 
 def _details(result: "Result") -> dict[str, Any]:
@@ -121,8 +121,8 @@ def _check(options: dict[str, Any], *, targets: bool, named: bool) -> None:
     if targets and named:
         raise UsageError("-o names one output; use --output-dir with --targets.")
     if "size" in options:
+        from ..io.places import size_arcsec
         from ..io.positions import read_position
-        from ..superres.places import size_arcsec
 
         options["size"] = size_arcsec(options["size"])
         if "center" in options:

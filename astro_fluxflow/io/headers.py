@@ -1,13 +1,16 @@
 """The primary header of an output: units, coordinates and provenance."""
 
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 from astropy.io import fits
 
 from .calibration import NANOMAGGY, ZERO_POINT
 from .coordinates import wcs_cards
-from .record import Record
+
+if TYPE_CHECKING:
+    from .result import Result
 
 FORMAT_VERSION = 1
 
@@ -72,11 +75,11 @@ def unit_cards(unit: str | None) -> fits.Header:
     return header
 
 
-def _band_cards(record: Record) -> fits.Header:
-    header, names = fits.Header(), [ascii_text(name) for name in record.coadd.bands]
+def _band_cards(result: "Result") -> fits.Header:
+    header, names = fits.Header(), [ascii_text(name) for name in result.coadd.bands]
     if all(names):
-        header["BANDS" if record.coadd.is_cube else "FILTER"] = ",".join(names)
-    for index, (name, band) in enumerate(zip(names, record.band_records, strict=True)):
+        header["BANDS" if result.coadd.is_cube else "FILTER"] = ",".join(names)
+    for index, (name, band) in enumerate(zip(names, result.band_records, strict=True)):
         least, median, greatest = band.fwhm
         for key, value, comment in (
             ("BAND", name, "band of this plane"),
@@ -102,10 +105,10 @@ def _band_cards(record: Record) -> fits.Header:
     return header
 
 
-def primary_cards(record: Record) -> fits.Header:
+def primary_cards(result: "Result") -> fits.Header:
     """Return every card of the primary header but those that describe the array."""
-    header = unit_cards(record.coadd.unit)
-    header.extend(wcs_cards(record.coadd.wcs, (record.scale, record.scale)))
-    header.extend(record.provenance, update=True)
-    header.extend(_band_cards(record))
+    header = unit_cards(result.coadd.unit)
+    header.extend(wcs_cards(result.coadd.wcs, (result.scale, result.scale)))
+    header.extend(result.provenance, update=True)
+    header.extend(_band_cards(result))
     return header

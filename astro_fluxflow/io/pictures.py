@@ -29,7 +29,8 @@ from .layout import find_layers
 from .pixels import take_band
 from .planes import Plane, View, loaded, resized
 from .plausibility import LEGACY_NOISE, check_weights, stored_noise
-from .record import Flag, Record
+from .record import Flag
+from .result import Result
 from .sources import from_memory, opened_from, output_hdu, replace_weights
 from .windows import Window, corner, overlap, shape_of, whole, widened
 
@@ -61,14 +62,14 @@ def _empty(flags: Plane) -> Plane:
     return View(flags.shape, bool, lambda window: flags[window] & Flag.NO_DATA)
 
 
-def _from_record(record: Record) -> Layers:
-    shape, coadd = record.shape[-2:], record.coadd
+def _from_result(result: Result) -> Layers:
+    shape, coadd = result.shape[-2:], result.coadd
     bands = [
-        Layer(name=name, data=record.plane(index), masked=_empty(resized(band.flags, shape, np.uint8)))
-        for index, (name, band) in enumerate(zip(coadd.bands, record.band_records, strict=True))
+        Layer(name=name, data=result.plane(index), masked=_empty(resized(band.flags, shape, np.uint8)))
+        for index, (name, band) in enumerate(zip(coadd.bands, result.band_records, strict=True))
     ]
     return Layers(
-        bands=bands, header=unit_cards(coadd.unit), wcs=zoomed(coadd.wcs, (record.scale,) * 2, shape)
+        bands=bands, header=unit_cards(coadd.unit), wcs=zoomed(coadd.wcs, (result.scale,) * 2, shape)
     )
 
 
@@ -88,8 +89,8 @@ def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> Layers:
 
 
 def _open(source: Any, stack: ExitStack) -> tuple[Layers, tuple[str, str]]:
-    if isinstance(source, Record):
-        return _from_record(source), source.files["image"]
+    if isinstance(source, Result):
+        return _from_result(source), source.files["image"]
     if isinstance(source, Coadd):
         return _from_coadd(source), source.files["image"]
     if isinstance(source, str | os.PathLike):

@@ -170,9 +170,9 @@ def _pickled(plane: Plane) -> tuple[Any, ...]:
     return new_plane, (plane.shape, plane.dtype), None, None, _filled_strips(plane)
 
 
-def stored(view: View) -> Plane:
+def stored(view: Plane) -> Plane:
     """Compute a view once, into a new plane."""
-    plane = new_plane(view.shape, view.dtype)
+    plane = new_plane(view.shape, view.dtype.newbyteorder("="))
     for rows, values in _filled_strips(view):
         plane[rows] = values
     return plane

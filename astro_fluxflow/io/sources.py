@@ -23,7 +23,7 @@ from .layers import Layer, Layers
 from .layout import attach_weights, find_layers
 from .naming import MAP_NAME
 from .planes import Plane, loaded
-from .record import Record
+from .result import Result
 from .windows import strips
 
 _OWN_OUTPUT = (
@@ -162,7 +162,7 @@ def gather(
             layers = _from_file(Path(source), hdu, stack, weights=invvar is None)
             invvar = legacy.companion(Path(source), "invvar") if invvar is None else invvar
         else:
-            if isinstance(source, Record) or (isinstance(source, fits.HDUList) and output_hdu(source)):
+            if isinstance(source, Result) or (isinstance(source, fits.HDUList) and output_hdu(source)):
                 raise InputError(_OWN_OUTPUT)
             if "AFFFMT" in (layers := from_memory(source, hdu, weights=invvar is None)).header:
                 raise InputError(_OWN_OUTPUT)

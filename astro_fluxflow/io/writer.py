@@ -1,8 +1,8 @@
-"""Write a `Record` as FITS, a strip at a time."""
+"""Write a `Result` as FITS, a strip at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from astropy.io import fits
@@ -17,8 +17,11 @@ from .coordinates import wcs_cards
 from .headers import primary_cards, unit_cards
 from .identity import digests
 from .planes import Plane
-from .record import Flag, Record
+from .record import Flag
 from .windows import strips
+
+if TYPE_CHECKING:
+    from .result import Result
 
 _BITPIX = {"float32": -32, "int32": 32, "uint8": 8}
 
@@ -33,10 +36,10 @@ def check_name(path: Path) -> None:
         )
 
 
-def target_psf(record: Record) -> Image:
+def target_psf(result: "Result") -> Image:
     """Return the output's target PSF on the output grid."""
-    size = 16 * record.scale + 1
-    return psf.target_stamp(record.target, size, psf.SURVEY_PIXEL / record.scale).astype(np.float32)
+    size = 16 * result.scale + 1
+    return psf.target_stamp(result.target, size, psf.SURVEY_PIXEL / result.scale).astype(np.float32)
 
 
 def file_bytes(coadd: Coadd, scale: int, samples: int = 0) -> int:
@@ -84,33 +87,33 @@ def _note(text: str) -> fits.Header:
     return fits.Header([("COMMENT", text)])
 
 
-def _on_survey_grid(record: Record, name: str, planes: Sequence[Plane], cards: fits.Header) -> _Extension:
-    shape = (len(planes), *planes[0].shape) if record.coadd.is_cube else planes[0].shape
-    cards = wcs_cards(record.coadd.wcs) + cards
+def _on_survey_grid(result: "Result", name: str, planes: Sequence[Plane], cards: fits.Header) -> _Extension:
+    shape = (len(planes), *planes[0].shape) if result.coadd.is_cube else planes[0].shape
+    cards = wcs_cards(result.coadd.wcs) + cards
     return _Extension(name, shape, planes[0].dtype.name, cards, in_strips(*planes))
 
 
-def _mask(record: Record) -> _Extension:
-    cards = wcs_cards(record.coadd.wcs, (record.scale, record.scale))
+def _mask(result: "Result") -> _Extension:
+    cards = wcs_cards(result.coadd.wcs, (result.scale, result.scale))
     cards.extend((f"BIT{bit}", flag.name) for bit, flag in enumerate(Flag))
-    flags = in_strips(*(band.flags for band in record.band_records))
+    flags = in_strips(*(band.flags for band in result.band_records))
     return _Extension(
-        "MASK", record.shape, "uint8", cards, (pyramid.repeat(part, record.scale) for part in flags)
+        "MASK", result.shape, "uint8", cards, (pyramid.repeat(part, result.scale) for part in flags)
     )
 
 
-def _target_psf(record: Record) -> _Extension:
-    stamp = target_psf(record)
+def _target_psf(result: "Result") -> _Extension:
+    stamp = target_psf(result)
     cards = _note("Target PSF. Faint sources come out wider than this.")
-    cards["PIXSCALE"] = psf.SURVEY_PIXEL / record.scale, "[arcsec]"
-    for index, (fraction, sigma) in enumerate(record.target):
+    cards["PIXSCALE"] = psf.SURVEY_PIXEL / result.scale, "[arcsec]"
+    for index, (fraction, sigma) in enumerate(result.target):
         cards[f"FRAC{index}"] = fraction, "flux fraction of a round Gaussian"
         cards[f"SIGMA{index}"] = sigma, "[arcsec] its sigma"
     return _Extension("PSF", stamp.shape, "float32", cards, [stamp])
 
 
-def _seeing(record: Record) -> Iterator[_Extension]:
-    for index, band in enumerate(record.band_records):
+def _seeing(result: "Result") -> Iterator[_Extension]:
+    for index, band in enumerate(result.band_records):
         stamps = band.psf.stamps
         yield _Extension(f"SEEING{index}", stamps.shape, "float32", _note("PSFs of the input."), [stamps])
         cards = _note("Share of each PSF at the centres of equal cells over this pixel range.")
@@ -120,46 +123,46 @@ def _seeing(record: Record) -> Iterator[_Extension]:
         yield _Extension(f"SHARES{index}", band.psf.shares.shape, "float32", cards, [band.psf.shares])
 
 
-def _samples(record: Record) -> Iterator[_Extension]:
-    cards = unit_cards(record.coadd.unit) + wcs_cards(record.coadd.wcs, (record.scale, record.scale))
-    bands = range(len(record.band_records))
+def _samples(result: "Result") -> Iterator[_Extension]:
+    cards = unit_cards(result.coadd.unit) + wcs_cards(result.coadd.wcs, (result.scale, result.scale))
+    bands = range(len(result.band_records))
     note = _note("RMS error of each pixel of the image, from the samples.")
-    yield _Extension("STD", record.shape, "float32", cards + note, in_strips(*map(record.std_plane, bands)))
+    yield _Extension("STD", result.shape, "float32", cards + note, in_strips(*map(result.std_plane, bands)))
     note = _note("A model-generated posterior sample.")
-    for number in range(record.sample_count):
-        planes = [record.plane(index, number) for index in bands]
-        yield _Extension(f"SAMPLE{number}", record.shape, "float32", cards + note, in_strips(*planes))
+    for number in range(result.sample_count):
+        planes = [result.plane(index, number) for index in bands]
+        yield _Extension(f"SAMPLE{number}", result.shape, "float32", cards + note, in_strips(*planes))
 
 
-def _extensions(record: Record) -> Iterator[_Extension]:
-    bands = record.band_records
-    coadd = record.coadd
+def _extensions(result: "Result") -> Iterator[_Extension]:
+    bands = result.band_records
+    coadd = result.coadd
     note = _note("Input minus the re-observed output, in sigma.")
-    yield _on_survey_grid(record, "RESID", [band.residual for band in bands], note)
-    yield _mask(record)
-    yield _target_psf(record)
+    yield _on_survey_grid(result, "RESID", [band.residual for band in bands], note)
+    yield _mask(result)
+    yield _target_psf(result)
     cards = unit_cards(coadd.unit) + _note("The input on the survey grid.")
-    yield _on_survey_grid(record, "OBSERVED", [plane.data for plane in coadd.planes], cards)
+    yield _on_survey_grid(result, "OBSERVED", [plane.data for plane in coadd.planes], cards)
     note = _note("Measured inverse variance of OBSERVED, at the seeing scale.")
-    yield _on_survey_grid(record, "INVVAR", [band.invvar for band in bands], note)
+    yield _on_survey_grid(result, "INVVAR", [band.invvar for band in bands], note)
     if coadd.maskbits is not None:
         cards = wcs_cards(coadd.wcs) + _note("The survey's own mask.")
         yield _Extension("MASKBITS", coadd.maskbits.shape, "int32", cards, in_strips(coadd.maskbits))
-    yield from _seeing(record)
-    if record.sample_count:
-        yield from _samples(record)
+    yield from _seeing(result)
+    if result.sample_count:
+        yield from _samples(result)
 
 
 @restoring_filters()
-def write_record(record: Record, path: Path, *, overwrite: bool) -> None:
+def write_result(result: "Result", path: Path, *, overwrite: bool) -> None:
     """Write the image and its extensions to ``path``, completely or not at all."""
     check_name(path)
-    extensions = list(_extensions(record))
-    cards = primary_cards(record)
+    extensions = list(_extensions(result))
+    cards = primary_cards(result)
     # A copy that ends between two HDUs is valid FITS, so only this count shows the loss.
     cards.insert(0, ("NEXTEND", len(extensions), "number of extensions"))
-    with atomic_path(path, overwrite=overwrite, inputs=digests(record.files)) as partial:
-        check_space(path.parent, file_bytes(record.coadd, record.scale, record.sample_count))
-        append_image(partial, "", record.shape, "float32", cards, in_strips(record.image))
+    with atomic_path(path, overwrite=overwrite, inputs=digests(result.files)) as partial:
+        check_space(path.parent, file_bytes(result.coadd, result.scale, result.sample_count))
+        append_image(partial, "", result.shape, "float32", cards, in_strips(result.image))
         for extension in extensions:
             append_image(partial, *extension)

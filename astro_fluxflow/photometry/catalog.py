@@ -18,13 +18,13 @@ from ..io.headers import file_keys
 from ..io.identity import digests, identify
 from ..io.planes import new_plane, resized
 from ..io.positions import Targets, read_positions
-from ..io.product import Product
 from ..io.segmentation import write_labels
 from ..optics.arrays import Image
 from ..warning_filters import restoring_filters
 from .columns import MASS_TO_LIGHT, add, add_positions, checked_ratio, flux_unit, magnitudes, new_table
 from .loading import load
 from .panels import detected_rows, forced_rows
+from .product import Product
 from .rows import Rows, error_floor
 from .shapes import ellipse, on_sky, sample_error
 from .support import LEAST_SNR

@@ -6,12 +6,12 @@ import numpy as np
 import sep
 from scipy import ndimage, sparse
 
-from ..io.product import Product
 from ..io.record import Flag
 from ..io.windows import strips
 from ..optics import pyramid
 from ..optics.arrays import Array, Image
 from ..optics.mesh import Mesh
+from .product import Product
 from .segments import Footprints, Labels, extract
 from .sky import Sky
 

@@ -7,13 +7,13 @@ import numpy as np
 from scipy import spatial
 
 from ..io.planes import loaded
-from ..io.product import Product
 from ..io.record import Flag
 from ..io.windows import holds, whole
 from ..optics import psf
 from ..optics.arrays import Array, Image, Mask
 from ..optics.stars import cutouts
 from .detection import detect, stack_bands
+from .product import Product
 from .scene import Scene
 from .segments import Footprints
 from .shapes import adaptive_moments

@@ -6,10 +6,10 @@ from enum import IntFlag
 import numpy as np
 from scipy import spatial
 
-from ..io.product import ProductBand
 from ..io.record import Flag
 from ..optics.arrays import Array, Image, Mask
 from ..optics.coverage import grow
+from .product import ProductBand
 from .sky import Sky
 from .sources import Sources, batches, squared_distance
 

@@ -1,33 +1,30 @@
 """Open whatever is to be measured as a `Product`."""
 
 import logging
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from astropy.io import fits
 
 from ..errors import InputError
 from ..io.coadd import Band, Coadd
-from ..io.files import blaming, open_fits
+from ..io.files import blaming
 from ..io.headers import unit_cards
-from ..io.identity import identify
 from ..io.labels import choose_bands
 from ..io.planes import View, stored
-from ..io.product import Product, ProductBand, calibrated, product_from_file, product_from_record
 from ..io.reader import name_of, read_coadd
-from ..io.record import Flag, Record, without
-from ..io.sources import opened_from, output_hdu
+from ..io.record import Flag, without
+from ..io.result import Result
+from ..io.result_reader import calibrated, opened_result
 from ..io.windows import Tile, Window, corner, cut, shifted, widened
 from ..optics import smoothing
 from ..optics.arrays import Image
 from ..superres.field import Field
 from ..superres.seeing import ASSUMED_FWHM, psf_files
 from ..superres.stitching import fields_of
+from .product import Product, ProductBand, product_from_result
 
 log = logging.getLogger(__name__)
 
@@ -76,19 +73,13 @@ def _from_coadd(coadd: Coadd, band: str | None, psf: Any, fwhm: Any) -> Product:
 
 
 def _sharpened(source: Any, band: str | None, zero_point: float | None, stack: ExitStack) -> Product | None:
-    if isinstance(source, Record):
-        return calibrated(product_from_record(source, band), unit_cards(source.coadd.unit), zero_point)
-    is_path = isinstance(source, str | os.PathLike)
-    hdus = stack.enter_context(open_fits(Path(source))) if is_path else source
-    if isinstance(hdus, fits.HDUList) and (main := output_hdu(hdus)) is not None:
-        files = (
-            {"image": identify(Path(source))} if is_path else {"image": ("array", ""), **opened_from(source)}
-        )
-        if "IMGHASH" in main.header:
-            files["original"] = main.header.get("IMGFILE", ""), main.header["IMGHASH"]
-        return calibrated(product_from_file(hdus, main, band, files, lazy=is_path), main.header, zero_point)
-    stack.close()
-    return None
+    if isinstance(source, Result):
+        return product_from_result(calibrated(source, unit_cards(source.unit), zero_point), band)
+    result = stack.enter_context(opened_result(source, band, zero_point))
+    if result is None:
+        stack.close()
+        return None
+    return product_from_result(result, None)
 
 
 @contextmanager

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import spatial
 
 from ..io.planes import Plane
-from ..io.product import Product
 from ..io.record import Flag
 from ..io.windows import Tile, corner, holds, panels, scaled, widened
 from ..optics.arrays import Image
 from ..optics.psf import SURVEY_PIXEL
 from .finding import Found, at_positions, find_sources, seeing_pixels
+from .product import Product
 from .rows import Rows, measure_rows
 from .sky import measure_sky
 

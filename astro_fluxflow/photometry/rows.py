@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..io.coordinates import pixel_arcsec
-from ..io.product import Product
 from ..io.record import Flag
 from ..io.windows import holds, whole
 from ..optics.arrays import Array, Image, radii
@@ -15,6 +14,7 @@ from ..optics.psf_field import PSFField
 from .apertures import aperture_fluxes
 from .finding import Found, seeing_pixels
 from .flags import SourceFlag, cut_off, pixel_faults
+from .product import Product
 from .scene import Scene
 from .sky import Sky
 from .sources import Sources

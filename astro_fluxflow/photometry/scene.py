@@ -11,13 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..io.product import Product
 from ..io.record import Flag
 from ..io.windows import cut, strips
 from ..optics import pyramid
 from ..optics.arrays import Array, Image, Mask, from_spectrum, spectrum, transfer
 from ..optics.kernels import build_kernels
 from ..optics.mesh import Mesh
+from .product import Product
 from .sky import Sky
 from .sources import Sources, Stamps, batches
 

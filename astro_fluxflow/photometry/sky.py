@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..io.product import ProductBand
 from ..optics.arrays import Array, Image, Mask, Shape
 from ..optics.coverage import grow
 from ..optics.mesh import Mesh, cell_counts, cell_quantiles
 from ..optics.pyramid import bin_pixels
+from .product import ProductBand
 
 # The sky is measured on blocks of this many pixels a side. The lengths below count blocks.
 _BLOCK = 4

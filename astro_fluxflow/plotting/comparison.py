@@ -1,10 +1,15 @@
 """The input, the output and the residual side by side."""
 
+from typing import Any
+
 import numpy as np
 from astropy.visualization import LuptonAsinhStretch, make_lupton_rgb
 
 from ..io.coordinates import moved, zoomed
-from ..io.record import Flag, Record
+from ..io.places import pixel_of, side_pixels
+from ..io.positions import read_position
+from ..io.record import Flag
+from ..io.result import Result
 from ..io.windows import Window, corner, cut, overlap, scaled, shape_of, square, whole
 from ..optics.arrays import Image
 from .figures import NotebookFigure
@@ -16,9 +21,9 @@ _BY_WAVELENGTH = "ugrizy"
 _BLACK, _LINEAR, _WHITE, _MISFIT = -2, 3, 350, 5
 
 
-def _window(record: Record, position: Image | None, side: int) -> Window:
+def _window(result: Result, position: Image | None, side: int) -> Window:
     """Return the square at ``position``, or else the nearest to the middle that mostly holds data."""
-    shape, band = record.coadd.shape, record.band_records[0]
+    shape, band = result.coadd.shape, result.band_records[0]
     if position is None:
         if max(shape) <= side:
             return whole(shape)
@@ -49,16 +54,19 @@ def _picture(bands: Image) -> Image:
     return make_lupton_rgb(*bands, minimum=_BLACK / 2, stretch_object=stretch)
 
 
-def comparison_figure(record: Record, position: Image | None, side: int | None) -> NotebookFigure:
+def comparison_figure(result: Result, center: Any, size: Any) -> NotebookFigure:
     """Draw ``side`` survey pixels around a (y, x) position, at one stretch of surface brightness."""
-    window, coadd, scale = _window(record, position, side or _WIDEST), record.coadd, record.scale
+    coadd = result.coadd
+    scale = result.scale
+    position = None if center is None else pixel_of(read_position(center), coadd)
+    window = _window(result, position, _WIDEST if size is None else side_pixels(size, coadd.wcs))
     chosen = _shown(coadd.bands)
-    bands, names = [record.band_records[each] for each in chosen], [coadd.bands[each] for each in chosen]
+    bands, names = [result.band_records[each] for each in chosen], [coadd.bands[each] for each in chosen]
     # One scale for all bands keeps their colours; a typical galaxy is brighter in the redder ones.
     noise = np.mean([band.noise for band in bands]) * np.array([1.5, 1, 0.6] if len(bands) > 1 else [1])
     sky = np.reshape([band.sky for band in bands], (-1, 1, 1))
     before = np.array([coadd.planes[each].data[window] for each in chosen])
-    after = np.array([record.plane(each)[scaled(window, scale)] for each in chosen]) * scale**2
+    after = np.array([result.plane(each)[scaled(window, scale)] for each in chosen]) * scale**2
     misfit = sum(band.residual[window] for band in bands) / np.sqrt(len(bands))
 
     rows, columns = shape_of(window)

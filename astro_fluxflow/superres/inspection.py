@@ -14,13 +14,14 @@ from ..io.files import blaming, open_fits
 from ..io.labels import KINDS, kind_of
 from ..io.reader import read_coadd
 from ..io.sources import output_hdu
+from ..io.summary import noise_text, seeing_text
 from ..io.windows import whole
 from ..io.writer import file_bytes
 from ..runtime.card import ModelCard
+from .cautions import cautions
 from .seeing import no_seeing
 from .space import disk_needed
 from .stitching import fields_of, fullest_first
-from .summary import cautions, noise_text, seeing_text
 
 _OUTPUT_CARDS = ("CREATOR", "AFFFMT", "IMGFILE", "MODFILE", "SRSCALE", "STEPS", "BUNIT", "BANDS", "FILTER")
 
@@ -34,9 +35,11 @@ def _band_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[
         yield f"  coverage: {band.coverage:.1%}"
         if len(tiles) > 1:
             yield f"  the rest is measured on the fullest of {len(tiles)} panels"
-        yield f"  noise: {noise_text(field)}"
+        yield f"  noise: {noise_text(field.noise, field.noise_ratio)}"
         yield "  seeing: " + (
-            f"unknown: {no_seeing(band)}" if field.psf.source == "assumed" else seeing_text(field)
+            f"unknown: {no_seeing(band)}"
+            if field.psf.source == "assumed"
+            else seeing_text(field.fwhm, field.psf)
         )
         yield from (f"  caution: {each}" for each in cautions(field, card, coadd.unit))
 

@@ -14,13 +14,13 @@ from ..io.files import blaming
 from ..io.planes import scratch_in
 from ..io.positions import Targets, read_position
 from ..io.reader import OpenCoadd, name_of, open_coadd
+from ..io.result import Result
 from ..io.windows import whole
 from ..io.writer import check_name
 from ..warning_filters import restoring_filters
 from .options import Method, Options, Reading, Resources, Seeing
 from .plan import make_plan
 from .regions import Regions
-from .result import Result
 from .sharpening import sharpen
 from .stitching import fields_in_turn
 

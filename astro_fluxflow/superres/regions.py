@@ -8,6 +8,7 @@ import numpy as np
 
 from ..io.coadd import Coadd
 from ..io.coordinates import pixel_arcsec
+from ..io.places import pixel_of, side_pixels
 from ..io.planes import View
 from ..io.positions import Targets
 from ..io.reader import OpenCoadd, with_data
@@ -16,7 +17,6 @@ from ..io.windows import Window, corner, holds, overlap, shape_of, shifted, squa
 from ..optics.arrays import Array, Image
 from ..optics.psf import SURVEY_PIXEL
 from .field import Field
-from .places import pixel_of, side_pixels
 from .seeing import NoSeeingError, no_seeing
 from .stitching import fields_of
 

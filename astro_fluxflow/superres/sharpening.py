@@ -12,15 +12,15 @@ from ..io.calibration import NANOMAGGY
 from ..io.coadd import Band, Coadd
 from ..io.identity import digests
 from ..io.planes import new_plane, scratch_folder
+from ..io.result import Result
 from ..io.writer import file_bytes
 from .band import sharpen_band
+from .cautions import cautions, misfits
 from .field import Field
 from .plan import Plan
 from .provenance import provenance_cards
-from .result import Result
 from .seeing import psf_files
 from .space import disk_needed
-from .summary import cautions, misfits
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from astropy import units
 from astropy.wcs import WCS
 
 from ..errors import InputError, UsageError
-from ..io.coadd import Coadd
-from ..io.coordinates import pixel_arcsec
-from ..io.positions import Targets
-from ..io.reader import OpenCoadd
-from ..io.windows import holds, whole
 from ..optics.arrays import Image
+from .coadd import Coadd
+from .coordinates import pixel_arcsec
+from .positions import Targets
+from .reader import OpenCoadd
+from .windows import holds, whole
 
 # In arcsec. A larger part is no cheaper than a whole brick.
 _SIZES = (2, 900)

@@ -1,0 +1,123 @@
+"""The pixels that photometry measures, from a `Result` or from an ordinary coadd."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from astropy.wcs import WCS
+
+from ..io.coordinates import moved
+from ..io.labels import choose_bands
+from ..io.planes import Plane, View, loaded, part_of
+from ..io.result import Result
+from ..io.windows import Window, corner, scaled, shape_of, shifted
+from ..optics.arrays import Shape
+from ..optics.psf import GaussianMixture
+from ..optics.psf_field import PSFField
+from ..optics.pyramid import bin_pixels
+
+#: Sharpened images are measured at this scale, so that results do not depend on their own.
+ZOOM = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProductBand:
+    """One band. ``image`` is what is measured; the other maps are on the survey grid.
+
+    ``psf`` is that of ``observed`` and spans ``psf_window``. ``residual`` is in sigma. ``samples``
+    are like ``image``, and are never all in memory.
+    """
+
+    name: str
+    image: Plane
+    observed: Plane
+    invvar: Plane
+    flags: Plane
+    residual: Plane | None
+    psf: PSFField
+    psf_window: Window
+    samples: tuple[Plane, ...] = ()
+
+    def part(self, window: Window, zoom: int) -> "ProductBand":
+        """Load a window of the survey grid, on which ``image`` has ``zoom`` pixels to one."""
+        image = loaded(self.image, scaled(window, zoom))
+        used = self.psf.used_in(shifted(window, -corner(self.psf_window)), shape_of(self.psf_window))
+        return replace(
+            self,
+            image=image,
+            observed=image if self.observed is self.image else loaded(self.observed, window),
+            invvar=loaded(self.invvar, window),
+            flags=loaded(self.flags, window),
+            residual=None if self.residual is None else loaded(self.residual, window),
+            psf=replace(self.psf, stamps=self.psf.stamps[used], shares=self.psf.shares[used]),
+            psf_window=shifted(self.psf_window, -corner(window)),
+            samples=tuple(part_of(each, scaled(window, zoom)) for each in self.samples),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product:
+    """Bands on the survey grid of ``wcs``. The file's own pixels, of ``shape``, cover the same sky.
+
+    ``target`` is the PSF of a sharpened image, and `None` for an ordinary coadd. ``files`` has the
+    name and SHA-256 of each file read, by role.
+    """
+
+    bands: tuple[ProductBand, ...]
+    is_cube: bool
+    wcs: WCS
+    shape: Shape
+    unit: str | None
+    target: GaussianMixture | None
+    files: dict[str, tuple[str, str]]
+
+    @property
+    def zoom(self) -> int:
+        """Pixels of a band's ``image`` to one survey pixel."""
+        return 1 if self.target is None else ZOOM
+
+    @property
+    def survey_shape(self) -> Shape:
+        """The shape of the survey grid."""
+        return self.bands[0].flags.shape
+
+    def part(self, window: Window) -> "Product":
+        """Load a window of the survey grid as arrays. ``shape`` stays that of the whole file."""
+        bands = tuple(band.part(window, self.zoom) for band in self.bands)
+        return replace(self, bands=bands, wcs=moved(self.wcs, corner(window)))
+
+
+def _binned(image: Plane, factor: int) -> Plane:
+    shape = tuple(length // factor for length in image.shape)
+    return View(shape, np.float32, lambda window: bin_pixels(image[scaled(window, factor)], factor))
+
+
+def product_from_result(result: Result, band: str | None) -> Product:
+    """Take one band, or all, of a result."""
+    coadd = result.coadd
+
+    def take(index: int) -> ProductBand:
+        plane, found = coadd.planes[index], result.band_records[index]
+        return ProductBand(
+            name=plane.name,
+            image=_binned(result.plane(index), result.scale // ZOOM),
+            observed=plane.data,
+            invvar=found.invvar,
+            flags=found.flags,
+            residual=found.residual,
+            psf=found.psf,
+            psf_window=found.psf_window,
+            samples=tuple(
+                _binned(result.plane(index, each), result.scale // ZOOM)
+                for each in range(result.sample_count)
+            ),
+        )
+
+    return Product(
+        bands=tuple(map(take, choose_bands(coadd.bands, band))),
+        is_cube=coadd.is_cube and band is None,
+        wcs=coadd.wcs,
+        shape=result.shape[-2:],
+        unit=coadd.unit,
+        target=result.target,
+        files=result.files,
+    )
