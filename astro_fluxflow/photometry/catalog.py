@@ -22,9 +22,9 @@ from ..io.segmentation import write_labels
 from ..optics.arrays import Image
 from ..warning_filters import restoring_filters
 from .columns import MASS_TO_LIGHT, add, add_positions, checked_ratio, flux_unit, magnitudes, new_table
+from .frame import Frame
 from .loading import load
 from .panels import detected_rows, forced_rows
-from .product import Product
 from .rows import Rows, error_floor
 from .shapes import ellipse, on_sky, sample_error
 from .support import LEAST_SNR
@@ -70,44 +70,44 @@ def _add_circles(
         add(table, f"flux_aper_err_{label}", error, own, "Its error from noise and sky")
 
 
-def _table(product: Product, rows: Rows, radii: list[float], ratio: float) -> QTable:
+def _table(frame: Frame, rows: Rows, radii: list[float], ratio: float) -> QTable:
     totals, circles = (np.moveaxis(each, 0, -1) for each in (rows.totals, rows.circles))
-    names = [band.name or str(index) for index, band in enumerate(product.bands)]
+    names = [band.name or str(index) for index, band in enumerate(frame.bands)]
     main = next((names.index(name) for name in "irzg" if name in names), 0)
     table = new_table(
         "catalog",
-        **file_keys(product.files),
-        MODELGEN=product.target is not None,
-        BAND=product.bands[main].name,
-        PSFSRC=product.bands[main].psf.source,
-        ERRFLOOR=round(error_floor(product.bands[main].psf), 4),
+        **file_keys(frame.files),
+        MODELGEN=frame.target is not None,
+        BAND=frame.bands[main].name,
+        PSFSRC=frame.bands[main].psf.source,
+        ERRFLOOR=round(error_floor(frame.bands[main].psf), 4),
         MINSNR=LEAST_SNR,
         MASS2L=ratio,
-        **({"MAGZERO": ZERO_POINT} if product.unit == NANOMAGGY else {}),
+        **({"MAGZERO": ZERO_POINT} if frame.unit == NANOMAGGY else {}),
     )
-    add_positions(table, product.wcs, rows.centre, np.divide(product.shape, product.survey_shape))
-    _add_totals(table, totals[:, main], product.unit)
+    add_positions(table, frame.wcs, rows.centre, np.divide(frame.shape, frame.survey_shape))
+    _add_totals(table, totals[:, main], frame.unit)
     mass = ratio * totals[0, main]
-    add(table, "mass_proxy", mass, flux_unit(product.unit), f"{ratio:g} times the flux; not a mass")
-    shapes = ellipse(on_sky(product.wcs, rows.position, rows.moments.swapaxes(0, 1)))
+    add(table, "mass_proxy", mass, flux_unit(frame.unit), f"{ratio:g} times the flux; not a mass")
+    shapes = ellipse(on_sky(frame.wcs, rows.position, rows.moments.swapaxes(0, 1)))
     for (name, unit, description), values in zip(_SHAPES, shapes, strict=True):
         add(table, name, values[0], unit, description)
         if len(values) > 1:
             add(table, f"{name}_err", sample_error(values), unit, "Its RMS error, from the posterior samples")
     add(table, "snr_observed", rows.snr, None, "Significance in the observed pixels, without neighbours")
     add(table, "flags", rows.flags.astype(np.int16), None, "Bits of astro_fluxflow.SourceFlag")
-    _add_circles(table, circles[:, main], radii, product.unit)
-    for index, name in enumerate(names if product.is_cube else ()):
-        _add_totals(table, totals[:, index], product.unit, f"_{name}")
-        _add_circles(table, circles[:, index], radii, product.unit, f"_{name}")
+    _add_circles(table, circles[:, main], radii, frame.unit)
+    for index, name in enumerate(names if frame.is_cube else ()):
+        _add_totals(table, totals[:, index], frame.unit, f"_{name}")
+        _add_circles(table, circles[:, index], radii, frame.unit, f"_{name}")
     return table
 
 
-def _at_targets(product: Product, targets: Targets, radii: list[float], ratio: float) -> QTable:
-    targets.check_axes(product.wcs)
-    pixels = targets.pixels(product.wcs)
-    centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(product.shape) - _OFF_IMAGE)
-    table = _table(product, forced_rows(product, radii, centres), radii, ratio)
+def _at_targets(frame: Frame, targets: Targets, radii: list[float], ratio: float) -> QTable:
+    targets.check_axes(frame.wcs)
+    pixels = targets.pixels(frame.wcs)
+    centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(frame.shape) - _OFF_IMAGE)
+    table = _table(frame, forced_rows(frame, radii, centres), radii, ratio)
     table["ra"][:], table["dec"][:] = targets.sky.ra, targets.sky.dec
     off_projection = (centres != pixels).any(axis=1)
     table["x"][off_projection] = table["y"][off_projection] = np.nan
@@ -177,18 +177,18 @@ def measure(
     targets = None if positions is None else read_positions(positions, columns)
     reading = {"hdu": hdu, "wcs": wcs, "invvar": invvar, "weight_kind": weight_kind}
     reading |= {"zero_point": zero_point, "flux_per": flux_per}
-    with load(source, band=band, psf=psf, fwhm=fwhm, **reading) as product:
+    with load(source, band=band, psf=psf, fwhm=fwhm, **reading) as frame:
         if isinstance(positions, str | os.PathLike):
-            product = replace(product, files=product.files | {"positions": identify(Path(positions))})
+            frame = replace(frame, files=frame.files | {"positions": identify(Path(positions))})
         if targets is not None:
-            return _at_targets(product, targets, radii, ratio)
+            return _at_targets(frame, targets, radii, ratio)
         labels = None
         if segmentation is not None:
-            check_destination(Path(segmentation), overwrite=overwrite, inputs=digests(product.files))
-            labels = new_plane(product.bands[0].image.shape, np.int32)
-        rows = detected_rows(product, radii, labels, include_unsupported=include_unsupported)
+            check_destination(Path(segmentation), overwrite=overwrite, inputs=digests(frame.files))
+            labels = new_plane(frame.bands[0].image.shape, np.int32)
+        rows = detected_rows(frame, radii, labels, include_unsupported=include_unsupported)
     if segmentation is not None:
-        y, x = np.divide(product.shape, product.survey_shape)
-        labels, cards = resized(labels, product.shape, np.int32), wcs_cards(product.wcs, (y, x))
-        write_labels(labels, cards, Path(segmentation), overwrite=overwrite, inputs=digests(product.files))
-    return _table(product, rows, radii, ratio)
+        y, x = np.divide(frame.shape, frame.survey_shape)
+        labels, cards = resized(labels, frame.shape, np.int32), wcs_cards(frame.wcs, (y, x))
+        write_labels(labels, cards, Path(segmentation), overwrite=overwrite, inputs=digests(frame.files))
+    return _table(frame, rows, radii, ratio)

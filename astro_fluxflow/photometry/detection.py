@@ -11,7 +11,7 @@ from ..io.windows import strips
 from ..optics import pyramid
 from ..optics.arrays import Array, Image
 from ..optics.mesh import Mesh
-from .product import Product
+from .frame import Frame
 from .segments import Footprints, Labels, extract
 from .sky import Sky
 
@@ -30,11 +30,11 @@ _CLOSE = 1.6
 _BACKGROUND_CELL = 128
 
 
-def stack_bands(product: Product, skies: Sequence[Sky]) -> Image:
+def stack_bands(frame: Frame, skies: Sequence[Sky]) -> Image:
     """Add the bands' images, less their background, in sigma of the input a survey pixel."""
-    zoom, shape = product.zoom, product.bands[0].image.shape
+    zoom, shape = frame.zoom, frame.bands[0].image.shape
     stack = np.zeros(shape, np.float32)
-    for band, sky in zip(product.bands, skies, strict=True):
+    for band, sky in zip(frame.bands, skies, strict=True):
         empty = pyramid.repeat(band.flags & Flag.NO_DATA != 0, zoom)
         cell = _BACKGROUND_CELL
         coarse = np.ascontiguousarray(pyramid.bin_pixels(band.image, zoom), np.float32)

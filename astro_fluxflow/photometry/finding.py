@@ -13,7 +13,7 @@ from ..optics import psf
 from ..optics.arrays import Array, Image, Mask
 from ..optics.stars import cutouts
 from .detection import detect, stack_bands
-from .product import Product
+from .frame import Frame
 from .scene import Scene
 from .segments import Footprints
 from .shapes import adaptive_moments
@@ -46,13 +46,13 @@ class Found:
         )
 
 
-def seeing_pixels(product: Product) -> float:
+def seeing_pixels(frame: Frame) -> float:
     """Return the typical FWHM of the input, in survey pixels."""
-    return float(np.median([psf.fwhm(band.psf.stamps[0]) for band in product.bands]))
+    return float(np.median([psf.fwhm(band.psf.stamps[0]) for band in frame.bands]))
 
 
-def _candidates(product: Product, skies: Sequence[Sky], stack: Image, found: Footprints) -> Sources:
-    zoom = product.zoom
+def _candidates(frame: Frame, skies: Sequence[Sky], stack: Image, found: Footprints) -> Sources:
+    zoom = frame.zoom
     centre, covariance = found.moments(stack)
     position, area = (centre + 0.5) / zoom - 0.5, found.total() / zoom**2
     flux = [
@@ -60,40 +60,38 @@ def _candidates(product: Product, skies: Sequence[Sky], stack: Image, found: Foo
             found.total(found.values(band.image)) - area * sky.level.sample(position),
             sky.sigma.sample(position),
         )
-        for band, sky in zip(product.bands, skies, strict=True)
+        for band, sky in zip(frame.bands, skies, strict=True)
     ]
     return Sources(
         position, covariance / zoom**2 + np.eye(2) * (0.5 if zoom > 1 else 1.0), np.transpose(flux)
     )
 
 
-def _sample_moments(
-    product: Product, skies: Sequence[Sky], number: int, sources: Sources, flux: Image
-) -> Image:
-    bands = tuple(replace(band, image=loaded(band.samples[number])) for band in product.bands)
-    return adaptive_moments(stack_bands(replace(product, bands=bands), skies), product.zoom, sources, flux)[1]
+def _sample_moments(frame: Frame, skies: Sequence[Sky], number: int, sources: Sources, flux: Image) -> Image:
+    bands = tuple(replace(band, image=loaded(band.samples[number])) for band in frame.bands)
+    return adaptive_moments(stack_bands(replace(frame, bands=bands), skies), frame.zoom, sources, flux)[1]
 
 
-def find_sources(product: Product, skies: Sequence[Sky]) -> Found:
+def find_sources(frame: Frame, skies: Sequence[Sky]) -> Found:
     """Detect, test and centre the sources. Those that fail the test claim no light."""
-    stack, zoom, seeing = stack_bands(product, skies), product.zoom, seeing_pixels(product)
+    stack, zoom, seeing = stack_bands(frame, skies), frame.zoom, seeing_pixels(frame)
     footprints = detect(stack, zoom, seeing)
-    sources = _candidates(product, skies, stack, footprints)
-    sums = [Scene(product, index, sky, sources).sums(sources) for index, sky in enumerate(skies)]
+    sources = _candidates(frame, skies, stack, footprints)
+    sums = [Scene(frame, index, sky, sources).sums(sources) for index, sky in enumerate(skies)]
     supported = is_supported(sums, sources, seeing)
     # A peak on the last pixel of the data may be the wing of a source beyond it.
-    covered = np.logical_or.reduce([band.flags & Flag.NO_DATA == 0 for band in product.bands])
+    covered = np.logical_or.reduce([band.flags & Flag.NO_DATA == 0 for band in frame.bands])
     supported &= cutouts(covered, sources.position, 1).all(axis=(1, 2))
 
     flux = footprints.total(footprints.values(stack)).clip(0) / zoom**2 * supported
     position, moments = adaptive_moments(stack, zoom, sources, flux)
     # A fit that wanders has found a neighbour.
     settled = np.hypot(*(position - sources.position).T) < 1.5 * sources.axes[:, 1]
-    settled &= holds(whole(product.survey_shape), position)
+    settled &= holds(whole(frame.survey_shape), position)
     position = np.where(settled[:, None], position, sources.position)
     del stack
     drawn = (
-        _sample_moments(product, skies, each, sources, flux) for each in range(len(product.bands[0].samples))
+        _sample_moments(frame, skies, each, sources, flux) for each in range(len(frame.bands[0].samples))
     )
     moments = np.stack([moments, *drawn], axis=1)
     moments[~settled] = np.nan

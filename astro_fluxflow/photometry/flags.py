@@ -9,7 +9,7 @@ from scipy import spatial
 from ..io.record import Flag
 from ..optics.arrays import Array, Image, Mask
 from ..optics.coverage import grow
-from .product import ProductBand
+from .frame import FrameBand
 from .sky import Sky
 from .sources import Sources, batches, squared_distance
 
@@ -52,7 +52,7 @@ _SIZES = (15, 31, 63, 125, 243)
 _EXTENT, _EXTENT_WITHOUT_SKY = 2.8, 6.0
 
 
-def cut_off(bands: Sequence[ProductBand], skies: Sequence[Sky], positions: Image, radii: Image) -> Mask:
+def cut_off(bands: Sequence[FrameBand], skies: Sequence[Sky], positions: Image, radii: Image) -> Mask:
     """Say which sources, of half-light ``radii`` in pixels, reach past the data.
 
     A galaxy that fills the image passes for sky in detection, so its footprint does not show this.
@@ -64,7 +64,7 @@ def cut_off(bands: Sequence[ProductBand], skies: Sequence[Sky], positions: Image
     return np.minimum(to_gap, to_frame) < extent * radii
 
 
-def pixel_faults(band: ProductBand, sources: Sources, seeing: float) -> Array:
+def pixel_faults(band: FrameBand, sources: Sources, seeing: float) -> Array:
     """Flag what lies within two sigma of each source, at a FWHM of ``seeing`` pixels."""
     flags = np.zeros(len(sources), int)
     for stamps in batches(sources, _SIZES, 4 * np.hypot(sources.axes[:, 1], seeing / 2) + 1):

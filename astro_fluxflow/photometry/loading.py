@@ -1,4 +1,4 @@
-"""Open whatever is to be measured as a `Product`."""
+"""Open whatever is to be measured as a `Frame`."""
 
 import logging
 from collections.abc import Iterator
@@ -24,12 +24,12 @@ from ..optics.arrays import Image
 from ..superres.field import Field
 from ..superres.seeing import ASSUMED_FWHM, psf_files
 from ..superres.stitching import fields_of
-from .product import Product, ProductBand, product_from_result
+from .frame import Frame, FrameBand, frame_from_result
 
 log = logging.getLogger(__name__)
 
 
-def _coadd_band(coadd: Coadd, band: Band, field: Field) -> ProductBand:
+def _coadd_band(coadd: Coadd, band: Band, field: Field) -> FrameBand:
     shape = coadd.shape
     if field.psf.source == "assumed":
         log.warning('no star gives the seeing: assuming %s"; --fwhm or --psf is better', ASSUMED_FWHM)
@@ -46,7 +46,7 @@ def _coadd_band(coadd: Coadd, band: Band, field: Field) -> ProductBand:
         return image
 
     image = stored(View(shape, np.float32, bridged))
-    return ProductBand(
+    return FrameBand(
         name=band.name,
         image=image,
         observed=image,
@@ -58,10 +58,10 @@ def _coadd_band(coadd: Coadd, band: Band, field: Field) -> ProductBand:
     )
 
 
-def _from_coadd(coadd: Coadd, band: str | None, psf: Any, fwhm: Any) -> Product:
+def _from_coadd(coadd: Coadd, band: str | None, psf: Any, fwhm: Any) -> Frame:
     planes = tuple(coadd.planes[index] for index in choose_bands(coadd.bands, band))
     fields = fields_of(replace(coadd, planes=planes), psf, fwhm, assume=True)
-    return Product(
+    return Frame(
         bands=tuple(_coadd_band(coadd, plane, fields.pop(0)) for plane in planes),
         is_cube=coadd.is_cube and band is None,
         wcs=coadd.wcs,
@@ -72,30 +72,30 @@ def _from_coadd(coadd: Coadd, band: str | None, psf: Any, fwhm: Any) -> Product:
     )
 
 
-def _sharpened(source: Any, band: str | None, zero_point: float | None, stack: ExitStack) -> Product | None:
+def _sharpened(source: Any, band: str | None, zero_point: float | None, stack: ExitStack) -> Frame | None:
     if isinstance(source, Result):
-        return product_from_result(calibrated(source, unit_cards(source.unit), zero_point), band)
+        return frame_from_result(calibrated(source, unit_cards(source.unit), zero_point), band)
     result = stack.enter_context(opened_result(source, band, zero_point))
     if result is None:
         stack.close()
         return None
-    return product_from_result(result, None)
+    return frame_from_result(result, None)
 
 
 @contextmanager
-def load(source: Any, *, band: str | None, psf: Any, fwhm: Any, **reading: Any) -> Iterator[Product]:
+def load(source: Any, *, band: str | None, psf: Any, fwhm: Any, **reading: Any) -> Iterator[Frame]:
     """Open an output of `superresolve`, or a coadd with the options of `read_coadd` and its PSF."""
     name = name_of(source)
     with ExitStack() as stack:
         with blaming(name):
-            product = _sharpened(source, band, reading["zero_point"], stack)
-            settled = {**reading, "psf": psf, "fwhm": fwhm, "zero_point": None} if product else reading
+            frame = _sharpened(source, band, reading["zero_point"], stack)
+            settled = {**reading, "psf": psf, "fwhm": fwhm, "zero_point": None} if frame else reading
             given = [option for option, value in settled.items() if value is not None]
-            if given and (product or isinstance(source, Coadd)):
+            if given and (frame or isinstance(source, Coadd)):
                 raise InputError(f"it already holds its own {given[0]}; leave that option out.")
-        if product is None and not isinstance(source, Coadd):
+        if frame is None and not isinstance(source, Coadd):
             source, band = read_coadd(source, band=band, **reading), None
         with blaming(name):
-            product = product or _from_coadd(source, band, psf, fwhm)
+            frame = frame or _from_coadd(source, band, psf, fwhm)
             del source
-            yield product
+            yield frame

@@ -11,7 +11,7 @@ from ..io.windows import Tile, corner, holds, panels, scaled, widened
 from ..optics.arrays import Image
 from ..optics.psf import SURVEY_PIXEL
 from .finding import Found, at_positions, find_sources, seeing_pixels
-from .product import Product
+from .frame import Frame
 from .rows import Rows, measure_rows
 from .sky import measure_sky
 
@@ -21,8 +21,8 @@ _MARGIN = 256
 _SAME_SOURCE = 1
 
 
-def _panels(product: Product, radii: Sequence[float]) -> list[Tile]:
-    return panels(product.survey_shape, max(_MARGIN, int(1.05 * max(radii, default=0) / SURVEY_PIXEL) + 2))
+def _panels(frame: Frame, radii: Sequence[float]) -> list[Tile]:
+    return panels(frame.survey_shape, max(_MARGIN, int(1.05 * max(radii, default=0) / SURVEY_PIXEL) + 2))
 
 
 def _draw(labels: Plane, found: Found, first_id: int, tile: Tile, zoom: int) -> None:
@@ -33,14 +33,14 @@ def _draw(labels: Plane, found: Found, first_id: int, tile: Tile, zoom: int) -> 
 
 
 def detected_rows(
-    product: Product, radii: Sequence[float], labels: Plane | None, *, include_unsupported: bool
+    frame: Frame, radii: Sequence[float], labels: Plane | None, *, include_unsupported: bool
 ) -> Rows:
     """Find and measure the sources, and draw their row numbers on ``labels``, a plane like the image."""
     parts: list[Rows] = []
-    for tile in _panels(product, radii):
-        if parts and all((band.flags[tile.core] & Flag.NO_DATA).all() for band in product.bands):
+    for tile in _panels(frame, radii):
+        if parts and all((band.flags[tile.core] & Flag.NO_DATA).all() for band in frame.bands):
             continue
-        part, origin = product.part(tile.window), corner(tile.window)
+        part, origin = frame.part(tile.window), corner(tile.window)
         skies = [measure_sky(band) for band in part.bands]
         found = find_sources(part, skies)
         scene, places = found.sources[found.supported], found.sources.position + origin
@@ -50,19 +50,19 @@ def detected_rows(
         ours &= spatial.KDTree(listed).query(places)[0] > _SAME_SOURCE
         found = found.select(np.flatnonzero(ours & (found.supported | include_unsupported)))
         if labels is not None:
-            _draw(labels, found, len(listed) + 1, tile, product.zoom)
+            _draw(labels, found, len(listed) + 1, tile, frame.zoom)
         parts.append(measure_rows(part, skies, scene, found, found.sources.position, radii).moved(origin))
         del part, skies
     return Rows.joined(parts)
 
 
-def forced_rows(product: Product, radii: Sequence[float], centres: Image) -> Rows:
+def forced_rows(frame: Frame, radii: Sequence[float], centres: Image) -> Rows:
     """Measure at (y, x) survey pixels, in their order."""
-    nearest, order = centres.clip(0, np.subtract(product.survey_shape, 1)), []
+    nearest, order = centres.clip(0, np.subtract(frame.survey_shape, 1)), []
     parts: list[Rows] = []
-    for tile in _panels(product, radii):
+    for tile in _panels(frame, radii):
         if len(chosen := np.flatnonzero(holds(tile.core, nearest))) or not (len(centres) or parts):
-            part, origin = product.part(tile.window), corner(tile.window)
+            part, origin = frame.part(tile.window), corner(tile.window)
             skies = [measure_sky(band) for band in part.bands]
             found, places = find_sources(part, skies), centres[chosen] - origin
             targets = at_positions(found, places, seeing_pixels(part))

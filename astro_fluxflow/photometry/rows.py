@@ -14,7 +14,7 @@ from ..optics.psf_field import PSFField
 from .apertures import aperture_fluxes
 from .finding import Found, seeing_pixels
 from .flags import SourceFlag, cut_off, pixel_faults
-from .product import Product
+from .frame import Frame
 from .scene import Scene
 from .sky import Sky
 from .sources import Sources
@@ -66,7 +66,7 @@ class Rows:
 
 
 def measure_rows(
-    product: Product,
+    frame: Frame,
     skies: Sequence[Sky],
     scene: Sources,
     found: Found,
@@ -74,14 +74,14 @@ def measure_rows(
     apertures: Sequence[float],
 ) -> Rows:
     """Measure ``found`` among the sources of ``scene``, with ``apertures`` in arcsec at ``centres``."""
-    sources, seeing = found.sources, seeing_pixels(product)
-    pixels = [radius / np.sqrt(np.prod(pixel_arcsec(product.wcs))) for radius in apertures]
+    sources, seeing = found.sources, seeing_pixels(frame)
+    pixels = [radius / np.sqrt(np.prod(pixel_arcsec(frame.wcs))) for radius in apertures]
     measured, circles, empty, flags = [], [], [], np.zeros(len(sources), int)
-    for index, (band, sky) in enumerate(zip(product.bands, skies, strict=True)):
-        divided = Scene(product, index, sky, scene)
+    for index, (band, sky) in enumerate(zip(frame.bands, skies, strict=True)):
+        divided = Scene(frame, index, sky, scene)
         sums = divided.sums(sources)
         measured.append(Measured(sums, band.psf.stamps, divided.shares(sources.position)))
-        circles.append(aperture_fluxes(divided, product.zoom, centres, pixels))
+        circles.append(aperture_fluxes(divided, frame.zoom, centres, pixels))
         flags |= pixel_faults(band, sources, seeing)
         flags[
             sums.neighbours[:, 2]
@@ -94,11 +94,11 @@ def measure_rows(
 
     snr = observed_snr([each.sums for each in measured], sources, seeing)
     flux, error, chi_square, radius = total_fluxes(measured, snr, found.supported)
-    floors = np.array([[error_floor(band.psf)] for band in product.bands])
+    floors = np.array([[error_floor(band.psf)] for band in frame.bands])
     totals = np.where(empty, np.nan, [flux, np.hypot(error, floors * flux)])
     for flag, where in (
         (SourceFlag.POOR_FIT, (chi_square > _POOR_CHI_SQUARE).any(axis=0)),
-        (SourceFlag.EDGE, cut_off(product.bands, skies, sources.position, radius[0])),
+        (SourceFlag.EDGE, cut_off(frame.bands, skies, sources.position, radius[0])),
         (SourceFlag.UNSUPPORTED, ~found.supported),
         (SourceFlag.NO_SHAPE, np.isnan(found.moments[:, 0, 0, 0])),
         (SourceFlag.NO_DATA, np.any(empty, axis=0)),

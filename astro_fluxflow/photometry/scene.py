@@ -17,7 +17,7 @@ from ..optics import pyramid
 from ..optics.arrays import Array, Image, Mask, from_spectrum, spectrum, transfer
 from ..optics.kernels import build_kernels
 from ..optics.mesh import Mesh
-from .product import Product
+from .frame import Frame
 from .sky import Sky
 from .sources import Sources, Stamps, batches
 
@@ -78,26 +78,26 @@ def _reduced(image: Image, zoom: int) -> Image:
 
 
 class Scene:
-    """Band ``index`` of a product, divided among ``sources``.
+    """Band ``index`` of a frame, divided among ``sources``.
 
     ``noise_factor`` multiplies the noise that the band's inverse variance gives, and
     ``sky_error`` is the error of the sky level under a source.
     """
 
-    def __init__(self, product: Product, index: int, sky: Sky, sources: Sources) -> None:
-        band, level = product.bands[index], sky.level.full()
+    def __init__(self, frame: Frame, index: int, sky: Sky, sources: Sources) -> None:
+        band, level = frame.bands[index], sky.level.full()
         self.band, self.sky, self._index = band, sky, index
         self._sigma = float(np.median(sky.sigma.values))
         self._blurs, self._transfers = None, dict[int, Array]()
-        if product.target is not None:
-            kernels = (build_kernels(stamp, product.target, product.zoom) for stamp in band.psf.stamps)
+        if frame.target is not None:
+            kernels = (build_kernels(stamp, frame.target, frame.zoom) for stamp in band.psf.stamps)
             self._blurs = np.stack([each.stack[0] for each in kernels])
 
         self._profiles = np.zeros_like(level)
         for stamps in stamps_of(sources):
             stamps.add(self._profiles, stamps.profiles(stamps.sources.flux[:, index]))
         claimed = self._profiles + np.float32(UNCLAIMED * self._sigma)
-        self._claimable = (_reduced(band.image, product.zoom) - level) / claimed
+        self._claimable = (_reduced(band.image, frame.zoom) - level) / claimed
         self._claimable *= band.flags & Flag.NO_DATA == 0
         self._model = np.zeros_like(level)
         for stamps in stamps_of(sources):

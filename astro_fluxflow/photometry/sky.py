@@ -9,7 +9,7 @@ from ..optics.arrays import Array, Image, Mask, Shape
 from ..optics.coverage import grow
 from ..optics.mesh import Mesh, cell_counts, cell_quantiles
 from ..optics.pyramid import bin_pixels
-from .product import ProductBand
+from .frame import FrameBand
 
 # The sky is measured on blocks of this many pixels a side. The lengths below count blocks.
 _BLOCK = 4
@@ -89,7 +89,7 @@ def _tilt(smooth: Image) -> Image:
     return plane
 
 
-def _under_a_full_field(band: ProductBand, sigma: Mesh) -> Sky:
+def _under_a_full_field(band: FrameBand, sigma: Mesh) -> Sky:
     """Take the sky as already subtracted, unless the darkest gaps are far from zero."""
     zoom, noise = len(band.image) // len(band.observed), float(np.median(sigma.values))
     light = ndimage.uniform_filter(bin_pixels(band.image, zoom), _BLOCK)[band.invvar > 0]
@@ -100,7 +100,7 @@ def _under_a_full_field(band: ProductBand, sigma: Mesh) -> Sky:
     return Sky(level, sigma, min(abs(darkest), median - darkest) / 4)
 
 
-def measure_sky(band: ProductBand) -> Sky:
+def measure_sky(band: FrameBand) -> Sky:
     """Average the pixels that hold no source, so that no galaxy's outskirts count as sky."""
     shape, known = band.observed.shape, band.invvar > 0
     if not known.any():  # Any noise will do, since nothing is measured.

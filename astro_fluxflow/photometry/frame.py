@@ -20,7 +20,7 @@ ZOOM = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class ProductBand:
+class FrameBand:
     """One band. ``image`` is what is measured; the other maps are on the survey grid.
 
     ``psf`` is that of ``observed`` and spans ``psf_window``. ``residual`` is in sigma. ``samples``
@@ -37,7 +37,7 @@ class ProductBand:
     psf_window: Window
     samples: tuple[Plane, ...] = ()
 
-    def part(self, window: Window, zoom: int) -> "ProductBand":
+    def part(self, window: Window, zoom: int) -> "FrameBand":
         """Load a window of the survey grid, on which ``image`` has ``zoom`` pixels to one."""
         image = loaded(self.image, scaled(window, zoom))
         used = self.psf.used_in(shifted(window, -corner(self.psf_window)), shape_of(self.psf_window))
@@ -55,14 +55,14 @@ class ProductBand:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Product:
+class Frame:
     """Bands on the survey grid of ``wcs``. The file's own pixels, of ``shape``, cover the same sky.
 
     ``target`` is the PSF of a sharpened image, and `None` for an ordinary coadd. ``files`` has the
     name and SHA-256 of each file read, by role.
     """
 
-    bands: tuple[ProductBand, ...]
+    bands: tuple[FrameBand, ...]
     is_cube: bool
     wcs: WCS
     shape: Shape
@@ -80,7 +80,7 @@ class Product:
         """The shape of the survey grid."""
         return self.bands[0].flags.shape
 
-    def part(self, window: Window) -> "Product":
+    def part(self, window: Window) -> "Frame":
         """Load a window of the survey grid as arrays. ``shape`` stays that of the whole file."""
         bands = tuple(band.part(window, self.zoom) for band in self.bands)
         return replace(self, bands=bands, wcs=moved(self.wcs, corner(window)))
@@ -91,13 +91,13 @@ def _binned(image: Plane, factor: int) -> Plane:
     return View(shape, np.float32, lambda window: bin_pixels(image[scaled(window, factor)], factor))
 
 
-def product_from_result(result: Result, band: str | None) -> Product:
+def frame_from_result(result: Result, band: str | None) -> Frame:
     """Take one band, or all, of a result."""
     coadd = result.coadd
 
-    def take(index: int) -> ProductBand:
+    def take(index: int) -> FrameBand:
         plane, found = coadd.planes[index], result.band_records[index]
-        return ProductBand(
+        return FrameBand(
             name=plane.name,
             image=_binned(result.plane(index), result.scale // ZOOM),
             observed=plane.data,
@@ -112,7 +112,7 @@ def product_from_result(result: Result, band: str | None) -> Product:
             ),
         )
 
-    return Product(
+    return Frame(
         bands=tuple(map(take, choose_bands(coadd.bands, band))),
         is_cube=coadd.is_cube and band is None,
         wcs=coadd.wcs,
