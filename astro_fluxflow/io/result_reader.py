@@ -15,6 +15,7 @@ from ..errors import InputError
 from ..optics.arrays import Array
 from ..optics.psf_field import PSFField
 from ..warning_filters import restoring_filters
+from .bunit import read_unit
 from .calibration import NANOMAGGY, calibrate
 from .cards import card, number
 from .coadd import Band, Coadd
@@ -89,35 +90,43 @@ def calibrated(result: Result, header: fits.Header, zero_point: float | None) ->
     return replace(result, coadd=replace(result.coadd, unit=units.unit))
 
 
-def _conversion(header: fits.Header, observed: fits.Header) -> float:
-    """Return the factor by which the cards say that the image alone was converted to another unit."""
+def _possible_factors(header: fits.Header, observed: fits.Header) -> list[float]:
+    """List what the image alone may have been multiplied by, if its cards differ from its extensions'."""
     if card(observed, "BUNIT") != NANOMAGGY:
-        return 1.0
+        return [1.0]
     pixel = math.sqrt(math.prod(pixel_arcsec(wcs_from_header(header))))
     try:
-        return 1 / calibrate(header, pixel, None, "pixel").factor
+        conversion = 1 / calibrate(header, pixel, None, "pixel").factor
     except InputError:  # `calibrated` says why, unless a zero point is given.
-        return 1.0
+        return [1.0]
+    # Another unit of flux means a conversion, but another zero point alone may be a correction.
+    return [conversion, 1.0] if read_unit(header).zero_point is None else [conversion]
 
 
-def _check_flux(result: Result, index: int) -> None:
-    """Refuse a band whose sum is no longer the recorded multiple of its input's."""
+def _sums(result: Result, index: int) -> tuple[float, float, float]:
+    """Return a band's flux, the flux that its input and its recorded ratio imply, and the input's noise."""
     band = result.band_records[index]
-    if math.isnan(band.flux_ratio):
-        return
     sharp = result.plane(index)
     image = sum(sharp[rows].sum(dtype=float) for rows in strips(sharp.shape))
     observed = sum(
         result.coadd.planes[index].data[rows].sum(dtype=float, where=band.flags[rows] & Flag.NO_DATA == 0)
         for rows in strips(band.flags.shape)
     )
+    return image, band.flux_ratio * observed, band.noise * math.sqrt(math.prod(band.flags.shape))
+
+
+def _in_one_unit(result: Result, factors: list[float]) -> Result:
+    """Multiply the extensions by whichever of ``factors`` the image was, and refuse any other change."""
+    recorded = [index for index, band in enumerate(result.band_records) if not math.isnan(band.flux_ratio)]
+    image, expected, noise = np.reshape([_sums(result, index) for index in recorded], (-1, 3)).T
+    factor = min(factors, key=lambda each: abs(image / each - expected).sum())
     # Lossy compression moves the sums by far less than the noise does.
-    noise = band.noise * math.sqrt(math.prod(band.flags.shape))
-    if not abs(image - band.flux_ratio * observed) <= _FLUX_TOLERANCE * abs(image) + noise:
+    if not (abs(image / factor - expected) <= _FLUX_TOLERANCE * abs(image / factor) + noise).all():
         raise InputError(
             "its image no longer has the flux of its OBSERVED extension, in the units of their cards; "
             "give the file as `superres` wrote it."
         )
+    return _scaled(result, 1, factor)
 
 
 def _band_record(hdus: fits.HDUList, header: fits.Header, index: int, maps: dict[str, Plane]) -> BandRecord:
@@ -224,9 +233,7 @@ def opened_result(source: Any, band: str | None, zero_point: float | None) -> It
             result = _as_stored(hdus, main, band, files, lazy=is_path)
         except (KeyError, IndexError) as error:
             raise InputError(_PARTIAL) from error
-        result = _scaled(result, 1, _conversion(header, hdus["OBSERVED"].header))
-        for index in range(len(result.bands)):
-            _check_flux(result, index)
+        result = _in_one_unit(result, _possible_factors(header, hdus["OBSERVED"].header))
         yield calibrated(result, header, zero_point)
 
 

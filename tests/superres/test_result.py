@@ -121,9 +121,8 @@ def test_one_band_is_read_from_an_open_file(cube):
 def test_reading_follows_a_corrected_zero_point(cube):
     result, path = cube
     with fits.open(path) as hdus:
-        for name in ("PRIMARY", "OBSERVED"):
-            hdus[name].header["MAGZERO"] = 25.0
-            del hdus[name].header["BUNIT"]
+        hdus[0].header["MAGZERO"] = 25.0
+        del hdus[0].header["BUNIT"]
         read = Result.read(hdus)
     np.testing.assert_allclose(read.data, result.data / 10, rtol=1e-4)
     np.testing.assert_allclose(read.std, result.std / 10, rtol=1e-2)
