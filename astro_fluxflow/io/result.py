@@ -125,7 +125,8 @@ class Result:
         def read(window: Window) -> Image:
             image = self.plane(index)[window] - sky
             samples = (self.plane(index, number)[window] - sky for number in range(self.sample_count))
-            noise = np.where((weight := invvar[window]) > 0, weight, band.noise**-2) ** -0.5
+            weight = invvar[window]
+            noise = np.where(weight > 0, weight, band.noise**-2) ** -0.5
             error = standard_deviation(image, samples, noise / self.scale**2, band.fwhm[1])
             return np.where(flags[window] & Flag.NO_DATA, np.nan, error)
 
