@@ -94,7 +94,7 @@ coadd_options = stacked(
         type=click.Choice(["invvar", "weight", "variance", "rms"], case_sensitive=False),
         help="What that map holds.  [default: as its cards say]",
     ),
-    click.option("--psf", type=PATH, help="Image of the PSF.  [default: fit the stars]"),
+    click.option("--psf", type=PATH, help="Image of the PSF.  [default: the stars, or the file's own]"),
     click.option("--fwhm", metavar="ARCSEC", callback=_parse_fwhm, help="Seeing: 1.1, or g=1.3,r=1.2,z=1.1."),
     zero_point_option,
     click.option(

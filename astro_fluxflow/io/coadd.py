@@ -14,6 +14,15 @@ from .windows import Window, corner, cut, shape_of, strips
 
 
 @dataclass(frozen=True, kw_only=True)
+class Stamp:
+    """An image of a PSF, its band's name if it has one, and the cards that describe it."""
+
+    image: Image
+    band: str = ""
+    header: fits.Header = field(default_factory=fits.Header)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Band:
     """One plane of a `Coadd`. Its maps are arrays, or if they are large, indexed like arrays on disk.
 
@@ -33,6 +42,8 @@ class Band:
         Where unknown pixels hide bright light in this band or in another of its `Coadd`.
     seeing
         The core FWHM in arcsec that the files state, if any, and ``header`` or ``psfsize``.
+    psf
+        The PSF that the image's own file holds for this band, if any.
     place
         The index of its plane in the input, and how many planes the input has.
     """
@@ -44,6 +55,7 @@ class Band:
     saturated: Plane
     cores: Plane | None = None
     seeing: tuple[float, str] | None = None
+    psf: Stamp | None = field(default=None, repr=False)
     place: tuple[int, int] = (0, 1)
 
     @property

@@ -7,17 +7,19 @@ from astropy.io import fits
 from astropy.wcs import WCS
 
 from ..optics.arrays import Shape
+from .coadd import Stamp
 from .planes import Plane
 
 
 @dataclass(kw_only=True)
 class Layer:
-    """One band's image, its uncertainty map, and a mask that is true where pixels are unknown."""
+    """One band's image, its uncertainty map, a mask that is true where pixels are unknown, and its PSF."""
 
     name: str
     data: Plane
     weights: Plane | None = None
     masked: Plane | None = None
+    psf: Stamp | None = None
 
 
 @dataclass(kw_only=True)

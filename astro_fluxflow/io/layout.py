@@ -8,7 +8,8 @@ import numpy as np
 from astropy.io import fits
 
 from ..errors import InputError
-from .cards import word
+from .cards import number, word
+from .coadd import Stamp
 from .files import check_size, hdu_planes, image_hdus
 from .labels import KINDS, WEIGHT_POWERS, band_names, is_science, kind_of, owner_of
 from .layers import Layer, Layers
@@ -103,6 +104,23 @@ def _check_sense(mask: Plane, data: Plane) -> None:
         raise InputError("its mask is 1 on most measured pixels; invert or delete it, since 1 means unknown.")
 
 
+def _own_psf(hdus: fits.HDUList, sky: Any, band: str) -> Stamp | None:
+    """Find the one PSF extension that leaves no doubt of its band, its image or the size of its pixel."""
+    found = [
+        each
+        for each in image_hdus(hdus)
+        if kind_of(each.header) == "psf"
+        and band
+        and word(each.header, "BAND") == band
+        and word(each.header, "EXTVER") == word(sky.header, "EXTVER")
+        and number(each.header, "PIXSCALE")
+    ]
+    if len(found) != 1 or len(found[0].shape) != 2 or max(found[0].shape) > _LARGEST_STAMP:
+        return None
+    (image,) = hdu_planes(found[0], lazy=False)
+    return Stamp(image=image, band=band, header=found[0].header)
+
+
 def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bool) -> Layers:
     """Gather images on one grid, each with its own maps."""
     layers = Layers(bands=[], header=full_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
@@ -112,7 +130,10 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
             raise InputError(f"its images (HDU {_listed(hdus, sky)}) differ in shape; choose one with --hdu.")
         planes = hdu_planes(hdu, lazy=lazy)
         names = band_names(full_header(hdus, hdu), len(planes))
-        bands = [Layer(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
+        bands = [
+            Layer(name=name, data=plane, psf=_own_psf(hdus, hdu, name))
+            for name, plane in zip(names, planes, strict=True)
+        ]
         if weights and (found := _partner(hdus, hdu, WEIGHT_POWERS)) is not None:
             attach_weights(bands, hdu_planes(found, lazy=lazy))
             layers.weight_kind = kind_of(found.header)

@@ -3,17 +3,16 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import numpy as np
 from astropy.io import fits
 
 from ..errors import InputError
-from ..optics.arrays import Array, Image
+from ..optics.arrays import Array
 from ..optics.psf import SURVEY_PIXEL
 from . import legacy
 from .cards import card, number, word
-from .coadd import Band, Coadd
+from .coadd import Band, Coadd, Stamp
 from .coordinates import pixel_arcsec, wcs_from_header
 from .files import array_planes, hdu_planes, image_hdus
 from .labels import KINDS, band_names, is_science, kind_of, owner_of
@@ -28,15 +27,6 @@ _LARGEST_DEGREES = 1e-3
 _BASS_SHAPE, _DECAM_SHAPE = (31, 31), (63, 63)
 _GRID_CARDS = ("NAXIS1", "NAXIS2", "CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2")
 _FILTER_LETTERS = frozenset("ugrizyjhk")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Stamp:
-    """An image of a PSF, its band's name if it has one, and the cards that describe it."""
-
-    image: Image
-    band: str = ""
-    header: fits.Header = field(default_factory=fits.Header)
 
 
 def _psfex_stamps(hdus: fits.HDUList) -> Iterator[Stamp]:

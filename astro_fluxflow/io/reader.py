@@ -128,7 +128,7 @@ class CoaddFile:
         if not self.insisted:
             plausibility.check_weights(part, layers.weight_kind, factor, round(2 * SURVEY_PIXEL / self.pixel))
         index = [each is layer for each in layers.bands].index(True)
-        return replace(part, seeing=_stated_seeing(layers), place=(index, len(layers.bands)))
+        return replace(part, seeing=_stated_seeing(layers), psf=layer.psf, place=(index, len(layers.bands)))
 
     def part(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid."""

@@ -44,7 +44,7 @@ def join_bricks(pieces: Sequence[Layers]) -> Layers:
         for band in piece.bands:
             if band.name not in bands:
                 data, weights = np.full(shape, np.nan, np.float32), np.zeros(shape, np.float32)
-                bands[band.name] = Layer(name=band.name, data=data, weights=weights)
+                bands[band.name] = Layer(name=band.name, data=data, weights=weights, psf=band.psf)
                 filled[band.name] = np.zeros(shape, bool)
             new = holds(whole(piece.shape), positions) & ~filled[band.name][*pixels.T]
             place, source, joined = tuple(pixels[new].T), positions[new], bands[band.name]

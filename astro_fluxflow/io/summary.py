@@ -9,7 +9,13 @@ from ..optics.psf_field import PSFField
 if TYPE_CHECKING:
     from .result import Result
 
-PSF_ORIGINS = {"file": "--psf", "fwhm": "--fwhm", "header": "the SEEING card", "psfsize": "the psfsize map"}
+PSF_ORIGINS = {
+    "file": "--psf",
+    "extension": "the PSF extension",
+    "fwhm": "--fwhm",
+    "header": "the SEEING card",
+    "psfsize": "the psfsize map",
+}
 
 
 def seeing_text(fwhm: Collection[float], psf: PSFField) -> str:

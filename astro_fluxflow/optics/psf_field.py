@@ -32,7 +32,7 @@ _WING_BETA, _HEAVIEST_WINGS, _FEWEST_FOR_WINGS = 2.5, 0.07, 5
 class PSFField:
     """Standard stamps, the share of each on a mesh over the field, and where they came from.
 
-    ``source`` is ``stars``, ``file``, ``fwhm``, ``header``, ``psfsize`` or ``assumed``.
+    ``source`` is ``stars``, ``file``, ``extension``, ``fwhm``, ``header``, ``psfsize`` or ``assumed``.
     ``bright_count`` counts those of the stars whose widths are precise.
     """
 

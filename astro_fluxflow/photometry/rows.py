@@ -28,7 +28,7 @@ _POOR_CHI_SQUARE = 30
 
 def error_floor(psf: PSFField) -> float:
     """Return the least fractional error of a flux, which comes from doubt about the PSF's wings."""
-    if psf.source == "file":
+    if psf.source in ("file", "extension"):
         # About as much light as this ring holds lies beyond the stamp.
         ring = abs(radii(STAMP_SIZE) - 23.5) < 3.5
         return float(np.clip(psf.stamps[0][ring].sum(), 0.001, 0.02))

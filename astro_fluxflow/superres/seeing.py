@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,11 @@ from astropy import units
 from astropy.io import fits
 
 from ..errors import InputError
-from ..io.coadd import Band, Coadd
+from ..io.coadd import Band, Coadd, Stamp
 from ..io.coordinates import pixel_arcsec
 from ..io.files import blaming, open_fits
 from ..io.identity import identify
-from ..io.psf_file import Stamp, choose_stamp, possible_pixels
+from ..io.psf_file import choose_stamp, possible_pixels
 from ..optics import psf as stamps
 from ..optics.arrays import Image, radii
 from ..optics.psf import SURVEY_PIXEL
@@ -151,20 +152,37 @@ def _check_against_stars(given: PSFField, stars: PSFField, band: Band) -> None:
         )
 
 
+def _from_image(coadd: Coadd, band: Band, stars: PSFField | None) -> PSFField:
+    """Choose between the stars and what the image's own files state.
+
+    Real stars predict each other better than the survey's model of its exposures does. But one or two
+    may be galaxies, or the very quasar under study, so the file's PSF extension outranks so few.
+    """
+    if band.psf is not None and (stars is None or stars.bright_count < _SURE_STARS):
+        try:
+            own = _from_stamp(band.psf, coadd, band, stars)
+            if _disagreement(own.stamps[0], stars) > _SUSPECT:
+                raise InputError("it is much wider than a source in the image.")
+            return replace(own, source="extension")
+        except InputError as error:
+            log.warning("the PSF extension%s is not used: %s", _in_band(band), error)
+    if stars is not None:
+        return stars
+    if band.seeing is not None:
+        return from_width(*band.seeing)
+    raise no_seeing(band)
+
+
 def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, stars: PSFField | None) -> PSFField:
-    """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` of `superresolve`, or else the ``stars``."""
+    """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` of `superresolve`, or else the image."""
     if psf is not None and fwhm is not None:
         raise InputError("psf and fwhm both give the PSF; leave one out.")
     if psf is not None:
         given = _given_image(_for_band(psf, band, "psf"), coadd, band, stars)
     elif fwhm is not None:
         given = _given_width(_for_band(fwhm, band, "--fwhm"))
-    elif stars is not None:
-        return stars
-    elif band.seeing is not None:
-        return from_width(*band.seeing)
     else:
-        raise no_seeing(band)
+        return _from_image(coadd, band, stars)
     if stars is not None:
         _check_against_stars(given, stars, band)
     return given
