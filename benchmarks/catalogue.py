@@ -15,7 +15,7 @@ from scipy import spatial
 
 import astro_fluxflow as aff
 from astro_fluxflow.optics import psf
-from astro_fluxflow.training.mock import mock_coadd
+from astro_fluxflow.simulation.mock import mock_coadd
 
 EDGES = (5, 10, 20, 50, 150, 1000)
 

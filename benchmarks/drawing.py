@@ -6,7 +6,7 @@ from astropy.io import fits
 
 from astro_fluxflow.optics.psf import ACS_F814W
 from astro_fluxflow.optics.psf import SURVEY_PIXEL as PIXEL
-from astro_fluxflow.training.grain import correlated_noise
+from astro_fluxflow.simulation.noise import correlated_noise
 
 SIGMA, SEED = 0.005, 4242
 SEEING = galsim.Kolmogorov(fwhm=1.0).shear(g1=0.02) * 0.9 + galsim.Moffat(2.5, fwhm=1.8) * 0.1

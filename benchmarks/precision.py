@@ -12,7 +12,7 @@ from running import main
 
 import astro_fluxflow as aff
 from astro_fluxflow.runtime.model import Model
-from astro_fluxflow.training.mock import mock_coadd
+from astro_fluxflow.simulation.mock import mock_coadd
 from astro_fluxflow.training.network import UNet
 from astro_fluxflow.training.weights import load_exported
 

@@ -32,7 +32,7 @@ def simulate():
     from astropy.io import fits
     from astropy.wcs import WCS
 
-    from astro_fluxflow.training.mock import mock_coadd
+    from astro_fluxflow.simulation.mock import mock_coadd
 
     parts = [mock_coadd(1200, seed=seed, fwhm=fwhm) for seed, fwhm in enumerate((1.0, 1.15, 1.3), 100)]
     header, rng = parts[0][0].header, np.random.default_rng(0)

@@ -9,7 +9,7 @@ from drawing import CUTOFFS, SEED, SIGMA
 from running import main
 
 from astro_fluxflow.optics.pyramid import bin_pixels
-from astro_fluxflow.training.mock import mock_coadd
+from astro_fluxflow.simulation.mock import mock_coadd
 
 SAMPLES = 8
 # In nanomaggies a pixel at x4, about as in COSMOS.

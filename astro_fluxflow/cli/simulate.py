@@ -52,7 +52,7 @@ def simulate(
     """
     if field is None:
         from ..runtime.threads import allocated_cpus
-        from ..training.simulation import simulate_scenes
+        from ..simulation.scenes import simulate_scenes
 
         workers = threads or allocated_cpus()
         simulate_scenes(
@@ -67,7 +67,7 @@ def simulate(
         )
     else:
         from ..io.atomic import atomic_path
-        from ..training.mock import mock_coadd
+        from ..simulation.mock import mock_coadd
 
         with atomic_path(output, overwrite=overwrite) as partial:
             mock_coadd(field, seed=seed, fwhm=fwhm).writeto(partial)

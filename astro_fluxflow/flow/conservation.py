@@ -1,7 +1,7 @@
 """The last correction: give back, unsharpened, all the light that the prediction leaves out."""
 
 from ..optics import pyramid, smoothing
-from ..optics.arrays import Array, namespace
+from ..optics.arrays import Array, clipped, namespace
 from ..optics.operator import REACH as OPERATOR_REACH
 from .observation import Observation
 
@@ -23,7 +23,7 @@ def withdrawal(image: Array, light: Array, covered: Array, sharpness: Array, *, 
     """
     xp = namespace(image)
     continued = smoothing.fill(light, covered) / xp.maximum(light, 1e-3 * seen.sigma)
-    kept = sharpness * xp.where(covered, 1, xp.clip(continued, 0, 1))
+    kept = sharpness * xp.where(covered, 1, clipped(continued, 0, 1))
     return image * pyramid.repeat(seen.cropped(kept) - 1, seen.operator.scale)
 
 
@@ -48,7 +48,7 @@ def conserve_flux(image: Array, kept: Array, light: Array, sharpness: Array, *, 
     residual = seen.data - operator.blur(light)
     known = xp.astype(seen.weight > 0, light.dtype)
     total, count = (smoothing.smooth(each, _RESIDUAL_SIGMA) for each in (known * sharpness * residual, known))
-    missing = total / xp.clip(count, 0.05, None)
+    missing = total / clipped(count, 0.05, None)
     # Around a bright source the residual comes from errors in the PSF, and would dig a moat.
     share = missing / (
         smoothing.smooth(sharpness * xp.abs(light), _SHARING_SIGMA) + _SHARING_LEVEL * seen.sigma

@@ -12,7 +12,7 @@ its window, and returns what to add to the image. All its FFTs run on the survey
 from collections.abc import Callable
 
 from ..optics import operator
-from ..optics.arrays import Array, namespace
+from ..optics.arrays import Array, clipped, namespace
 from .observation import Observation
 
 #: How far one correction reaches, in survey pixels.
@@ -26,7 +26,7 @@ def _rescale(
     model = seen.operator.blur(light)
     level = seen.weight * xp.abs(model) + pedestal * seen.sigma
     change = seen.expanded(back(seen.weight * (seen.data - model) / level))
-    return xp.clip(image, 0, None) * xp.clip(change, -0.9, None)
+    return clipped(image, 0, None) * clipped(change, -0.9, None)
 
 
 def wiener_correction(image: Array, light: Array, *, seen: Observation) -> Array:

@@ -11,12 +11,18 @@ from functools import partial
 from typing import ClassVar
 
 from ..optics import kernels, pyramid, smoothing
-from ..optics.arrays import Array, namespace
+from ..optics.arrays import Array, clipped, namespace
 from .corrections import CORRECTIONS
 from .observation import Observation
 from .sampler import Network, Plane, Sweep
 
 _ENVELOPE_SIGMA = 1.0
+# The relative error varies slowly, so it is given on a grid this much finer than the survey's.
+_SPREAD_SCALE = 2
+# In units of the noise: what conserving the flux leaves on blank sky.
+_ERROR_FLOOR = 0.1
+# A time outside the flow, which asks the network for a sample.
+_JUMP_TIME = -1.0
 #: How far the input features reach, in survey pixels.
 FEATURE_REACH = smoothing.FILL_REACH + kernels.WIENER_REACH
 
@@ -36,38 +42,87 @@ def encode(image: Array, seen: Observation) -> Array:
     return namespace(image).asinh(image / _unit(seen))
 
 
+@dataclass(frozen=True)
+class _Answer:
+    """The network's output for the core, and the brightness envelope that it is relative to."""
+
+    channels: Array
+    envelope: Array
+    seen: Observation
+
+    def light(self) -> Array:
+        """Return the fine pixels as channels, in units of the noise."""
+        xp = namespace(self.channels)
+        logarithm = self.channels[:, : self.seen.operator.scale**2]
+        return self.envelope[:, None] * xp.exp(clipped(logarithm, -20.0, 10.0))
+
+    def image(self, light: Array) -> Array:
+        """Turn such channels into an image in physical units."""
+        scale = self.seen.operator.scale
+        return pyramid.from_channels(light * (self.seen.cropped(self.seen.sigma) / scale**2)[:, None], scale)
+
+
+def _ask(network: Network, seen: Observation, time: Array, hint: Callable[[Array], Array] | None) -> _Answer:
+    """Show the network the data. ``hint`` makes the state's channels from the local brightness."""
+    xp = namespace(seen.data)
+    pixel_count = seen.operator.scale**2
+    data = smoothing.fill(seen.data, seen.weight > 0)
+    envelope = envelope_of(data, seen)
+    views = [data, *seen.operator.wiener(data, len(kernels.WIENER_NOISE))]
+    brightness = xp.log(envelope)
+    blank = xp.zeros_like(data)
+    features = [
+        *(xp.asinh(view / (2 * envelope * seen.sigma)) for view in views),
+        clipped(brightness, None, 9.0) / 2 - 0.5,
+        xp.sqrt(clipped(seen.weight, None, 4.0)) - 1,
+        2 * seen.grain - 1,
+        blank + time,
+        *seen.operator.descriptors(),
+        *([blank] * pixel_count if hint is None else xp.unstack(hint(brightness), axis=1)),
+    ]
+    channels = network(xp.stack(xp.broadcast_arrays(*features), axis=1))
+    return _Answer(seen.cropped(channels), seen.cropped(envelope), seen)
+
+
 def predict(network: Network, seen: Observation, state: Array | None, time: Array) -> Array:
     """Predict, in physical units and for the core, where the flow through ``state`` at ``time`` ends.
 
     At time zero the state is noise that says nothing of the sky and may be `None`. The
     prediction is then the network's estimate of the posterior mean.
     """
-    xp, scale = namespace(seen.data), seen.operator.scale
-    data = smoothing.fill(seen.data, seen.weight > 0)
-    envelope = envelope_of(data, seen)
-    views = [data, *seen.operator.wiener(data, len(kernels.WIENER_NOISE))]
-    brightness, blank = xp.log(envelope), xp.zeros_like(data)
-    features = [
-        *(xp.asinh(view / (2 * envelope * seen.sigma)) for view in views),
-        xp.clip(brightness, None, 9.0) / 2 - 0.5,
-        xp.sqrt(xp.clip(seen.weight, None, 4.0)) - 1,
-        2 * seen.grain - 1,
-        (when := blank + time),
-        *seen.operator.descriptors(),
-    ]
     if state is None:
-        features += [blank] * scale**2
-    else:
-        pixels = pyramid.to_channels(state, scale)
-        features += [time * (pixels[:, index] - time * brightness) for index in range(scale**2)]
-    answer = seen.cropped(network(xp.stack(xp.broadcast_arrays(*features), axis=1)))
+        answer = _ask(network, seen, time, None)
+        return answer.image(answer.light())
+    xp = namespace(state)
+    scale = seen.operator.scale
+    pixels = pyramid.to_channels(state, scale)
+    when = (xp.zeros_like(seen.data) + time)[:, None]
+    answer = _ask(network, seen, time, lambda brightness: when * (pixels - when * brightness[:, None]))
+    pull = (0.5 + 0.5 * xp.tanh(answer.channels[:, scale**2, None])) * seen.cropped(when)
+    encoded = xp.asinh(answer.light()) * (1 - pull * seen.cropped(when)) + pull * seen.cropped(pixels)
+    return answer.image(xp.sinh(encoded))
 
-    light = seen.cropped(envelope)[:, None] * xp.exp(xp.clip(answer[:, :-1], -20.0, 10.0))
-    if state is not None:
-        trust = (0.5 + 0.5 * xp.tanh(answer[:, -1]))[:, None]
-        when, pixels = seen.cropped(when)[:, None], seen.cropped(pixels)
-        light = xp.sinh(xp.asinh(light) * (1 - trust * when**2) + trust * when * pixels)
-    return pyramid.from_channels(light * (seen.cropped(seen.sigma) / scale**2)[:, None], scale)
+
+def mean_and_spread(network: Network, seen: Observation) -> tuple[Array, Array]:
+    """Return a joint network's posterior mean, and the relative error that `standard_deviation` takes."""
+    xp = namespace(seen.data)
+    answer = _ask(network, seen, 0.0, None)
+    spread = xp.exp(clipped(answer.channels[:, -(_SPREAD_SCALE**2) :], -12.0, 6.0))
+    spread = pyramid.repeat(
+        pyramid.from_channels(spread, _SPREAD_SCALE), seen.operator.scale // _SPREAD_SCALE
+    )
+    return answer.image(answer.light()), spread
+
+
+def standard_deviation(image: Array, spread: Array, unit: Array) -> Array:
+    """Return the error of a finished posterior mean. ``unit`` is the noise, shared among fine pixels."""
+    return spread * namespace(image).sqrt(image**2 + (_ERROR_FLOOR * unit) ** 2)
+
+
+def jump(network: Network, seen: Observation, noise: Array) -> Array:
+    """Carry fine-grid ``noise`` to the end of the flow in one pass of a joint network."""
+    answer = _ask(network, seen, _JUMP_TIME, lambda _: pyramid.to_channels(noise, seen.operator.scale))
+    return answer.image(answer.light())
 
 
 def velocity(end: Array, state: Array, time: Array, seen: Observation) -> Array:
@@ -77,16 +132,25 @@ def velocity(end: Array, state: Array, time: Array, seen: Observation) -> Array:
 
 @dataclass(frozen=True)
 class Faithful:
-    """The default recipe, which has no settings."""
+    """The default recipe.
+
+    A ``joint`` network sees all the bands of a sky at once, and also offers `mean_and_spread` and `jump`.
+    """
 
     name: ClassVar[str] = "default"
     normalisation: ClassVar[str] = "asinh of the flux a survey pixel over the local noise"
     steps: ClassVar[int] = 1
     caveat: ClassVar[str] = ""
 
+    joint: bool = False
+
     def channels(self, scale: int) -> tuple[int, int]:
-        """Count the images, brightness, weight, grain, time, PSF and state; and the pixels and the trust."""
-        return 1 + len(kernels.WIENER_NOISE) + 4 + kernels.DESCRIPTORS + scale**2, scale**2 + 1
+        """Count the network's inputs and outputs."""
+        images = 1 + len(kernels.WIENER_NOISE)
+        # The four are the brightness, the weight, the noise's correlation and the time.
+        inputs = images + 4 + kernels.DESCRIPTORS + scale**2
+        # The fine pixels, the trust in the state, and the relative errors.
+        return inputs, scale**2 + 1 + self.joint * _SPREAD_SCALE**2
 
     def sweep_count(self, steps: int) -> int:
         """Count the sweeps that `sample` makes."""

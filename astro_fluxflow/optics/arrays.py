@@ -18,6 +18,11 @@ def namespace(array: Array) -> Any:
     return np if isinstance(array, np.ndarray) or not hasattr(array, "__dlpack__") else array_namespace(array)
 
 
+def clipped(values: Array, low: float | None, high: float | None) -> Array:
+    """Limit values by the array's own method, since the array API's ``clip`` makes a GPU wait."""
+    return values.clip(low, high)
+
+
 def _fft(array: Array) -> Any:
     if not is_numpy_array(array):
         return array_namespace(array).fft

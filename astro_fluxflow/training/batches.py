@@ -20,7 +20,8 @@ class Batch:
     """Periodic observations and their fine-grid truth, in units of each one's noise ``depth``.
 
     ``truth_weight`` is the truth's relative inverse variance and ``sources`` its source mask.
-    ``window`` is the survey pixels to use where no margin is needed.
+    ``window`` is the survey pixels to use where no margin is needed. The first axis runs over the bands
+    of all scenes. ``members`` has a row for each scene, with a 1 for each of its bands.
     """
 
     seen: Observation
@@ -29,6 +30,11 @@ class Batch:
     sources: Tensor
     depth: Tensor
     window: Window
+    members: Tensor
+
+    def average(self, values: Tensor) -> Tensor:
+        """Average one number for each band, so that every scene counts alike."""
+        return (self.members @ values / self.members.sum(1)).mean()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,14 +49,15 @@ class Origin:
 
 
 class Batches(Protocol):
-    """A set of training examples."""
+    """A set of training examples. If they are ``in_colour``, a scene can be seen in several bands."""
 
     origin: Origin
+    in_colour: bool
 
     def __len__(self) -> int: ...
 
-    def __call__(self, rng: Generator, count: int) -> Batch:
-        """Draw a batch of ``count`` examples."""
+    def __call__(self, rng: Generator, count: int, *, joint: bool = False) -> Batch:
+        """Draw a batch of ``count`` scenes, each in one band or, for a ``joint`` network, in any number."""
 
     def each(self) -> Iterator[Batch]:
         """Yield the examples whole, one at a time."""
@@ -59,6 +66,11 @@ class Batches(Protocol):
 def tensor(values: Array, device: torch.device) -> Tensor:
     """Copy values to a device as float32."""
     return torch.as_tensor(np.asarray(values, np.float32), device=device)
+
+
+def membership(band_counts: Array, device: torch.device) -> Tensor:
+    """Return `Batch.members` for scenes with these numbers of bands."""
+    return tensor(np.repeat(np.eye(len(band_counts)), band_counts, axis=1), device)
 
 
 def batch_operator(psfs: Sequence[tuple[Array, Image]], scale: int, device: torch.device) -> Operator:

@@ -10,7 +10,7 @@ import torch
 from ..errors import InputError
 from ..io.atomic import atomic_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # A schedule that is computed with NumPy leaves its numbers in the optimiser's state.
 _NUMPY_SCALAR = np.float64().__reduce__()[0]
@@ -48,6 +48,6 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         raise InputError(
             f"{path}: not written by `train`; for one of FluxFlow's authors, export it with --normalize."
         )
-    if state["format_version"] != FORMAT_VERSION:
-        raise InputError(f"{path}: its format is not {FORMAT_VERSION}; upgrade astro-fluxflow.")
+    if state["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path}: its format is newer than {FORMAT_VERSION}; upgrade astro-fluxflow.")
     return state

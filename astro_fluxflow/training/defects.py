@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..simulation.noise import correlate
 from .chance import Chance
-from .grain import correlate
 
 # The cutoffs of white noise, of DECam's and of BASS's, and how often each is drawn.
 _CUTOFFS, _CAMERA_SHARES = np.array([(1.0, 2.0), (0.38, 0.6), (0.22, 0.38)]), (0.15, 0.6, 0.25)
@@ -19,12 +19,14 @@ def _noise(chance: Chance, size: int) -> tuple[Tensor, Tensor]:
 
 
 def _sky_error(chance: Chance, steps: Tensor) -> Tensor:
-    """Draw what is left of the sky after its subtraction: an offset of either sign, and a swell."""
+    """Draw what is left of the sky after its subtraction: an offset of either sign, a swell and a step."""
     down, across = (
         0.5 * chance.normal(1, 1) * torch.cos(2 * np.pi * (axis / len(steps) + chance.uniform(0, 1)))
         for axis in (steps[:, None], steps)
     )
-    return chance.choice([0.04, 0.15, 0.7], [0.6, 0.28, 0.12]) * (chance.normal(1, 1) + down + across)
+    smooth = chance.choice([0.04, 0.15, 0.7], [0.66, 0.26, 0.08]) * (chance.normal(1, 1) + down + across)
+    stepped = chance.happens(0.05) & _band(chance, steps, chance.uniform(16, len(steps) / 2))
+    return smooth + stepped * 0.5 * chance.normal(1, 1)
 
 
 def _band(chance: Chance, steps: Tensor, width: Tensor) -> Tensor:
@@ -46,6 +48,8 @@ def _weight(chance: Chance, steps: Tensor) -> Tensor:
     weight = torch.where(step, 10 ** chance.uniform(-0.8, 0.5), 1)
     for struck in (damaged, damaged & chance.happens(0.5)):
         weight *= ~(struck & _band(chance, steps, chance.choice([1, 2, 4, 14, 26])))
+    # A band may be missing from most of a scene, or from all of it.
+    weight *= ~(chance.happens(0.03) & _band(chance, steps, chance.uniform(size / 2, 1.5 * size)))
     holes = chance.happens(0.12) & (chance.normal(size, size) > chance.uniform(2.6, 3.4))
     radius = chance.choice([0, 1, 2, 3], [0.4, 0.2, 0.2, 0.2])
     for ring in range(3):

@@ -5,6 +5,7 @@ import logging
 import time
 import zipfile
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from tqdm import tqdm
 
 from ..errors import DeviceError, InputError
 from ..io.atomic import check_destination
-from .batches import Batches
+from .batches import Batch, Batches
 from .checkpoint import load_checkpoint, save_checkpoint
 from .optimisers import build_optimisers
 from .scene_batches import SceneBatches
@@ -79,16 +80,17 @@ class _Run:
         limits = (getattr(self.settings, name) or np.inf for name in BUDGET)
         return min(max(used / limit for used, limit in zip(spent, limits, strict=True)), 1.0)
 
-    def _forward(self, features: Tensor) -> Tensor:
+    def _forward(self, batch: Batch, features: Tensor) -> Tensor:
+        scenes = [batch.members] if self.trainer.joint else []
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.trainer.bfloat16):
-            return self.network(features.contiguous(memory_format=torch.channels_last))
+            return self.network(features.contiguous(memory_format=torch.channels_last), *scenes)
 
     def advance(self) -> float:
         """Take one step, and return its loss."""
         # Keying the data to the step makes a resumed run equal an unbroken one.
         rng = np.random.default_rng([self.settings.seed, self.step])
-        batch = self.batches(rng, self.settings.batch_size)
-        loss = self.trainer.loss(self._forward, batch, rng, self.step, self.fraction_done())
+        batch = self.batches(rng, self.settings.batch_size, joint=self.trainer.joint)
+        loss = self.trainer.loss(partial(self._forward, batch), batch, rng, self.step, self.fraction_done())
         self.network.zero_grad()
         loss.backward()
         self.step += 1

@@ -3,8 +3,12 @@
 It has no normalisation layers, so a pixel's output depends only on its neighbourhood and tiles
 agree. In training mode it wraps around the edges, as the simulated scenes do. Otherwise it leaves
 out most of the rim that lies within its reach of them, and answers zero there.
+
+A joint network takes the bands of one sky along its first axis, in any number and order. It pools
+their features, runs its trunk once, and gives each band a thin head of its own.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,6 +22,8 @@ REACH = 36
 # In survey pixels: the rims that the middle and the top decoder can do without.
 _MIDDLE_RIM, _TOP_RIM = REACH - 8, REACH - 4
 _STEM_CHANNELS = 16
+# Keeps the bands' total weight above the error of ONNX Runtime's sigmoid.
+_LEAST_WEIGHT = 1e-4
 
 
 class _Wrap(torch.autograd.Function):
@@ -43,15 +49,17 @@ class _Wrap(torch.autograd.Function):
 class _Conv(nn.Module):
     """A convolution whose weight is stored as a matrix, as the Muon optimiser needs."""
 
-    def __init__(self, inputs: int, outputs: int, size: int, *, stride: int = 1, gain: float = 1.0) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, size: int, *, stride: int = 1, gain: float = 1.0, bias: bool = True
+    ) -> None:
         super().__init__()
         self.size, self.stride = size, stride
         fan_in = inputs * size**2
         self.weight = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
-        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def kernel(self) -> Tensor:
-        return self.weight.view(len(self.bias), self.size, self.size, -1).permute(0, 3, 1, 2)
+        return self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
         padding = 1 if self.size == 3 and not self.training else 0
@@ -92,10 +100,78 @@ def _doubled(x: Tensor) -> Tensor:
     return functional.interpolate(x, scale_factor=2.0)
 
 
-class UNet(nn.Module):
-    """Map ``inputs`` feature channels to ``outputs`` through three levels of ``widths``."""
+@dataclass(frozen=True)
+class _Bands:
+    """Moves features between bands and their scenes.
 
-    def __init__(self, inputs: int, outputs: int, widths: tuple[int, ...]) -> None:
+    ``members`` has a row for each scene, with a 1 for each of its bands. Without it there is one scene.
+    """
+
+    members: Tensor | None
+
+    def total(self, x: Tensor) -> Tensor:
+        """Sum over the bands of each scene."""
+        return x.sum(0, keepdim=True) if self.members is None else _mixed(self.members, x)
+
+    def spread(self, x: Tensor) -> Tensor:
+        """Give each band its scene's features."""
+        return x if self.members is None else _mixed(self.members.T, x)
+
+
+def _mixed(matrix: Tensor, x: Tensor) -> Tensor:
+    """Multiply along the first axis, and stay channels-last."""
+    x = x.permute(0, 2, 3, 1)
+    return (matrix @ x.flatten(1)).unflatten(1, x.shape[1:]).permute(0, 3, 1, 2)
+
+
+class _Pool(nn.Module):
+    """Averages the bands' features, by learnt weights that differ from pixel to pixel."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate = _Conv(width, width, 1, gain=0.5)
+        self.company = _Conv(width, width, 1, gain=0.3, bias=False)
+        self.scatter = _Conv(width, width, 1, gain=0.3, bias=False)
+        # Well below a half, a sigmoid is an exponential, and one band can far outweigh another.
+        nn.init.constant_(self.gate.bias, -2.0)  # type: ignore[arg-type]
+
+    def forward(self, own: Tensor, bands: _Bands) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the scenes' features, each band's difference from the mean, and the others' weight."""
+        weight = self.gate(own).sigmoid() + _LEAST_WEIGHT
+        share = weight / bands.spread(bands.total(weight))
+        mean = bands.total(share * own)
+        difference = own - bands.spread(mean)
+        others = 1 - share
+        # The trunk is told how many bands stand behind the mean, and how far they disagree.
+        company = self.company(bands.total(share * others))
+        scatter = self.scatter(bands.total(share * difference.abs()))
+        return mean + company + scatter, difference, others
+
+
+class _Colour(nn.Module):
+    """Works out how one band differs from its scene, mostly at half the resolution."""
+
+    def __init__(self, top: int, middle: int) -> None:
+        super().__init__()
+        self.skip = _Conv(top, top, 1, bias=False)
+        self.encode = nn.Sequential(_Conv(top, top, 2, stride=2), _Block(top))
+        self.context = _Conv(middle, top, 1, gain=0.5)
+        self.decode = nn.Sequential(_Block(top), _Conv(top, top, 1, gain=0.5))
+        self.crop = _Crop(top)
+
+    def forward(self, difference: Tensor, others: Tensor, middle: Tensor, bands: _Bands) -> Tensor:
+        coarse = self.crop(self.encode(difference), _MIDDLE_RIM // 2) + bands.spread(self.context(middle))
+        coarse = self.crop(self.decode(coarse), (_TOP_RIM - _MIDDLE_RIM) // 2)
+        return self.skip(self.crop(difference, _TOP_RIM)) + self.crop(others, _TOP_RIM) * _doubled(coarse)
+
+
+class UNet(nn.Module):
+    """Map ``inputs`` feature channels to ``outputs`` through three levels of ``widths``.
+
+    For a scene of one band, the layers that make it ``joint`` add exactly nothing.
+    """
+
+    def __init__(self, inputs: int, outputs: int, widths: tuple[int, ...], *, joint: bool = False) -> None:
         super().__init__()
         top, middle, bottom = widths
         self.stem = _Conv(inputs, top, 3)
@@ -112,6 +188,10 @@ class UNet(nn.Module):
         self.head = _Conv(top, outputs, 1, gain=0.1)
         nn.init.constant_(self.head.bias, -1.0)
         self.crop_top, self.crop_middle = _Crop(top), _Crop(middle)
+        self.joint = joint
+        if joint:
+            self.pool = _Pool(top)
+            self.colour = _Colour(top, middle)
 
     def _split_stem(self, features: Tensor) -> Tensor:
         """Apply the stem to a few channels at a time, which ONNX Runtime does in its fast layout."""
@@ -127,16 +207,22 @@ class UNet(nn.Module):
         )
         return sum(others, first)
 
-    def forward(self, features: Tensor) -> Tensor:
-        """Run the network."""
+    def forward(self, features: Tensor, members: Tensor | None = None) -> Tensor:
+        """Run the network on the bands of one scene, or of several with the ``members`` of `Batch`."""
+        bands = _Bands(members)
         top = self.encode_top(
             self.stem(_wrap(self, features, 1)) if self.training else self._split_stem(features)
         )
+        if self.joint:
+            top, difference, others = self.pool(top, bands)
         middle = self.encode_middle(top)
         bottom = self.crop_middle(self.bottom(middle), _MIDDLE_RIM // 4)
-        middle = self.decode_middle(self.crop_middle(middle, _MIDDLE_RIM // 2) + _doubled(bottom))
-        middle = self.crop_top(middle, (_TOP_RIM - _MIDDLE_RIM) // 2)
-        top = self.decode_top(self.crop_top(top, _TOP_RIM) + _doubled(middle))
+        middle = self.crop_middle(middle, _MIDDLE_RIM // 2) + _doubled(bottom)
+        decoded = self.crop_top(self.decode_middle(middle), (_TOP_RIM - _MIDDLE_RIM) // 2)
+        top = self.decode_top[0](self.crop_top(top, _TOP_RIM) + _doubled(decoded))
+        if self.joint:
+            top = bands.spread(top) + self.colour(difference, others, middle, bands)
+        top = self.decode_top[1](top)
         # The output is a logarithm of flux, too coarse in bfloat16.
         with torch.autocast(features.device.type, enabled=False):
             answer = self.head(top.float())

@@ -13,7 +13,7 @@ from ..flow.observation import Observation
 from ..optics import psf
 from ..optics.arrays import Array, Image, transfer
 from ..optics.kernels import Kernels, build_kernels
-from .batches import Batch, Origin, batch_operator, tensor
+from .batches import Batch, Origin, batch_operator, membership, tensor
 from .pair_file import read_pairs
 from .settings import Settings
 
@@ -29,6 +29,8 @@ def _turned(image: Array, turn: int) -> Array:
 
 class PairBatches:
     """Draws patches, turned and mirrored at random."""
+
+    in_colour = False
 
     def __init__(self, path: Path, settings: Settings, device: torch.device) -> None:
         self._pairs = pairs = read_pairs(path)
@@ -82,9 +84,10 @@ class PairBatches:
             convert(framed("LABELS", self._scale) > 0),
             convert(depth),
             (slice(_MARGIN, _MARGIN + size),) * 2,
+            membership([1] * len(picks), self._device),
         )
 
-    def __call__(self, rng: Generator, count: int) -> Batch:
+    def __call__(self, rng: Generator, count: int, *, joint: bool = False) -> Batch:
         """Draw a batch of ``count`` patches."""
         return self._batch(
             np.transpose([rng.choice(self._train, count), rng.integers(_TURNS, size=count)]).tolist()

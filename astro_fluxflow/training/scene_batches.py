@@ -6,22 +6,25 @@ from pathlib import Path
 import numpy as np
 import torch
 from numpy.random import Generator
+from torch import Tensor
 
 from ..flow.observation import Observation
 from ..io.windows import whole
 from ..optics.arrays import Array, transfer
 from ..optics.operator import Component, Operator
 from ..optics.pyramid import bin_pixels
+from ..simulation.scene_file import RELATIVE_NOISE, SCALES, SKY_SCALE, read_scenes
 from . import defects
-from .batches import Batch, Origin, tensor
+from .batches import Batch, Origin, membership, tensor
 from .chance import Chance
-from .scene_file import SCALES, SKY_SCALE, read_scenes
 from .settings import Settings
 
 #: The range of sky noise, in nanomaggies a survey pixel.
 NOISE_RANGE = (0.0008, 0.04)
 # In nanomaggies a survey pixel. Scenes have no noise, so this stands for SEP's threshold on HST.
 _SOURCE_LEVEL = 0.005
+# The scenes of a batch take their numbers of bands from this list in turn, so 16 always hold 44 images.
+_BAND_COUNTS = (1, 4, 3, 1, 4, 2, 1, 3, 4, 1, 5, 3, 1, 4, 3, 4)
 
 
 class SceneBatches:
@@ -40,18 +43,37 @@ class SceneBatches:
         self._scale, self._noise, self._device = settings.scale, settings.noise, device
         self._shape = (stored.scenes.shape[-1] // SKY_SCALE,) * 2
         self._scenes = torch.from_numpy(stored.scenes).to(device)
+        self.in_colour = stored.scenes.shape[1] > 1
         self._transfers = transfer(tensor(stored.kernels[:, SCALES.index(self._scale)], device), self._shape)
         self._descriptors = tensor(stored.descriptors, device)[..., None, None]
 
     def __len__(self) -> int:
         return len(self._scenes)
 
-    def _observe(self, rng: Generator, picks: Array) -> Batch:
-        count, scale = len(picks), self._scale
+    def _depths(self, chance: Chance, band_counts: Array, bands: Array) -> Tensor:
+        """Draw each image's noise: a depth for its scene, times its band's, and now and then a shallow one."""
+        if self._noise:
+            return chance.uniform(*self._noise)
+        rng = chance.rng
+        depths = np.repeat(rng.lognormal(np.log(0.0048), 0.6, len(band_counts)), band_counts)
+        depths *= rng.lognormal(0, 0.3, chance.count) * (
+            np.take(RELATIVE_NOISE, bands) if self.in_colour else 1
+        )
+        depths *= np.where(rng.random(chance.count) < 0.04, rng.uniform(2, 8, chance.count), 1)
+        return chance.each(depths.clip(*NOISE_RANGE))
+
+    def _observe(self, rng: Generator, picks: Array, band_counts: Array) -> Batch:
+        scale = self._scale
+        # A scene with more bands than are stored is seen twice in one of them.
+        bands = np.concatenate(
+            [np.resize(rng.permutation(self._scenes.shape[1]), each) for each in band_counts]
+        )
+        count = len(bands)
         chance = Chance(rng, count, self._device)
-        usual = np.clip(rng.lognormal(np.log(0.0048), 0.7, count), *NOISE_RANGE)
-        depths = chance.uniform(*self._noise) if self._noise else chance.each(usual)
-        scenes = self._scenes[picks].float().rot90(int(rng.integers(4)), (1, 2))
+        depths = self._depths(chance, band_counts, bands)
+        scenes = (
+            self._scenes[np.repeat(picks, band_counts), bands].float().rot90(int(rng.integers(4)), (1, 2))
+        )
         shift = rng.integers(scenes.shape[-1], size=2).tolist()
         scenes = (scenes.mT if rng.random() < 0.5 else scenes).roll(shift, (1, 2))
         truth = bin_pixels(scenes, SKY_SCALE // scale).contiguous() / depths
@@ -68,13 +90,16 @@ class SceneBatches:
         operator = Operator([Component(transfers[1:], descriptors)], scale)
         seen = Observation(data, sigma.expand_as(data), weight, grain * error, operator)
         sources = (truth > _SOURCE_LEVEL / scale**2 / depths).float()
-        return Batch(seen, truth, torch.ones_like(truth), sources, depths, whole(self._shape))
+        members = membership(band_counts, self._device)
+        return Batch(seen, truth, torch.ones_like(truth), sources, depths, whole(self._shape), members)
 
-    def __call__(self, rng: Generator, count: int) -> Batch:
+    def __call__(self, rng: Generator, count: int, *, joint: bool = False) -> Batch:
         """Draw a batch of ``count`` scenes."""
-        return self._observe(rng, rng.integers(len(self), size=count))
+        choices = _BAND_COUNTS if joint and self.in_colour else (1,)
+        band_counts = np.resize(np.roll(choices, rng.integers(len(choices))), count)
+        return self._observe(rng, rng.integers(len(self), size=count), band_counts)
 
     def each(self) -> Iterator[Batch]:
-        """Observe each scene once."""
+        """Observe each scene once, in one band."""
         rng = np.random.default_rng(0)
-        return (self._observe(rng, [index]) for index in range(len(self)))
+        return (self._observe(rng, [index], [1]) for index in range(len(self)))

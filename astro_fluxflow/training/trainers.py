@@ -9,7 +9,8 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from ..flow.firm import Units, denoise
+from ..flow.faithful import Faithful
+from ..flow.firm import Firm, Units, denoise
 from ..flow.fluxflow import FluxFlow, normalised
 from ..flow.recipes import build_recipe
 from ..flow.sampler import Network
@@ -47,8 +48,8 @@ class Trainer:
     ema_decay: ClassVar[float] = 0.999
     largest_gradient: ClassVar[float] = 0.3
     bfloat16: ClassVar[bool] = True
-    # One step in this many trains the later times of the flow; the others train its first step.
-    _FLOW_PERIOD = 4
+    # What the steps train in turn: the posterior mean, samples in one jump, and the flow's later times.
+    _LESSONS = ("mean", "mean", "jump", "mean", "mean", "mean", "jump", "mean", "mean", "flow")
 
     def __init__(self, settings: Settings, parameters: dict[str, Any]) -> None:
         self.settings = settings
@@ -57,7 +58,12 @@ class Trainer:
     @classmethod
     def fit_parameters(cls, settings: Settings, batches: Batches) -> dict[str, Any]:
         """Measure on the data what the recipe fixes before training."""
-        return asdict(build_recipe(settings.recipe, {}))  # type: ignore[call-overload]
+        return {"joint": batches.in_colour}
+
+    @property
+    def joint(self) -> bool:
+        """Whether the network sees several bands at once."""
+        return isinstance(self.recipe, Faithful) and self.recipe.joint
 
     def geometry(self) -> tuple[int, int, int]:
         """Return the network's pixels to a survey pixel, and its stride and reach in survey pixels."""
@@ -66,7 +72,7 @@ class Trainer:
     def build_network(self) -> nn.Module:
         """Return an untrained network."""
         inputs, outputs = self.recipe.channels(self.settings.scale)
-        return network.UNet(inputs, outputs, self.settings.widths)
+        return network.UNet(inputs, outputs, self.settings.widths, joint=self.joint)
 
     def rate(self, step: int, done: float) -> float:
         """Return the learning rate when a fraction ``done`` of the budget is spent."""
@@ -74,10 +80,14 @@ class Trainer:
 
     def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
         """Return the loss of one step."""
-        if step % self._FLOW_PERIOD < self._FLOW_PERIOD - 1:
-            return losses.mean_loss(run, batch)
+        lesson = self._LESSONS[step % len(self._LESSONS)]
+        if lesson == "mean":
+            return losses.mean_loss(run, batch, with_spread=self.joint)
+        if lesson == "jump" and self.joint:
+            return 0.5 * losses.sample_loss(run, batch, lambda like: _noise(rng, like))
         # A source's outline is settled early in the flow, and only its grain late.
-        time = _like(0.05 + 0.87 * rng.random((len(batch.truth), 1, 1)) ** 1.4, batch)
+        time = _like(0.05 + 0.87 * rng.random(len(batch.members)) ** 1.4, batch)
+        time = (time @ batch.members)[:, None, None]
         return 0.3 * losses.flow_loss(run, batch, time, _noise(rng, batch.truth))
 
 
@@ -137,6 +147,11 @@ class FirmTrainer(Trainer):
     # The paper's warm-up is 20 of 500 epochs.
     _WITHOUT_DATA = 0.04
     _ITERATIONS = 4
+
+    @classmethod
+    def fit_parameters(cls, settings: Settings, batches: Batches) -> dict[str, Any]:
+        """Return the published settings."""
+        return asdict(Firm())
 
     def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
         """Return the time-weighted error of the end point, in the units of the flow."""

@@ -5,7 +5,7 @@ from astropy.table import Table
 
 from astro_fluxflow import InputError, measure, superresolve
 from astro_fluxflow.optics.pyramid import bin_pixels
-from astro_fluxflow.training.mock import mock_coadd
+from astro_fluxflow.simulation.mock import mock_coadd
 
 from .. import fields
 

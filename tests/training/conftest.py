@@ -1,6 +1,6 @@
 import pytest
 
-from astro_fluxflow.training.simulation import simulate_scenes
+from astro_fluxflow.simulation.scenes import simulate_scenes
 
 
 @pytest.fixture(scope="session")

@@ -10,11 +10,11 @@ from astropy.io import fits
 
 from astro_fluxflow import InputError, superresolve
 from astro_fluxflow.optics.noise import measure_noise
+from astro_fluxflow.simulation.scene_file import read_scenes
 from astro_fluxflow.training import defects, losses, network
 from astro_fluxflow.training.chance import Chance
 from astro_fluxflow.training.checkpoint import load_checkpoint
 from astro_fluxflow.training.loop import train
-from astro_fluxflow.training.scene_file import read_scenes
 from astro_fluxflow.training.settings import Settings
 
 TINY = Settings(scale=2, steps=8, batch_size=1, widths=(8, 8, 8))

@@ -14,16 +14,17 @@ from ..optics.arrays import Image
 from ..optics.kernels import build_kernels
 from ..optics.psf import ACS_F814W
 from . import seeing
-from .scene_file import SCALES, SKY_SCALE, Scenes, write_scenes
-from .sky import draw_sources, render
+from .scene_file import BANDS, SCALES, SKY_SCALE, Scenes, write_scenes
+from .sky import draw_sources, random_offsets, render
 
 #: The side of a scene, in survey pixels.
 SCENE_SIZE = 80
 
 
 def _scene(seed: int, index: int) -> Image:
-    placed = draw_sources(np.random.default_rng([seed, index]), SCENE_SIZE, enriched=True)
-    return render(placed, SCENE_SIZE).astype(np.float16)
+    rng = np.random.default_rng([seed, index])
+    scene = render(draw_sources(rng, SCENE_SIZE, enriched=True), SCENE_SIZE, random_offsets(rng))
+    return scene.clip(max=np.finfo(np.float16).max).astype(np.float16)
 
 
 def _psf(seed: int, limits: tuple[float, float] | None, index: int) -> tuple[Image, Image]:
@@ -61,7 +62,7 @@ def simulate_scenes(
         try:
             psfs = zip(*draw(partial(_psf, seed, fwhm_range), psf_count, "PSF"), strict=True)
             kernels, descriptors = map(np.array, psfs)
-            shape = (SCENE_SIZE * SKY_SCALE,) * 2
+            shape = len(BANDS), SCENE_SIZE * SKY_SCALE, SCENE_SIZE * SKY_SCALE
             scenes = np.fromiter(draw(partial(_scene, seed), count, "scene"), (np.float16, shape), count)
         finally:
             pool.shutdown(kill_workers=True)

@@ -1,0 +1,1 @@
+"""Simulated sky, seeing and noise, to train on and to test on."""
