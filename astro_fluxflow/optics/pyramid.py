@@ -6,6 +6,11 @@ on the survey grid. Both functions treat images as periodic.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from array_api_compat import device, is_torch_array
 
 from .arrays import Array, namespace
 
@@ -49,15 +54,41 @@ def _double(image: Array, axis: int) -> Array:
     return _interleaved([shared + before, shared + after], axis)
 
 
+def _halved(image: Array, scale: int, axes: Sequence[int] = (-2, -1)) -> Array:
+    for axis in tuple(axes) * (scale.bit_length() - 1):
+        image = _halve(image, axis)
+    return image
+
+
+@lru_cache(maxsize=8)
+def _matrix(length: int, scale: int, xp: Any, place: Any) -> Array:
+    """Return `reduce` along one axis of fine ``length``, as a matrix."""
+    return xp.asarray(_halved(np.eye(length, dtype=np.float32), scale, [-2]), device=place)
+
+
+def _matrices(like: Array, fine_shape: Sequence[int], scale: int) -> list[Array]:
+    xp = namespace(like)
+    return [xp.astype(_matrix(side, scale, xp, device(like)), like.dtype, copy=False) for side in fine_shape]
+
+
+def _is_training(image: Array) -> bool:
+    """Say if this is torch's. Its images are small, and the gradient of a slice costs a whole array."""
+    return is_torch_array(image)
+
+
 def reduce(image: Array, scale: int) -> Array:
     """Gather the flux of a fine image onto a grid ``scale`` (a power of two) times coarser."""
-    for _ in range(scale.bit_length() - 1):
-        image = _halve(_halve(image, -2), -1)
-    return image
+    if _is_training(image):
+        down, across = _matrices(image, image.shape[-2:], scale)
+        return down @ (image @ across.T)
+    return _halved(image, scale)
 
 
 def expand(image: Array, scale: int) -> Array:
     """Apply the adjoint of `reduce`, an interpolation that keeps pixel values."""
+    if _is_training(image):
+        down, across = _matrices(image, [side * scale for side in image.shape[-2:]], scale)
+        return down.T @ image @ across
     for _ in range(scale.bit_length() - 1):
         image = _double(_double(image, -1), -2)
     return image
@@ -78,7 +109,8 @@ def to_channels(image: Array, scale: int) -> Array:
 
 def from_channels(channels: Array, scale: int) -> Array:
     """Invert `to_channels`."""
-    rows = ([channels[:, row * scale + column] for column in range(scale)] for row in range(scale))
+    pixels = namespace(channels).unstack(channels, axis=1)
+    rows = (pixels[first : first + scale] for first in range(0, scale**2, scale))
     return _interleaved([_interleaved(phases, -1) for phases in rows], -2)
 
 

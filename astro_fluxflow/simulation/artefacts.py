@@ -1,4 +1,4 @@
-"""Light that is in a coadd but not on the sky. A model should keep it a line, and not break it into sources."""
+"""Lines of light in a coadd that are not on the sky. A model should not break them into sources."""
 
 import numpy as np
 from numpy.random import Generator

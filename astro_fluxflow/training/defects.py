@@ -43,7 +43,7 @@ def _grown(mask: Tensor) -> Tensor:
 
 def _weight(chance: Chance, steps: Tensor) -> Tensor:
     """Draw relative weight maps with depth steps, edges, bad columns and small holes."""
-    size, damaged = len(steps), chance.happens(0.2)
+    size, damaged = len(steps), chance.happens(0.14)
     step = chance.happens(0.15) & _band(chance, steps, chance.uniform(4, size / 2))
     weight = torch.where(step, 10 ** chance.uniform(-0.8, 0.5), 1)
     for struck in (damaged, damaged & chance.happens(0.5)):
@@ -57,10 +57,17 @@ def _weight(chance: Chance, steps: Tensor) -> Tensor:
     return weight * ~holes
 
 
-def degrade(chance: Chance, clean: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Turn blurred scenes into ``(data, weight, grain)`` as a coadd would record them."""
+def _inside_edges(scenes: Chance, steps: Tensor) -> Tensor:
+    """Draw the edges of cutouts, which all the bands of a scene share."""
+    return ~(scenes.happens(0.1) & _band(scenes, steps, scenes.choice([2, 14, 26])))
+
+
+def degrade(chance: Chance, clean: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Turn blurred images, with the ``members`` of `Batch`, into a coadd's ``(data, weight, grain)``."""
     steps = torch.arange(clean.shape[-1], device=clean.device)
-    weight, (scatter, grain) = _weight(chance, steps), _noise(chance, len(steps))
+    inside = _inside_edges(Chance(chance.rng, len(members), chance.device), steps)
+    weight = _weight(chance, steps) * inside[members.argmax(0)]
+    scatter, grain = _noise(chance, len(steps))
     photons = 1 + clean.clamp(min=0) / 10 ** chance.uniform(1.5, 3)
     data = clean + _sky_error(chance, steps) + (photons / weight.where(weight > 0, 1)).sqrt() * scatter
     # Rough resampling, as in older viewer cutouts, leaves noise in proportion to the light.

@@ -51,7 +51,7 @@ class SceneBatches:
         return len(self._scenes)
 
     def _depths(self, chance: Chance, band_counts: Array, bands: Array) -> Tensor:
-        """Draw each image's noise: a depth for its scene, times its band's, and now and then a shallow one."""
+        """Draw each image's noise: its scene's depth times its band's. A few bands are far shallower."""
         if self._noise:
             return chance.uniform(*self._noise)
         rng = chance.rng
@@ -82,15 +82,15 @@ class SceneBatches:
         transfers, descriptors = (
             each[chosen].transpose(0, 1) for each in (self._transfers, self._descriptors)
         )
+        members = membership(band_counts, self._device)
         data, weight, grain = defects.degrade(
-            chance, Operator([Component(transfers, None)], scale).forward(truth)
+            chance, Operator([Component(transfers, None)], scale).forward(truth), members
         )
         # The noise level and its grain are measured on real images, so they are never exact.
         sigma, error = (torch.exp(0.06 * chance.normal(1, 1)) for _ in range(2))
         operator = Operator([Component(transfers[1:], descriptors)], scale)
         seen = Observation(data, sigma.expand_as(data), weight, grain * error, operator)
         sources = (truth > _SOURCE_LEVEL / scale**2 / depths).float()
-        members = membership(band_counts, self._device)
         return Batch(seen, truth, torch.ones_like(truth), sources, depths, whole(self._shape), members)
 
     def __call__(self, rng: Generator, count: int, *, joint: bool = False) -> Batch:

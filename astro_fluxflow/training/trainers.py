@@ -84,7 +84,7 @@ class Trainer:
         if lesson == "mean":
             return losses.mean_loss(run, batch, with_spread=self.joint)
         if lesson == "jump" and self.joint:
-            return 0.5 * losses.sample_loss(run, batch, lambda like: _noise(rng, like))
+            return losses.sample_loss(run, batch, lambda like: _noise(rng, like))
         # A source's outline is settled early in the flow, and only its grain late.
         time = _like(0.05 + 0.87 * rng.random(len(batch.members)) ** 1.4, batch)
         time = (time @ batch.members)[:, None, None]
