@@ -27,9 +27,9 @@ _JUMP_TIME = -1.0
 FEATURE_REACH = smoothing.FILL_REACH + kernels.WIENER_REACH
 
 
-def _unit(seen: Observation) -> Array:
-    scale = seen.operator.scale
-    return pyramid.repeat(seen.sigma / scale**2, scale)
+def _unit(sigma: Array, scale: int) -> Array:
+    """Share the noise of each survey pixel among its fine ones."""
+    return pyramid.repeat(sigma / scale**2, scale)
 
 
 def envelope_of(data: Array, seen: Observation) -> Array:
@@ -39,7 +39,7 @@ def envelope_of(data: Array, seen: Observation) -> Array:
 
 def encode(image: Array, seen: Observation) -> Array:
     """Map a fine-grid image in physical units to the space of the flow."""
-    return namespace(image).asinh(image / _unit(seen))
+    return namespace(image).asinh(image / _unit(seen.sigma, seen.operator.scale))
 
 
 @dataclass(frozen=True)
@@ -114,12 +114,13 @@ def mean_and_spread(network: Network, seen: Observation) -> tuple[Array, Array]:
     return answer.image(answer.light()), spread
 
 
-def standard_deviation(image: Array, spread: Array, unit: Array) -> Array:
-    """Return the error of a finished posterior mean. ``unit`` is the noise, shared among fine pixels."""
-    return spread * namespace(image).sqrt(image**2 + (_ERROR_FLOOR * unit) ** 2)
+def standard_deviation(image: Array, spread: Array, sigma: Array) -> Array:
+    """Return the error of a finished posterior mean. ``sigma`` is the noise on the survey grid."""
+    floor = _ERROR_FLOOR * _unit(sigma, image.shape[-1] // sigma.shape[-1])
+    return spread * namespace(image).sqrt(image**2 + floor**2)
 
 
-def jump(network: Network, seen: Observation, noise: Array) -> Array:
+def jump(network: Network, noise: Array, *, seen: Observation) -> Array:
     """Carry fine-grid ``noise`` to the end of the flow in one pass of a joint network."""
     answer = _ask(network, seen, _JUMP_TIME, lambda _: pyramid.to_channels(noise, seen.operator.scale))
     return answer.image(answer.light())

@@ -53,6 +53,7 @@ class Firm:
 
     name: ClassVar[str] = "firm"
     normalisation: ClassVar[str] = "flux over the observed local brightness"
+    joint: ClassVar[bool] = False
     steps: ClassVar[int] = 2
     caveat: ClassVar[str] = "FIRM as published conserves flux only as far as its data step does"
 

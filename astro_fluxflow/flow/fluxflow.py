@@ -43,6 +43,7 @@ class FluxFlow:
 
     name: ClassVar[str] = "fluxflow"
     normalisation: ClassVar[str] = "global clip and min-max"
+    joint: ClassVar[bool] = False
     steps: ClassVar[int] = 10
     caveat: ClassVar[str] = "FluxFlow as published clips bright sources and does not conserve flux"
 

@@ -1,10 +1,11 @@
 """What the sampler knows about periodic windows of sky."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..optics import pyramid
-from ..optics.arrays import Array
-from ..optics.operator import Operator
+from ..optics.arrays import Array, namespace
+from ..optics.operator import Operator, stacked_operator
 
 
 @dataclass(frozen=True)
@@ -45,3 +46,12 @@ class Observation:
         scale = self.operator.scale
         fine, inner = pyramid.expand(self.cropped(values, pyramid.REACH), scale), pyramid.REACH * scale
         return fine if self.core is None else fine[..., inner:-inner, inner:-inner]
+
+
+def stacked(bands: Sequence[Observation]) -> Observation:
+    """Join observations of one window along the batch axis."""
+    if len(bands) == 1:
+        return bands[0]
+    xp = namespace(bands[0].data)
+    maps = {name: xp.concat([getattr(band, name) for band in bands]) for name in ("data", "sigma", "weight", "grain")}
+    return Observation(**maps, operator=stacked_operator([band.operator for band in bands]), core=bands[0].core)

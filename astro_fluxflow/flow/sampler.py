@@ -36,6 +36,10 @@ class Recipe(Protocol):
     steps: ClassVar[int]
     caveat: ClassVar[str]
 
+    @property
+    def joint(self) -> bool:
+        """Whether the network's first axis holds the bands of one sky, which it sharpens together."""
+
     def channels(self, scale: int) -> tuple[int, int]:
         """Count the network's inputs and outputs."""
 

@@ -1,13 +1,14 @@
 """The forward operator, from fine-grid light to the observed image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import zip_longest
 
 import numpy as np
 
 from . import pyramid
-from .arrays import Array, Shape, from_spectrum, spectrum
+from .arrays import Array, Shape, from_spectrum, namespace, spectrum
 from .psf import STAMP_SIZE
 
 #: How far `Operator.forward` and `Operator.adjoint` reach, in survey pixels.
@@ -78,6 +79,24 @@ class Operator:
     def _filter(self, modes: Array, transfers: Sequence[Array], like: Array) -> Array:
         pairs = zip(self.components, transfers, strict=True)
         return sum(part.share * from_spectrum(modes * gain, like.shape) for part, gain in pairs)
+
+
+def stacked_operator(operators: Sequence[Operator]) -> Operator:
+    """Join operators of one image each, whose components have a batch axis, into one for all the images."""
+    xp = namespace(operators[0].components[0].transfers)
+    components = []
+    for parts in zip_longest(*(each.components for each in operators)):
+        absent = replace(next(part for part in parts if part is not None), share=0.0)
+        parts = tuple(part or absent for part in parts)
+        shares = (part.share * xp.ones((1, 1, 1), dtype=xp.float32) for part in parts)
+        components.append(
+            Component(
+                xp.concat([part.transfers for part in parts], axis=1),
+                xp.concat([part.descriptors for part in parts], axis=1),
+                xp.concat(list(xp.broadcast_arrays(*shares))),
+            )
+        )
+    return Operator(components, operators[0].scale)
 
 
 @lru_cache(maxsize=4)

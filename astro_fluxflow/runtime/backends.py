@@ -16,14 +16,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Backend:
-    """An array namespace ``xp``, and how many tiles it takes at once.
+    """An array namespace ``xp``.
 
     ``download`` turns its arrays into NumPy's. ``address`` is where an array starts in the memory
     of ONNX Runtime's device, and ``wait`` returns when the work queued there is done.
     """
 
     xp: Any
-    batch: int
     download: Callable[[Array], Array]
     address: Callable[[Array], int] | None = None
     wait: Callable[[], object] = lambda: None
@@ -48,7 +47,7 @@ class Backend:
         return answer
 
 
-HOST = Backend(xp=np, batch=1, download=np.asarray)
+HOST = Backend(xp=np, download=np.asarray)
 
 
 @cache
@@ -67,7 +66,6 @@ def backend_for(device: str) -> Backend:
         return HOST
     return Backend(
         xp=xp,
-        batch=8,
         download=cupy.asnumpy,
         address=lambda array: array.data.ptr,
         wait=lambda: cupy.cuda.get_current_stream().synchronize(),

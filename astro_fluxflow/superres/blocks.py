@@ -7,7 +7,7 @@ import numpy as np
 from ..io.planes import Plane
 from ..io.windows import Window, corner, overlap, scaled, shape_of, shifted
 from ..optics.arrays import Array, Shape, namespace
-from .tiling import Tiling
+from .tiling import Tile, Tiling
 
 
 class Blocks:
@@ -25,11 +25,13 @@ class Blocks:
     def _rows(self, index: int) -> slice:
         return slice(index * self._shape[0], (index + 1) * self._shape[0])
 
-    def __getitem__(self, index: int) -> Array:
-        return self._plane[self._rows(index)]
+    def read(self, tile: Tile) -> Array:
+        """Return a tile's core, with a first axis of length one."""
+        return self._plane[self._rows(tile.index)][None]
 
-    def __setitem__(self, index: int, core: Array) -> None:
-        self._plane[self._rows(index)] = core
+    def write(self, tile: Tile, core: Array) -> None:
+        """Replace what `read` returns."""
+        self._plane[self._rows(tile.index)] = core[0]
 
     def cut(self, window: Window) -> Array:
         """Assemble a window of the image, which is zero outside the tiles."""

@@ -6,22 +6,29 @@ Its origin is a multiple of the network's stride.
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from scipy.fft import next_fast_len
 
 from ..flow import conservation, corrections, faithful
-from ..io.planes import Plane
-from ..io.windows import Tile, Window, cut
-from ..optics.arrays import Shape
+from ..io import windows
+from ..io.windows import Window, shape_of, shifted
+from ..optics.arrays import Array, Shape
 from ..runtime.card import ModelCard
 
-DEFAULT_TILE_SIZE = 504
 
 
 def round_up(value: float, multiple: int) -> int:
     """Return the least multiple that is no less than ``value``."""
     return math.ceil(value / multiple) * multiple
+
+
+@dataclass(frozen=True)
+class Tile(windows.Tile):
+    """A tile, with its ``index`` in a `Tiling`."""
+
+    index: int
 
 
 @dataclass(frozen=True)
@@ -32,20 +39,28 @@ class Tiling:
     core: Shape
     window: Shape
 
+    def moved(self, by: Array) -> "Tiling":
+        """Move every tile by (y, x) pixels."""
+        tiles = [Tile(shifted(tile.core, by), shifted(tile.window, by), tile.index) for tile in self.tiles]
+        return replace(self, tiles=tiles)
 
-def divide(area: Window, modelled: Plane, card: ModelCard, tile_size: int) -> Tiling:
-    """Cover ``area`` with the fewest equal tiles of up to about ``tile_size``, and keep the ``modelled``."""
-    stride = card.stride
-    halo = round_up(max(faithful.FEATURE_REACH + card.reach, corrections.REACH, conservation.REACH), stride)
-    axes = []
-    for span in area:
-        length = span.stop - (first := span.start // stride * stride)
-        side = round_up(length / math.ceil(length / tile_size), stride)
-        whole = stride * next_fast_len((side + 2 * halo) // stride, real=True)
-        starts = range(first, span.stop, side)
-        axes.append(
-            (side, whole, [(slice(at, at + side), slice(at - halo, at - halo + whole)) for at in starts])
-        )
-    core, window, (down, across) = zip(*axes, strict=True)
-    tiles = (Tile((y[0], x[0]), (y[1], x[1])) for y, x in itertools.product(down, across))
-    return Tiling([tile for tile in tiles if cut(modelled, tile.core).any()], core, window)
+
+def _spans(span: slice, stride: int, halo: int, tile_size: int) -> list[tuple[slice, slice]]:
+    """Divide one axis into the spans of cores and of their windows."""
+    first = span.start // stride * stride
+    length = span.stop - first
+    side = round_up(length / math.ceil(length / tile_size), stride)
+    padded = stride * next_fast_len((side + 2 * halo) // stride, real=True)
+    return [(slice(at, at + side), slice(at - halo, at - halo + padded)) for at in range(first, span.stop, side)]
+
+
+def divide(area: Window, is_wanted: Callable[[Window], bool], card: ModelCard, tile_size: int) -> Tiling:
+    """Cover ``area`` with the fewest equal tiles of up to about ``tile_size``, and keep the wanted cores."""
+    reach = max(faithful.FEATURE_REACH + card.reach, corrections.REACH, conservation.REACH)
+    halo = round_up(reach, card.stride)
+    down, across = (_spans(span, card.stride, halo, tile_size) for span in area)
+    tiles: list[Tile] = []
+    for (rows, outer_rows), (columns, outer_columns) in itertools.product(down, across):
+        if is_wanted((rows, columns)):
+            tiles.append(Tile((rows, columns), (outer_rows, outer_columns), len(tiles)))
+    return Tiling(tiles, shape_of(tiles[0].core), shape_of(tiles[0].window))

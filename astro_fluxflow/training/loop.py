@@ -81,7 +81,7 @@ class _Run:
         return min(max(used / limit for used, limit in zip(spent, limits, strict=True)), 1.0)
 
     def _forward(self, batch: Batch, features: Tensor) -> Tensor:
-        scenes = [batch.members] if self.trainer.joint else []
+        scenes = [batch.members] if self.trainer.recipe.joint else []
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.trainer.bfloat16):
             return self.network(features.contiguous(memory_format=torch.channels_last), *scenes)
 
@@ -89,7 +89,7 @@ class _Run:
         """Take one step, and return its loss."""
         # Keying the data to the step makes a resumed run equal an unbroken one.
         rng = np.random.default_rng([self.settings.seed, self.step])
-        batch = self.batches(rng, self.settings.batch_size, joint=self.trainer.joint)
+        batch = self.batches(rng, self.settings.batch_size, joint=self.trainer.recipe.joint)
         loss = self.trainer.loss(partial(self._forward, batch), batch, rng, self.step, self.fraction_done())
         self.network.zero_grad()
         loss.backward()

@@ -113,9 +113,7 @@ def _spread_error(predicted: Tensor, spread: Tensor, batch: Batch) -> Tensor:
     """Return the quantile loss that is least when the error bars cover the truth as often as they should."""
     with torch.no_grad():
         image = finished(predicted, batch.seen)
-    bar = faithful.standard_deviation(
-        image, spread, batch.seen.sigma[:, :1, :1] / batch.seen.operator.scale**2
-    )
+    bar = faithful.standard_deviation(image, spread, batch.seen.sigma)
     excess = torch.log((abs(image - batch.truth) / bar).clamp(min=1e-6))
     return torch.maximum(_COVERAGE * excess, (_COVERAGE - 1) * excess)
 
@@ -167,7 +165,7 @@ def sample_loss(network: Network, batch: Batch, normal: Callable[[Tensor], Tenso
 
     def sample() -> list[Tensor]:
         perturbed = replace(seen, data=seen.data + error_bar * normal(seen.data))
-        return _measured(finished(faithful.jump(network, seen, normal(batch.truth)), perturbed), scale)
+        return _measured(finished(faithful.jump(network, normal(batch.truth), seen=seen), perturbed), scale)
 
     weight = _source_weight(_level(seen))
     scores = [

@@ -9,7 +9,6 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from ..flow.faithful import Faithful
 from ..flow.firm import Firm, Units, denoise
 from ..flow.fluxflow import FluxFlow, normalised
 from ..flow.recipes import build_recipe
@@ -60,11 +59,6 @@ class Trainer:
         """Measure on the data what the recipe fixes before training."""
         return {"joint": batches.in_colour}
 
-    @property
-    def joint(self) -> bool:
-        """Whether the network sees several bands at once."""
-        return isinstance(self.recipe, Faithful) and self.recipe.joint
-
     def geometry(self) -> tuple[int, int, int]:
         """Return the network's pixels to a survey pixel, and its stride and reach in survey pixels."""
         return 1, network.STRIDE, network.REACH
@@ -72,7 +66,7 @@ class Trainer:
     def build_network(self) -> nn.Module:
         """Return an untrained network."""
         inputs, outputs = self.recipe.channels(self.settings.scale)
-        return network.UNet(inputs, outputs, self.settings.widths, joint=self.joint)
+        return network.UNet(inputs, outputs, self.settings.widths, joint=self.recipe.joint)
 
     def rate(self, step: int, done: float) -> float:
         """Return the learning rate when a fraction ``done`` of the budget is spent."""
@@ -82,8 +76,8 @@ class Trainer:
         """Return the loss of one step."""
         lesson = self._LESSONS[step % len(self._LESSONS)]
         if lesson == "mean":
-            return losses.mean_loss(run, batch, with_spread=self.joint)
-        if lesson == "jump" and self.joint:
+            return losses.mean_loss(run, batch, with_spread=self.recipe.joint)
+        if lesson == "jump" and self.recipe.joint:
             return losses.sample_loss(run, batch, lambda like: _noise(rng, like))
         # A source's outline is settled early in the flow, and only its grain late.
         time = _like(0.05 + 0.87 * rng.random(len(batch.members)) ** 1.4, batch)
