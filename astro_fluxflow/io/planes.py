@@ -194,6 +194,22 @@ def part_of(plane: Plane, window: Window) -> View:
     return View(shape_of(window), plane.dtype, lambda inner: cut(plane, shifted(inner, corner(window))))
 
 
+class Layer:
+    """One of ``count`` equal images that lie one above the other in a plane, to read and to write."""
+
+    def __init__(self, stack: Plane, index: int, count: int) -> None:
+        self.shape = stack.shape[0] // count, stack.shape[1]
+        self.dtype = stack.dtype
+        self._stack = stack
+        self._corner = index * self.shape[0], 0
+
+    def __getitem__(self, index: slice | Window) -> Array:
+        return self._stack[shifted(_window(index, self.shape), self._corner)]
+
+    def __setitem__(self, index: slice | Window, values: Array) -> None:
+        self._stack[shifted(_window(index, self.shape), self._corner)] = values
+
+
 def resized(labels: Plane, shape: Shape, dtype: Any) -> View:
     """Resample labels or flags onto ``shape`` pixels over the same area."""
 

@@ -1,7 +1,7 @@
 """Rectangles of pixels, and ways to divide an image into them."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,6 +64,15 @@ def scaled(window: Window, scale: int) -> Window:
 def widened(window: Window, margin: int) -> Window:
     """Add a margin on every side."""
     rows, columns = (slice(span.start - margin, span.stop + margin) for span in window)
+    return rows, columns
+
+
+def enclosing(windows: Sequence[Window]) -> Window:
+    """Return the smallest window that holds all of these."""
+    rows, columns = (
+        slice(min(span.start for span in spans), max(span.stop for span in spans))
+        for spans in zip(*windows, strict=True)
+    )
     return rows, columns
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from ..flow.observation import stacked
-from ..io.windows import corner, scaled, widened
+from ..io.windows import scaled, widened
 from ..optics.arrays import Array, namespace
 from ..runtime.model import Model
 from .blocks import Blocks
@@ -25,12 +25,6 @@ class CubeSweep:
     tiling: Tiling
     tilers: Sequence[Tiler]
     workers: Workers
-
-    @classmethod
-    def over(cls, fields: Sequence[Field], model: Model, tiling: Tiling, workers: Workers) -> Self:
-        """Lay a tiling of the coadd over each of its fields."""
-        tilers = [Tiler(field, model.card, tiling.moved(-corner(field.window)), workers) for field in fields]
-        return cls(model, tiling, tilers, workers)
 
     def on(self, fields: Sequence[Field]) -> Self:
         """Return the same sweep over fields that differ only in their data."""
