@@ -28,11 +28,13 @@ from .common import COUNT, PATH
 @click.option("--targets", type=PATH, metavar="TABLE", help="Sharpen only around this table's ra and dec.")
 @common.columns_option
 @click.option("--size", type=float, metavar="ARCSEC", help="The side of each such part.")
+@click.option("--separate", is_flag=True, help="Sharpen each band alone, as for different epochs.")
+@click.option("--std", is_flag=True, help="Add STD, the error of each pixel.")
 @click.option(
     "--samples",
     type=click.IntRange(2, 100),
     metavar="K",
-    help="Add STD, from K posterior samples; 8 will do.",
+    help="Add STD and K posterior samples; 8 will do.",
 )
 @common.coadd_options
 @click.option(

@@ -1,4 +1,4 @@
-"""The error of an image, from the scatter of posterior samples about it."""
+"""The error of an image from the scatter of its samples, for a single-band network, which gives none."""
 
 from collections.abc import Iterable
 

@@ -10,7 +10,8 @@ from ..flow.recipes import RECIPES, build_recipe
 from ..optics.arrays import Image
 from ..optics.psf import GaussianMixture
 
-FORMAT_VERSION = 1
+#: Format 2 adds joint networks. A card of format 1 reads as one that is not.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,7 @@ class ModelCard:
         version = metadata.get("astro_fluxflow_format")
         if version is None:
             raise InputError("it has no model card; make it with `astro-fluxflow export`.")
-        if version != str(FORMAT_VERSION):
+        if version not in map(str, range(1, FORMAT_VERSION + 1)):
             raise InputError(f"its format is {version}, not {FORMAT_VERSION}; upgrade astro-fluxflow.")
         try:
             card = cls(**json.loads(metadata["astro_fluxflow_card"]))

@@ -60,6 +60,8 @@ class Method:
     scale: int | None = None
     model: str | os.PathLike[str] = "default"
     steps: int | None = None
+    separate: bool = False
+    std: bool = False
     samples: int | None = None
     correction: str | None = None
     psf_sigma: float | None = None

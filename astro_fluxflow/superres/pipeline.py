@@ -55,6 +55,8 @@ def superresolve(
     size: Any = None,
     model: str | os.PathLike[str] = "default",
     steps: int | None = None,
+    separate: bool = False,
+    std: bool = False,
     samples: int | None = None,
     correction: str | None = None,
     psf_sigma: float | None = None,
@@ -94,9 +96,13 @@ def superresolve(
     steps : int, optional
         Euler steps. One gives the estimate closest to the truth; ten give a sharper random sample.
         The default is 1, or as published: 10 for FluxFlow and 2 for FIRM.
+    separate : bool
+        Sharpen each band alone, as for images of different epochs. By default the bands inform each other.
+    std : bool
+        Also estimate each pixel's error, as `Result.std`.
     samples : int, optional
-        How many posterior samples to draw for `Result.std`. Each takes eight times as long as the
-        image, which they do not change.
+        How many posterior samples to draw, as `Result.samples`. They imply ``std``, and do not change the
+        image.
     correction : {"wiener", "adjoint", "none"}, optional
         The back-projection of a FluxFlow model's MC-FS.
     psf_sigma, snr, eta : float, optional
@@ -162,6 +168,8 @@ def superresolve(
             scale=scale,
             model=model,
             steps=steps,
+            separate=separate,
+            std=std,
             samples=samples,
             correction=correction,
             psf_sigma=psf_sigma,
@@ -203,7 +211,7 @@ def superresolve_with(source: Any, options: Options, output: Path | None, overwr
                 center = read_position(options.center)
                 coadd, fields = Regions(file, options.size, seeing.psf, seeing.fwhm).around(center)
         del file
-        plan = make_plan(coadd.shape, options.method, options.resources)
+        plan = make_plan(coadd.shape, len(coadd.planes), options.method, options.resources)
         with blaming(name_of(source)):
             return sharpen(
                 coadd, fields, plan, psf=seeing.psf, cards=options.cards, output=output, overwrite=overwrite
@@ -222,7 +230,7 @@ def superresolve_parts(
     def sharpen_part(index: int, own: Options, output: Path, overwrite: bool) -> Result:
         with blaming(f"{name_of(source)}, target {index + 1}"):
             coadd, fields = regions.around(targets[index])
-            plan = make_plan(coadd.shape, own.method, own.resources)
+            plan = make_plan(coadd.shape, len(coadd.planes), own.method, own.resources)
             return sharpen(
                 coadd, fields, plan, psf=own.seeing.psf, cards=own.cards, output=output, overwrite=overwrite
             )

@@ -11,31 +11,42 @@ from ..optics.arrays import Shape
 from ..runtime.model import Model, load_model
 from ..runtime.threads import allocated_cpus
 from .options import Method, Resources
-from .tiling import DEFAULT_TILE_SIZE
 
 # Each tile in flight takes a few hundred megabytes; further threads go inside the network.
 _MOST_WORKERS = 8
+# In survey pixels. On a CPU, larger tiles are no faster. A GPU needs them to hide the cost of each call.
+_TILE_SIZES = {"cpu": 504, "cuda": 1208}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """A model with the options of `superresolve`. ``workers`` tiles are computed at once."""
+    """A model with the options of `superresolve`.
+
+    ``together`` says that the bands inform each other, and ``workers`` tiles are computed at once.
+    """
 
     model: Model
     recipe: Recipe
     steps: int
     samples: int
+    std: bool
+    together: bool
     seed: int
     tile_size: int
     workers: int
     progress: bool
 
 
-def make_plan(shape: Shape, method: Method, resources: Resources) -> Plan:
-    """Load the model, with the threads that suit an image of ``shape``."""
+def _usual_tile_size(device: str, band_count: int) -> int:
+    """Shrink the tiles for several bands, whose features are all in memory at once."""
+    return round(_TILE_SIZES[device] / band_count**0.25)
+
+
+def make_plan(shape: Shape, band_count: int, method: Method, resources: Resources) -> Plan:
+    """Load the model, with the threads that suit so many bands of ``shape``."""
     threads = int(resources.threads or allocated_cpus())
-    tile_size = int(resources.tile_size or DEFAULT_TILE_SIZE)
-    tile_count = math.prod(math.ceil(side / tile_size) for side in shape)
+    cpu_tile_size = resources.tile_size or _usual_tile_size("cpu", band_count)
+    tile_count = math.prod(math.ceil(side / cpu_tile_size) for side in shape)
     workers = min(threads, _MOST_WORKERS, tile_count)
     scale = method.scale and int(method.scale)
     model = load_model(method.model, scale, resources.device, threads // workers, method.precision)
@@ -49,14 +60,19 @@ def make_plan(shape: Shape, method: Method, resources: Resources) -> Plan:
     )
     if method.samples and not isinstance(recipe, Faithful):
         raise InputError("only the default recipe's samples are calibrated; leave out --samples or --model.")
+    if method.std and not (method.samples or recipe.joint):
+        raise InputError("this model gives its errors only from samples; give samples in place of std.")
+    together = recipe.joint and not method.separate
     return Plan(
         model=model,
         recipe=recipe,
         steps=int(method.steps or recipe.steps),
         samples=int(method.samples or 0),
+        std=bool(method.std or method.samples),
+        together=together,
         seed=int(method.seed),
-        tile_size=tile_size,
-        # On a GPU, one batch is prepared while another is computed.
-        workers=min(workers, 2) if model.device == "cuda" else workers,
+        tile_size=int(resources.tile_size or _usual_tile_size(model.device, band_count if together else 1)),
+        # CuPy plans its transforms again in every new thread.
+        workers=1 if model.device == "cuda" else workers,
         progress=resources.progress,
     )

@@ -62,6 +62,7 @@ def _run_cards(coadd: Coadd, plan: Plan, files: dict[str, tuple[str, str]]) -> f
             ("TRAINED", ascii_text(model.card.training_data)),
             ("SRSCALE", model.card.scale, "output pixels to a survey pixel"),
             ("STEPS", plan.steps, "Euler steps"),
+            ("JOINT", plan.together, "the bands were sharpened together"),
             ("NSAMPLES", plan.samples, "posterior samples"),
             ("SEED", plan.seed, "seed of the sampling noise"),
             ("TILESIZE", plan.tile_size, "[survey pixels]"),

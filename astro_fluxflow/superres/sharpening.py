@@ -11,10 +11,10 @@ from ..io.atomic import check_destination, check_space
 from ..io.calibration import NANOMAGGY
 from ..io.coadd import Band, Coadd
 from ..io.identity import digests
-from ..io.planes import new_plane, scratch_folder
+from ..io.planes import Layer, new_plane, scratch_folder
 from ..io.result import Result
 from ..io.writer import file_bytes
-from .band import sharpen_band
+from .bands import Member, Outputs, sharpen_together
 from .cautions import cautions, misfits
 from .field import Field
 from .plan import Plan
@@ -48,24 +48,36 @@ def sharpen(
     provenance = provenance_cards(coadd, plan, files, cards or {})
     if output is not None:
         check_destination(output, overwrite=overwrite, inputs=digests(files))
-        check_space(output.parent, file_bytes(coadd, scale, plan.samples))
+        check_space(output.parent, file_bytes(coadd, scale, plan.samples + plan.std))
     shared = output is not None and scratch_folder() == output.parent
-    check_space(scratch_folder(), disk_needed(coadd, scale, plan.steps, plan.samples, writing=shared))
+    needed = disk_needed(coadd, scale, plan.steps, plan.samples + plan.std, writing=shared)
+    check_space(scratch_folder(), needed)
     if recipe.caveat:
         log.warning("%s", recipe.caveat)
 
-    (rows, columns), count, records = coadd.shape, len(coadd.planes), []
-    image, drawn = (new_plane((each * count * rows * scale, columns * scale)) for each in (1, plan.samples))
-    for index, band in enumerate(coadd.planes):
-        field = next(fields)
+    count = len(coadd.planes)
+    rows, columns = (side * scale for side in coadd.shape)
+    image = new_plane((count * rows, columns))
+    errors = new_plane((count * rows, columns)) if plan.std else None
+    drawn = new_plane((plan.samples * count * rows, columns)) if plan.samples else None
+    members = []
+    for index, (band, field) in enumerate(zip(coadd.planes, fields, strict=True)):
         _warn(band, cautions(field, model.card, coadd.unit))
-        samples = [(drawn, (number * count + index) * rows) for number in range(plan.samples)]
-        records.append(sharpen_band(band, field, plan, [(image, index * rows), *samples]))
-        _warn(band, misfits(records[-1]))
-        del field
+        outputs = Outputs(
+            band=band,
+            image=Layer(image, index, count),
+            errors=Layer(errors, index, count) if plan.std else None,
+            samples=[Layer(drawn, each * count + index, plan.samples * count) for each in range(plan.samples)],
+        )
+        members.append(Member(band.name or str(index), field, outputs))
+    groups = [members] if plan.together else [[member] for member in members]
+    records = [record for group in groups for record in sharpen_together(group, coadd.shape, plan)]
+    for band, record in zip(coadd.planes, records, strict=True):
+        _warn(band, misfits(record))
     result = Result(
         image=image,
-        drawn=drawn if plan.samples else None,
+        errors=errors,
+        drawn=drawn,
         coadd=coadd,
         band_records=tuple(records),
         target=model.card.target_psf,
