@@ -9,7 +9,8 @@ from scipy import ndimage
 from astro_fluxflow.optics.psf import standardise
 from astro_fluxflow.optics.pyramid import bin_pixels
 from astro_fluxflow.simulation.mock import blurred
-from astro_fluxflow.training import sources
+from astro_fluxflow.simulation.galaxies import galaxy
+from astro_fluxflow.simulation.scene_file import BANDS
 
 RADII = np.arange(0.3, 3.2, 0.05)
 ANGLES = 2 * np.pi * np.arange(72) / 72
@@ -109,7 +110,8 @@ def false_arcs(run, scale):
         for y, x in (4 * places + 1.5).astype(int):
             members = [(magnitude, 0, 0), (magnitude + rng.uniform(0, 2.5), *rng.integers(-30, 31, 2))]
             for own, dy, dx in members[: 1 + (rng.random() < 0.25)]:
-                half = len(stamp := sources.galaxy(rng, own)) // 2
+                stamp = galaxy(rng, own, np.zeros(2))[BANDS.index("i")]
+                half = len(stamp) // 2
                 window = np.s_[y + dy - half : y + dy + half, x + dx - half : x + dx + half]
                 truth[window] += stamp * 10 ** (0.4 * (22.5 - own))
         image = observe(run, blurred(truth, standardise(psf_image().array))).data

@@ -38,11 +38,12 @@ def main(description, measures, figures):
     parser.add_argument("--figures", type=Path, help="a folder for the plots")
     chosen = parser.parse_args()
     logging.disable(logging.WARNING)
+    runs = {
+        scale: partial(aff.superresolve, scale=scale, model=chosen.model.format(scale))
+        for scale in chosen.scales
+    }
     for name in chosen.only:
-        rows = []
-        for scale in chosen.scales:
-            run = partial(aff.superresolve, scale=scale, model=chosen.model.format(scale))
-            rows += [{"scale": scale, **row} for row in named[name](run, scale)]
+        rows = [{"scale": scale, **row} for scale, run in runs.items() for row in named[name](run, scale)]
         table = Table(rows)
         table.round(3)
         print(named[name].__doc__, *table.pformat(max_lines=-1, max_width=-1), "", sep="\n", flush=True)

@@ -11,7 +11,7 @@ from .common import COUNT, PATH, log
 @common.command
 @click.option("-o", "--output", type=PATH, required=True, help="Archive of scenes, or FITS file of a field.")
 @click.option(
-    "--scenes", type=COUNT, default=6000, metavar="N", help="Training scenes, 0.2 MB each.  [default: 6000]"
+    "--scenes", type=COUNT, default=6000, metavar="N", help="Training scenes, 0.8 MB each.  [default: 6000]"
 )
 @click.option(
     "--psfs", type=COUNT, default=2000, metavar="N", help="PSFs to see them through.  [default: 2000]"
@@ -28,8 +28,9 @@ from .common import COUNT, PATH, log
     type=click.FloatRange(0.5, 3),
     default=1.1,
     metavar="ARCSEC",
-    help="Seeing of --field.  [default: 1.1]",
+    help="Seeing of --field, in i.  [default: 1.1]",
 )
+@click.option("--bands", default="griz", help="Bands of --field; one gives a 2-D image.  [default: griz]")
 @common.seed_option
 @common.threads_option
 @common.overwrite_option
@@ -40,6 +41,7 @@ def simulate(
     seeing: tuple[float, float] | None,
     field: int | None,
     fwhm: float,
+    bands: str,
     seed: int,
     threads: int | None,
     overwrite: bool,
@@ -70,5 +72,5 @@ def simulate(
         from ..simulation.mock import mock_coadd
 
         with atomic_path(output, overwrite=overwrite) as partial:
-            mock_coadd(field, seed=seed, fwhm=fwhm).writeto(partial)
+            mock_coadd(field, seed=seed, bands=bands, fwhm=fwhm).writeto(partial)
     log.info("wrote %s", output)

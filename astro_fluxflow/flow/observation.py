@@ -53,5 +53,10 @@ def stacked(bands: Sequence[Observation]) -> Observation:
     if len(bands) == 1:
         return bands[0]
     xp = namespace(bands[0].data)
-    maps = {name: xp.concat([getattr(band, name) for band in bands]) for name in ("data", "sigma", "weight", "grain")}
-    return Observation(**maps, operator=stacked_operator([band.operator for band in bands]), core=bands[0].core)
+    maps = {
+        name: xp.concat([getattr(band, name) for band in bands])
+        for name in ("data", "sigma", "weight", "grain")
+    }
+    return Observation(
+        **maps, operator=stacked_operator([band.operator for band in bands]), core=bands[0].core
+    )

@@ -18,7 +18,7 @@ from ..optics.psf import GaussianMixture
 from .coadd import Coadd
 from .coordinates import zoomed
 from .headers import primary_cards
-from .planes import Plane, View, loaded, resized
+from .planes import Layer, Plane, View, loaded, resized
 from .record import BandRecord, Flag
 from .summary import summary_lines
 from .windows import Window, shifted
@@ -38,8 +38,9 @@ class Result:
 
     Attributes
     ----------
-    image, drawn
-        The bands one above the other, and each posterior sample likewise. Use `data` and `samples`.
+    image, errors, drawn
+        The bands one above the other, and their errors and each posterior sample likewise.
+        Use `data`, `std` and `samples`.
     coadd
         The input, on the survey grid.
     band_records
@@ -53,6 +54,7 @@ class Result:
     """
 
     image: Plane
+    errors: Plane | None
     drawn: Plane | None
     coadd: Coadd
     band_records: tuple[BandRecord, ...]
@@ -111,26 +113,18 @@ class Result:
 
     def plane(self, index: int, sample: int | None = None) -> Plane:
         """Return the image of one band, or one of its samples."""
-        shape = self.shape[-2:]
-        source: Plane = self.image if sample is None else self.drawn
-        first = ((sample or 0) * len(self.band_records) + index) * shape[0]
-        return View(shape, self.image.dtype, lambda window: source[shifted(window, (first, 0))])
+        count = len(self.band_records)
+        if sample is None:
+            return Layer(self.image, index, count)
+        return Layer(self.drawn, sample * count + index, self.sample_count * count)
 
     def std_plane(self, index: int) -> Plane:
-        """Return the error of one band's image, from its samples. It is NaN where there is no data."""
-        band = self.band_records[index]
-        sky = band.sky / self.scale**2
-        invvar, flags = (resized(each, self.shape[-2:], each.dtype) for each in (band.invvar, band.flags))
-
-        def read(window: Window) -> Image:
-            image = self.plane(index)[window] - sky
-            samples = (self.plane(index, number)[window] - sky for number in range(self.sample_count))
-            weight = invvar[window]
-            noise = np.where(weight > 0, weight, band.noise**-2) ** -0.5
-            error = standard_deviation(image, samples, noise / self.scale**2, band.fwhm[1])
-            return np.where(flags[window] & Flag.NO_DATA, np.nan, error)
-
-        return View(flags.shape, np.float32, read)
+        """Return the error of one band's image. It is NaN where there is no data."""
+        errors = Layer(self.errors, index, len(self.band_records))
+        flags = resized(self.band_records[index].flags, errors.shape, np.uint8)
+        return View(
+            errors.shape, np.float32, lambda window: np.where(flags[window] & Flag.NO_DATA, np.nan, errors[window])
+        )
 
     @property
     def data(self) -> Image:
@@ -169,13 +163,10 @@ class Result:
 
     @property
     def std(self) -> Image | None:
-        """The RMS error of each pixel of `data`, if samples were drawn."""
-        bands = range(len(self.band_records))
-        return (
-            self.coadd.stacked([loaded(self.std_plane(each)) for each in bands])
-            if self.sample_count
-            else None
-        )
+        """The error of each pixel of `data`, if it was asked for. The truth is within it 68% of the time."""
+        if self.errors is None:
+            return None
+        return self.coadd.stacked([loaded(self.std_plane(each)) for each in range(len(self.band_records))])
 
     @property
     def samples(self) -> Image | None:
@@ -192,7 +183,7 @@ class Result:
         from astropy.nddata import CCDData, StdDevUncertainty
 
         unit = units.Unit(self.unit or "", parse_strict="silent")
-        error = StdDevUncertainty(self.std) if self.sample_count else None
+        error = None if self.errors is None else StdDevUncertainty(self.std)
         return CCDData(self.data, error, mask=self.mask != 0, wcs=self.wcs, meta=self.header, unit=unit)
 
     def summary(self) -> str:

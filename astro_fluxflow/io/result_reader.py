@@ -76,6 +76,7 @@ def _scaled(result: Result, image: float, others: float) -> Result:
     return replace(
         result,
         image=_times(result.image, image),
+        errors=_times(result.errors, others),
         drawn=_times(result.drawn, others),
         coadd=replace(result.coadd, planes=planes),
         band_records=records,
@@ -182,11 +183,13 @@ def _as_stored(
         for hdu in (main, *(each for each in hdus if each.name.startswith("SAMPLE")))
     )
     drawn = [planes[index] for planes in samples for index in chosen]
+    errors = hdu_planes(hdus["STD"], lazy=lazy) if "STD" in hdus else None
     provenance = fits.Header([each for each in header.cards if not describes_data(each.keyword)], copy=True)
     provenance["NSAMPLES"] = len(samples)
     target = hdus["PSF"].header
     return Result(
         image=_one_above_another([image[index] for index in chosen]),
+        errors=_one_above_another([errors[index] for index in chosen]) if errors else None,
         drawn=_one_above_another(drawn) if drawn else None,
         coadd=Coadd(
             planes=tuple(inputs),
@@ -251,6 +254,7 @@ def _detached(result: Result) -> Result:
     return replace(
         result,
         image=stored(result.image),
+        errors=None if result.errors is None else stored(result.errors),
         drawn=None if result.drawn is None else stored(result.drawn),
         coadd=replace(result.coadd, planes=planes, maskbits=None if maskbits is None else stored(maskbits)),
         band_records=records,

@@ -42,11 +42,11 @@ def target_psf(result: "Result") -> Image:
     return psf.target_stamp(result.target, size, psf.SURVEY_PIXEL / result.scale).astype(np.float32)
 
 
-def file_bytes(coadd: Coadd, scale: int, samples: int = 0) -> int:
-    """Estimate the size of an output file."""
-    each = len(coadd.planes) * ((5 + 4 * (samples + bool(samples))) * scale**2 + 12) + 4 * (
-        coadd.maskbits is not None
-    )
+def file_bytes(coadd: Coadd, scale: int, extras: int = 0) -> int:
+    """Estimate the size of an output file. ``extras`` counts the samples and the error map."""
+    fine = (4 + 1 + 4 * extras) * scale**2  # The image, its mask and the extras.
+    coarse = 3 * 4  # The residual, the input and its weights.
+    each = len(coadd.planes) * (fine + coarse) + 4 * (coadd.maskbits is not None)
     return each * coadd.shape[0] * coadd.shape[1] + 100_000 * len(coadd.planes)
 
 
@@ -123,10 +123,10 @@ def _seeing(result: "Result") -> Iterator[_Extension]:
         yield _Extension(f"SHARES{index}", band.psf.shares.shape, "float32", cards, [band.psf.shares])
 
 
-def _samples(result: "Result") -> Iterator[_Extension]:
+def _uncertainty(result: "Result") -> Iterator[_Extension]:
     cards = unit_cards(result.coadd.unit) + wcs_cards(result.coadd.wcs, (result.scale, result.scale))
     bands = range(len(result.band_records))
-    note = _note("RMS error of each pixel of the image, from the samples.")
+    note = _note("Error of each pixel: the truth is within it 68% of the time.")
     yield _Extension("STD", result.shape, "float32", cards + note, in_strips(*map(result.std_plane, bands)))
     note = _note("A model-generated posterior sample.")
     for number in range(result.sample_count):
@@ -149,8 +149,8 @@ def _extensions(result: "Result") -> Iterator[_Extension]:
         cards = wcs_cards(coadd.wcs) + _note("The survey's own mask.")
         yield _Extension("MASKBITS", coadd.maskbits.shape, "int32", cards, in_strips(coadd.maskbits))
     yield from _seeing(result)
-    if result.sample_count:
-        yield from _samples(result)
+    if result.errors is not None:
+        yield from _uncertainty(result)
 
 
 @restoring_filters()
@@ -162,7 +162,8 @@ def write_result(result: "Result", path: Path, *, overwrite: bool) -> None:
     # A copy that ends between two HDUs is valid FITS, so only this count shows the loss.
     cards.insert(0, ("NEXTEND", len(extensions), "number of extensions"))
     with atomic_path(path, overwrite=overwrite, inputs=digests(result.files)) as partial:
-        check_space(path.parent, file_bytes(result.coadd, result.scale, result.sample_count))
+        extras = result.sample_count + (result.errors is not None)
+        check_space(path.parent, file_bytes(result.coadd, result.scale, extras))
         append_image(partial, "", result.shape, "float32", cards, in_strips(result.image))
         for extension in extensions:
             append_image(partial, *extension)

@@ -48,7 +48,9 @@ class Member:
     outputs: Outputs | None = None
 
 
-def _sweep_over(fields: Sequence[Field], shape: Shape, plan: Plan, advance: Callable[[float], object]) -> CubeSweep:
+def _sweep_over(
+    fields: Sequence[Field], shape: Shape, plan: Plan, advance: Callable[[float], object]
+) -> CubeSweep:
     """Tile the part of the fields that a coadd of ``shape`` depends on."""
     # Counted from the fields' corner, the tiles of a part are in step with those of the whole.
     frame = enclosing([field.window for field in fields])
@@ -56,14 +58,18 @@ def _sweep_over(fields: Sequence[Field], shape: Shape, plan: Plan, advance: Call
     area = overlap(shifted(widened(whole(shape), _SURROUNDINGS), -corner(frame)), shape_of(frame))[0]
 
     def is_modelled(core: Window) -> bool:
-        return any(cut(field.modelled, shifted(core, by)).any() for field, by in zip(fields, offsets, strict=True))
+        return any(
+            cut(field.modelled, shifted(core, by)).any() for field, by in zip(fields, offsets, strict=True)
+        )
 
     card = plan.model.card
     tiling = divide(area, is_modelled, card, plan.tile_size)
     # A mosaic would not fit on the device, and the published recipes' constants are NumPy's.
     fits = isinstance(plan.recipe, Faithful) and max(shape_of(frame)) <= windows.PANEL_SIDE
     workers = Workers(backend_for(plan.model.device) if fits else HOST, plan.workers, advance)
-    tilers = [Tiler(field, card, tiling.moved(by), workers) for field, by in zip(fields, offsets, strict=True)]
+    tilers = [
+        Tiler(field, card, tiling.moved(by), workers) for field, by in zip(fields, offsets, strict=True)
+    ]
     return CubeSweep(plan.model, tiling, tilers, workers)
 
 
@@ -99,7 +105,9 @@ def _store_scatter(outputs: Outputs, errors: Plane, record: BandRecord, scale: i
         weight = invvar[rows]
         noise = np.where(weight > 0, weight, record.noise**-2) ** -0.5 / scale**2
         samples = (sample[rows] - sky for sample in outputs.samples)
-        errors[rows] = uncertainty.standard_deviation(outputs.image[rows] - sky, samples, noise, record.fwhm[1])
+        errors[rows] = uncertainty.standard_deviation(
+            outputs.image[rows] - sky, samples, noise, record.fwhm[1]
+        )
 
 
 def _write_images(

@@ -133,7 +133,9 @@ def draw_sample(sweep: CubeSweep, recipe: Recipe, keys: Sequence[Key]) -> Cube:
     The corrections would give all samples the same fluxes. So each is held to the data plus a fresh
     draw of their noise.
     """
-    perturbed = sweep.on([_with_more_noise(tiler.field, key) for tiler, key in zip(sweep.tilers, keys, strict=True)])
+    perturbed = sweep.on(
+        [_with_more_noise(tiler.field, key) for tiler, key in zip(sweep.tilers, keys, strict=True)]
+    )
     if recipe.joint:
         cube = sweep(partial(faithful.jump, sweep.network), _start(sweep, keys))
         return _finish(perturbed, cube, CORRECTIONS)

@@ -67,7 +67,9 @@ def sharpen(
             band=band,
             image=Layer(image, index, count),
             errors=Layer(errors, index, count) if plan.std else None,
-            samples=[Layer(drawn, each * count + index, plan.samples * count) for each in range(plan.samples)],
+            samples=[
+                Layer(drawn, each * count + index, plan.samples * count) for each in range(plan.samples)
+            ],
         )
         members.append(Member(band.name or str(index), field, outputs))
     groups = [members] if plan.together else [[member] for member in members]

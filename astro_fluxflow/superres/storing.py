@@ -54,7 +54,9 @@ def compare(tiler: Tiler, image: Blocks, band: Band) -> tuple[Plane, float, floa
         seen = tiler.observe(tile)
         model = seen.operator.blur(tiler.window(tile, light))
         data, model = (
-            tiler.workers.backend.download(seen.cropped(each * seen.weight**0.5) / seen.cropped(seen.sigma))[0]
+            tiler.workers.backend.download(seen.cropped(each * seen.weight**0.5) / seen.cropped(seen.sigma))[
+                0
+            ]
             for each in (seen.data, model)
         )
         misfit = data - model

@@ -28,7 +28,9 @@ class CubeSweep:
 
     def on(self, fields: Sequence[Field]) -> Self:
         """Return the same sweep over fields that differ only in their data."""
-        return replace(self, tilers=[tiler.on(field) for tiler, field in zip(self.tilers, fields, strict=True)])
+        return replace(
+            self, tilers=[tiler.on(field) for tiler, field in zip(self.tilers, fields, strict=True)]
+        )
 
     def network(self, features: Array) -> Array:
         """Run the model on only as much of a tile as its core depends on."""

@@ -65,7 +65,9 @@ class Tiler:
         self.workers = workers
         self.scale = card.scale
         self._xp = workers.backend.xp
-        self._psf = lru_cache(_CACHED_PSFS)(partial(_spectra, field.psf.stamps, card, tiling.window, self._xp))
+        self._psf = lru_cache(_CACHED_PSFS)(
+            partial(_spectra, field.psf.stamps, card, tiling.window, self._xp)
+        )
         # A device keeps what it has been sent, and the host keeps a lone tile's maps.
         self._keeps = workers.backend is not HOST or len(tiling.tiles) == 1
         self._observed: dict[int, Observation] = {}
@@ -109,7 +111,9 @@ class Tiler:
             return self.upload(mesh.at(*tile.window))
 
         used = field.psf.used_in(tile.window, shape)
-        shares = [interpolated(Mesh(field.psf.shares[each], shape)) for each in used] if len(used) > 1 else [1.0]
+        shares = (
+            [interpolated(Mesh(field.psf.shares[each], shape)) for each in used] if len(used) > 1 else [1.0]
+        )
         components = [Component(*self._psf(each), share) for each, share in zip(used, shares, strict=True)]
         seen = Observation(
             data=self.window(tile, field.data),
@@ -185,4 +189,6 @@ class Tiler:
     def correct(self, correction: Callable[..., Array], image: Blocks) -> None:
         """Add one of `corrections.CORRECTIONS` to an image."""
         light = self.light(image)
-        self.add(image, lambda tile, core: correction(core, self.window(tile, light), seen=self.observe(tile)))
+        self.add(
+            image, lambda tile, core: correction(core, self.window(tile, light), seen=self.observe(tile))
+        )

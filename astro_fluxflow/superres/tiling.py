@@ -18,7 +18,6 @@ from ..optics.arrays import Array, Shape
 from ..runtime.card import ModelCard
 
 
-
 def round_up(value: float, multiple: int) -> int:
     """Return the least multiple that is no less than ``value``."""
     return math.ceil(value / multiple) * multiple
@@ -51,7 +50,9 @@ def _spans(span: slice, stride: int, halo: int, tile_size: int) -> list[tuple[sl
     length = span.stop - first
     side = round_up(length / math.ceil(length / tile_size), stride)
     padded = stride * next_fast_len((side + 2 * halo) // stride, real=True)
-    return [(slice(at, at + side), slice(at - halo, at - halo + padded)) for at in range(first, span.stop, side)]
+    return [
+        (slice(at, at + side), slice(at - halo, at - halo + padded)) for at in range(first, span.stop, side)
+    ]
 
 
 def divide(area: Window, is_wanted: Callable[[Window], bool], card: ModelCard, tile_size: int) -> Tiling:

@@ -10,7 +10,7 @@ from array_api_compat import torch as xp
 from astro_fluxflow import superresolve
 from astro_fluxflow.runtime import backends
 from astro_fluxflow.runtime.model import load_model
-from astro_fluxflow.superres import band
+from astro_fluxflow.superres import bands
 
 from .. import fields
 
@@ -35,7 +35,7 @@ def assert_agree(ours, theirs, tolerance):
 
 
 @pytest.mark.parametrize("steps", [1, 3])
-def test_batched_tiles_bound_to_the_network_give_the_hosts_result(hdus, steps, monkeypatch):
+def test_tiles_bound_to_the_network_give_the_hosts_result(hdus, steps, monkeypatch):
     expected, shapes = superresolve(hdus, steps=steps, tile_size=96, device="cpu"), []
 
     def address(array):
@@ -46,13 +46,13 @@ def test_batched_tiles_bound_to_the_network_give_the_hosts_result(hdus, steps, m
     def refuse(*_, **__):
         raise AssertionError("CuPy does not mix with NumPy")
 
-    stand_in = backends.Backend(xp=xp, batch=3, download=torch.Tensor.numpy, address=address)
-    monkeypatch.setattr(band, "backend_for", lambda _: stand_in)
+    stand_in = backends.Backend(xp=xp, download=torch.Tensor.numpy, address=address)
+    monkeypatch.setattr(bands, "backend_for", lambda _: stand_in)
     for name in ("__array__", "__array_wrap__"):
         monkeypatch.setattr(torch.Tensor, name, refuse)
     result = superresolve(hdus, steps=steps, tile_size=96, device="cpu")
     assert len(result.band_records[0].psf.stamps) > 1
-    assert shapes == [3] * 4 * steps
+    assert shapes == [1] * 10 * steps
     assert_agree(result, expected, 1e-3)
     np.testing.assert_allclose(result.residual, expected.residual, rtol=1e-2, atol=0.05)
 
@@ -68,7 +68,7 @@ def test_half_precision_is_recorded_and_close(hdus):
 @pytest.mark.parametrize("cupy", [True, False])
 def test_cuda_agrees_with_the_cpu(hdus, scale, cupy, monkeypatch):
     if not cupy:
-        monkeypatch.setattr(band, "backend_for", lambda _: backends.HOST)
+        monkeypatch.setattr(bands, "backend_for", lambda _: backends.HOST)
     elif backends.backend_for("cuda") is backends.HOST:
         pytest.skip("needs CuPy")
     on_gpu, on_cpu = (superresolve(hdus, scale=scale, tile_size=96, device=name) for name in ("cuda", "cpu"))

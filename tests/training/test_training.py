@@ -8,10 +8,11 @@ import pytest
 import torch
 from astropy.io import fits
 
-from astro_fluxflow import InputError, superresolve
+from astro_fluxflow import InputError, read_coadd, superresolve
 from astro_fluxflow.optics.noise import measure_noise
 from astro_fluxflow.simulation.scene_file import read_scenes
 from astro_fluxflow.training import defects, losses, network
+from astro_fluxflow.training.batches import membership
 from astro_fluxflow.training.chance import Chance
 from astro_fluxflow.training.checkpoint import load_checkpoint
 from astro_fluxflow.training.loop import train
@@ -38,7 +39,7 @@ runpy.run_module("astro_fluxflow", run_name="__main__")
 
 def test_simulated_noise_has_the_level_and_the_grain_that_superres_would_measure():
     data, weight, grain = defects.degrade(
-        Chance(np.random.default_rng(0), 24, torch.device("cpu")), torch.zeros(24, 128, 128)
+        Chance(np.random.default_rng(0), 24, torch.device("cpu")), torch.zeros(24, 128, 128), torch.eye(24)
     )
     assert grain.min() < 0.4 < 0.9 < grain.max()
     assert (weight == 0).any()
@@ -53,7 +54,11 @@ def test_simulated_noise_has_the_level_and_the_grain_that_superres_would_measure
 
 def test_a_mock_coadd_has_the_flux_of_its_truth(run):
     run("simulate", "-o", "mock.fits", "--field", 96)
-    assert fits.getdata("mock.fits").sum() == pytest.approx(fits.getdata("mock.fits", "TRUTH").sum(), abs=2)
+    observed, truth = (fits.getdata("mock.fits", name).sum((1, 2)) for name in ("PRIMARY", "TRUTH"))
+    assert read_coadd("mock.fits").bands == ("g", "r", "i", "z")
+    assert observed == pytest.approx(truth, abs=3)
+    run("simulate", "-o", "one.fits", "--field", 96, "--bands", "i")
+    np.testing.assert_array_equal(fits.getdata("one.fits"), fits.getdata("mock.fits")[2])
 
 
 def test_train_and_export_make_a_model_that_superres_runs(sky, run, field_file):
@@ -87,17 +92,25 @@ def test_a_resumed_run_equals_an_unbroken_one(sky, tmp_path, monkeypatch):
 
 
 def test_the_network_sees_no_further_than_it_declares():
-    module = network.UNet(1, 1, (8, 8, 8)).eval()
-    features = torch.randn(1, 1, 128, 128, requires_grad=True)
+    module = network.UNet(1, 1, (8, 8, 8), joint=True).eval()
+    features = torch.randn(2, 1, 128, 128, requires_grad=True)
     module(features)[..., 64:68, 64:68].sum().backward()
     seen = features.grad.nonzero()[:, 2:]
     assert network.REACH / 2 < max(64 - seen.min(), seen.max() - 67) <= network.REACH
 
 
 def test_the_rim_that_is_left_out_changes_nothing_within_reach():
-    module, features = network.UNet(18, 2, (8, 8, 8)), torch.randn(1, 18, 80, 96)
+    module, features = network.UNet(18, 2, (8, 8, 8), joint=True), torch.randn(3, 18, 80, 96)
     inner = ..., *[slice(network.REACH, -network.REACH)] * 2
     torch.testing.assert_close(module.eval()(features)[inner], module.train()(features)[inner])
+
+
+def test_the_scenes_of_a_batch_do_not_see_each_other():
+    module = network.UNet(2, 2, (8, 8, 8), joint=True)
+    features = torch.randn(4, 2, 32, 32)
+    together = module(features, membership([3, 1], torch.device("cpu")))
+    torch.testing.assert_close(together, torch.cat([module(features[:3]), module(features[3:])]))
+    assert not torch.allclose(together[0], module(features[:1])[0], atol=1e-3)
 
 
 def test_wrapped_padding_has_the_right_gradient():
