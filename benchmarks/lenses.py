@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from astro_fluxflow.optics.psf import standardise
 from astro_fluxflow.optics.pyramid import bin_pixels
-from astro_fluxflow.simulation.mock import blurred
 from astro_fluxflow.simulation.galaxies import galaxy
+from astro_fluxflow.simulation.mock import blurred
 from astro_fluxflow.simulation.scene_file import BANDS
 
 RADII = np.arange(0.3, 3.2, 0.05)

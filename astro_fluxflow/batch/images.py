@@ -204,7 +204,7 @@ def superresolve_many(
 
         # The workers of a cluster may have a GPU that this machine lacks.
         resources = checked.resources if client is None else replace(checked.resources, device="cpu")
-        model = make_plan((1, 1), checked.method, resources).model
+        model = make_plan((1, 1), 1, checked.method, resources).model
         scale, gpu = model.card.scale, model.device == "cuda"
         if Path(options.get("model", "")).is_file():
             options["model"] = Path(options["model"])

@@ -11,7 +11,6 @@ from astropy.io import fits
 from astropy.wcs import WCS
 from numpy.typing import NDArray
 
-from ..flow.uncertainty import standard_deviation
 from ..optics import pyramid
 from ..optics.arrays import Image, Shape
 from ..optics.psf import GaussianMixture
@@ -21,7 +20,6 @@ from .headers import primary_cards
 from .planes import Layer, Plane, View, loaded, resized
 from .record import BandRecord, Flag
 from .summary import summary_lines
-from .windows import Window, shifted
 from .writer import target_psf, write_result
 
 if TYPE_CHECKING:
@@ -123,7 +121,9 @@ class Result:
         errors = Layer(self.errors, index, len(self.band_records))
         flags = resized(self.band_records[index].flags, errors.shape, np.uint8)
         return View(
-            errors.shape, np.float32, lambda window: np.where(flags[window] & Flag.NO_DATA, np.nan, errors[window])
+            errors.shape,
+            np.float32,
+            lambda window: np.where(flags[window] & Flag.NO_DATA, np.nan, errors[window]),
         )
 
     @property

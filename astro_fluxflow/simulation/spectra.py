@@ -12,7 +12,7 @@ from .scene_file import BANDS
 
 # In angstroms: DECam's filters, as top hats.
 _EDGES = np.array([(4000, 5500), (5650, 7150), (7100, 8550), (8500, 10000)])
-_WAVELENGTHS = np.linspace(*_EDGES.T, 12, axis=1)
+_WAVELENGTHS = np.linspace(_EDGES[:, 0], _EDGES[:, 1], 12, axis=1)
 _I = BANDS.index("i")
 #: The optical depth of dust in each band, for a depth of 1 in i.
 EXTINCTION = (_EDGES.mean(1) / _EDGES[_I].mean()) ** -1.2

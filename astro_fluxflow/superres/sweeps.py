@@ -19,7 +19,7 @@ Cube = list[Blocks]
 
 @dataclass(frozen=True)
 class CubeSweep:
-    """A `flow.sampler.Sweep` over bands. Their ``tilers`` have the same ``tiling``, each in its own pixels."""
+    """A `flow.sampler.Sweep` over bands, whose ``tilers`` share a ``tiling``, each in its own pixels."""
 
     model: Model
     tiling: Tiling

@@ -56,7 +56,7 @@ class _Conv(nn.Module):
         self.size, self.stride = size, stride
         fan_in = inputs * size**2
         self.weight = nn.Parameter(torch.randn(outputs, fan_in) * gain / fan_in**0.5)
-        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+        self.bias: Any = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def kernel(self) -> Tensor:
         return self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
@@ -133,7 +133,7 @@ class _Pool(nn.Module):
         self.company = _Conv(width, width, 1, gain=0.3, bias=False)
         self.scatter = _Conv(width, width, 1, gain=0.3, bias=False)
         # Well below a half, a sigmoid is an exponential, and one band can far outweigh another.
-        nn.init.constant_(self.gate.bias, -2.0)  # type: ignore[arg-type]
+        nn.init.constant_(self.gate.bias, -2.0)
 
     def forward(self, own: Tensor, bands: _Bands) -> tuple[Tensor, Tensor, Tensor]:
         """Return the scenes' features, each band's difference from the mean, and the others' weight."""

@@ -20,7 +20,7 @@ def test_packaged_models_are_small_and_say_how_they_were_made(scale):
 
 
 def test_a_later_model_format_is_refused():
-    metadata = load_model("default", 2, "cpu", 1).card.to_metadata() | {"astro_fluxflow_format": "2"}
+    metadata = load_model("default", 2, "cpu", 1).card.to_metadata() | {"astro_fluxflow_format": "3"}
     with pytest.raises(InputError, match="upgrade"):
         ModelCard.from_metadata(metadata)
 

@@ -51,7 +51,7 @@ def test_the_summary_counts_each_flag():
 def test_no_card_of_ours_can_be_replaced(field_file, tmp_path, monkeypatch):
     superresolve(field_file, output=tmp_path / "out.fits")
     ours = set(fits.getheader(tmp_path / "out.fits")) - {"COMMENT"}
-    monkeypatch.setattr(sharpening, "sharpen_band", None)
+    monkeypatch.setattr(sharpening, "sharpen_together", None)
     for key in [*ours, "magzero", "HIERARCH BUNIT", "BSCALE", "PC1_1", "A_ORDER", "PHOTZP", "BAND1"]:
         with pytest.raises(InputError, match="set for you"):
             superresolve(field_file, fwhm=1.1, cards={key: 1})
