@@ -12,9 +12,9 @@ from onnxruntime.capi import onnxruntime_pybind11_state as status
 from ..errors import InputError
 from ..flow.recipes import RECIPES, build_recipe
 from ..optics.arrays import Image
-from ..warning_filters import ignoring
 from .card import ModelCard
 from .devices import open_session
+from .precision import to_float16
 
 PRECISIONS = ("float32", "float16")
 PACKAGED = Path(__file__).parent / "models"
@@ -47,30 +47,10 @@ class Model:
         return self.session.run(None, {"features": features})[0]
 
 
-def _halved(graph: bytes) -> bytes:
-    """Convert all but the last layer, whose logarithm of the flux needs more digits, to float16."""
-    try:
-        import onnx
-    except ModuleNotFoundError as error:
-        raise InputError("float16 needs the onnx package; install the [cuda] extra.") from error
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    proto = onnx.load_from_string(graph)
-    nodes = proto.graph.node
-    last_layer = max((index for index, node in enumerate(nodes) if node.op_type == "Conv"), default=0)
-    kept = [node.name for node in nodes[last_layer:]]
-    with ignoring():  # It warns of each weight too small for float16.
-        halved = OnnxModel(convert_float_to_float16(proto, keep_io_types=True, node_block_list=kept))
-    # The converter rounds the output of every node that it keeps to float16, and widens it again.
-    halved.remove_cascaded_cast_nodes()
-    return halved.model.SerializeToString()
-
-
 @lru_cache(maxsize=4)
 def _open(name: str, graph: bytes, device: str, threads: int, precision: str) -> Model:
     try:
-        converted = graph if precision == "float32" else _halved(graph)
+        converted = graph if precision == "float32" else to_float16(graph)
         session, used = open_session(converted, device, threads, precision)
     except _BAD_GRAPH as error:
         raise InputError("it is not an ONNX model; make one with `astro-fluxflow export`.") from error

@@ -12,12 +12,15 @@ from ..errors import FluxFlowError
 from ..io.atomic import atomic_path
 from ..optics.psf import ACS_F814W
 from ..runtime.card import ModelCard
-from ..runtime.model import load_model
+from ..runtime.model import Model, load_model
 from ..warning_filters import ignoring
+from .network import UNet
+from .unet_graph import UNetGraph
 from .weights import Weights
 
 _OPSET = 20
-_TOLERANCE = 1e-4
+# ONNX Runtime approximates the sigmoid, which alone moves a joint network's answer by 1e-4.
+_TOLERANCE = 1e-3
 
 
 def _card(weights: Weights) -> ModelCard:
@@ -39,7 +42,7 @@ def _card(weights: Weights) -> ModelCard:
     )
 
 
-def _to_graph(module: torch.nn.Module, channels: int, stride: int, least: int) -> onnx.ModelProto:
+def _traced(module: torch.nn.Module, channels: int, stride: int, least: int) -> onnx.ModelProto:
     """Trace a network for images whose sides are at least ``least`` strides."""
     sides = {axis: stride * torch.export.Dim(name, min=least) for axis, name in ((2, "h"), (3, "w"))}
     # The exporter reports on torch's own deprecations and on optional packages.
@@ -65,6 +68,12 @@ def _to_graph(module: torch.nn.Module, channels: int, stride: int, least: int) -
     return proto
 
 
+def _difference(model: Model, module: torch.nn.Module, shape: tuple[int, ...]) -> float:
+    probe = np.random.default_rng(0).standard_normal(shape, np.float32)
+    expected = module(torch.from_numpy(probe)).numpy()
+    return float(abs(model(probe) - expected).max() / abs(expected).max())
+
+
 def export(weights: Weights, output: Path, *, overwrite: bool = False) -> float:
     """Write a model, and return its relative difference from torch."""
     module, card = weights.module.eval().requires_grad_(False), _card(weights)
@@ -72,15 +81,17 @@ def export(weights: Weights, output: Path, *, overwrite: bool = False) -> float:
     stride = card.stride * weights.trainer.geometry()[0]
     least = 2 * -(-card.reach // card.stride) + 1
     with atomic_path(output, overwrite=overwrite) as partial:
-        proto = _to_graph(module, channels, stride, least)
+        proto = (
+            UNetGraph(module).model()
+            if isinstance(module, UNet)
+            else _traced(module, channels, stride, least)
+        )
         onnx.helper.set_model_props(proto, card.to_metadata())
         partial.write_bytes(proto.SerializeToString())
-        shape = 1, channels, (least + 3) * stride, least * stride
-        probe = np.random.default_rng(0).standard_normal(shape, np.float32)
-        expected = module(torch.from_numpy(probe)).numpy()
-        difference = float(
-            abs(load_model(partial, None, "cpu", 1)(probe) - expected).max() / abs(expected).max()
-        )
+        model = load_model(partial, None, "cpu", 1, "float32")
+        sides = (least + 3) * stride, least * stride
+        # A joint network has one branch for a single band, and another for several.
+        difference = max(_difference(model, module, (count, channels, *sides)) for count in (1, 3))
         if not difference < _TOLERANCE:
             raise FluxFlowError(f"ONNX Runtime differs from torch by {difference:.1e}; check the weights.")
     return difference

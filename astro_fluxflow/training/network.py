@@ -19,11 +19,11 @@ from torch.nn import functional
 STRIDE = 4
 #: How far the network sees, in survey pixels.
 REACH = 36
-# In survey pixels: the rims that the middle and the top decoder can do without.
-_MIDDLE_RIM, _TOP_RIM = REACH - 8, REACH - 4
-_STEM_CHANNELS = 16
-# Keeps the bands' total weight above the error of ONNX Runtime's sigmoid.
-_LEAST_WEIGHT = 1e-4
+#: The rims, in survey pixels, that the middle and the top decoder can do without.
+MIDDLE_RIM = REACH - 8
+TOP_RIM = REACH - 4
+#: Keeps the bands' total weight above the error of ONNX Runtime's sigmoid.
+LEAST_WEIGHT = 1e-4
 
 
 class _Wrap(torch.autograd.Function):
@@ -46,7 +46,7 @@ class _Wrap(torch.autograd.Function):
         return outer, None
 
 
-class _Conv(nn.Module):
+class Conv(nn.Module):
     """A convolution whose weight is stored as a matrix, as the Muon optimiser needs."""
 
     def __init__(
@@ -59,9 +59,11 @@ class _Conv(nn.Module):
         self.bias: Any = nn.Parameter(torch.zeros(outputs)) if bias else None
 
     def kernel(self) -> Tensor:
+        """Return the weight in the shape that convolutions take."""
         return self.weight.view(len(self.weight), self.size, self.size, -1).permute(0, 3, 1, 2)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Convolve, and pad with zeros unless training."""
         padding = 1 if self.size == 3 and not self.training else 0
         return functional.conv2d(x, self.kernel(), self.bias, self.stride, padding)
 
@@ -70,30 +72,20 @@ def _wrap(module: nn.Module, x: Tensor, pad: int) -> Tensor:
     return _Wrap.apply(x, pad) if module.training else x
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
+    """A residual block of two convolutions."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.first, self.second = _Conv(width, width, 3, gain=1.4), _Conv(width, width, 3, gain=0.3)
+        self.first, self.second = Conv(width, width, 3, gain=1.4), Conv(width, width, 3, gain=0.3)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Add the block's change to ``x``."""
         return x + self.second(self.first(_wrap(self, x, 2)).relu_())
 
 
-class _Crop(nn.Module):
-    """Drop a rim, by a convolution, since a slice would take ONNX Runtime out of its fast layout."""
-
-    kernel: Tensor
-    bias: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("kernel", functional.pad(torch.ones(width, 1, 1, 1), [1] * 4), persistent=False)
-        self.register_buffer("bias", torch.zeros(width), persistent=False)
-
-    def forward(self, x: Tensor, rim: int) -> Tensor:
-        if self.training:
-            return x
-        return functional.conv2d(x, self.kernel, self.bias, dilation=rim, groups=len(self.bias))
+def _crop(module: nn.Module, x: Tensor, rim: int) -> Tensor:
+    return x if module.training else x[..., rim:-rim, rim:-rim]
 
 
 def _doubled(x: Tensor) -> Tensor:
@@ -129,15 +121,15 @@ class _Pool(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.gate = _Conv(width, width, 1, gain=0.5)
-        self.company = _Conv(width, width, 1, gain=0.3, bias=False)
-        self.scatter = _Conv(width, width, 1, gain=0.3, bias=False)
+        self.gate = Conv(width, width, 1, gain=0.5)
+        self.company = Conv(width, width, 1, gain=0.3, bias=False)
+        self.scatter = Conv(width, width, 1, gain=0.3, bias=False)
         # Well below a half, a sigmoid is an exponential, and one band can far outweigh another.
         nn.init.constant_(self.gate.bias, -2.0)
 
     def forward(self, own: Tensor, bands: _Bands) -> tuple[Tensor, Tensor, Tensor]:
         """Return the scenes' features, each band's difference from the mean, and the others' weight."""
-        weight = self.gate(own).sigmoid() + _LEAST_WEIGHT
+        weight = self.gate(own).sigmoid() + LEAST_WEIGHT
         share = weight / bands.spread(bands.total(weight))
         mean = bands.total(share * own)
         difference = own - bands.spread(mean)
@@ -153,16 +145,15 @@ class _Colour(nn.Module):
 
     def __init__(self, top: int, middle: int) -> None:
         super().__init__()
-        self.skip = _Conv(top, top, 1, bias=False)
-        self.encode = nn.Sequential(_Conv(top, top, 2, stride=2), _Block(top))
-        self.context = _Conv(middle, top, 1, gain=0.5)
-        self.decode = nn.Sequential(_Block(top), _Conv(top, top, 1, gain=0.5))
-        self.crop = _Crop(top)
+        self.skip = Conv(top, top, 1, bias=False)
+        self.encode = nn.Sequential(Conv(top, top, 2, stride=2), Block(top))
+        self.context = Conv(middle, top, 1, gain=0.5)
+        self.decode = nn.Sequential(Block(top), Conv(top, top, 1, gain=0.5))
 
     def forward(self, difference: Tensor, others: Tensor, middle: Tensor, bands: _Bands) -> Tensor:
-        coarse = self.crop(self.encode(difference), _MIDDLE_RIM // 2) + bands.spread(self.context(middle))
-        coarse = self.crop(self.decode(coarse), (_TOP_RIM - _MIDDLE_RIM) // 2)
-        return self.skip(self.crop(difference, _TOP_RIM)) + self.crop(others, _TOP_RIM) * _doubled(coarse)
+        coarse = _crop(self, self.encode(difference), MIDDLE_RIM // 2) + bands.spread(self.context(middle))
+        coarse = _crop(self, self.decode(coarse), (TOP_RIM - MIDDLE_RIM) // 2)
+        return self.skip(_crop(self, difference, TOP_RIM)) + _crop(self, others, TOP_RIM) * _doubled(coarse)
 
 
 class UNet(nn.Module):
@@ -174,56 +165,39 @@ class UNet(nn.Module):
     def __init__(self, inputs: int, outputs: int, widths: tuple[int, ...], *, joint: bool = False) -> None:
         super().__init__()
         top, middle, bottom = widths
-        self.stem = _Conv(inputs, top, 3)
-        self.encode_top = _Block(top)
-        self.encode_middle = nn.Sequential(_Conv(top, middle, 2, stride=2), _Block(middle))
+        self.stem = Conv(inputs, top, 3)
+        self.encode_top = Block(top)
+        self.encode_middle = nn.Sequential(Conv(top, middle, 2, stride=2), Block(middle))
         self.bottom = nn.Sequential(
-            _Conv(middle, bottom, 2, stride=2),
-            _Block(bottom),
-            _Block(bottom),
-            _Conv(bottom, middle, 1, gain=0.5),
+            Conv(middle, bottom, 2, stride=2),
+            Block(bottom),
+            Block(bottom),
+            Conv(bottom, middle, 1, gain=0.5),
         )
-        self.decode_middle = nn.Sequential(_Block(middle), _Conv(middle, top, 1, gain=0.5))
-        self.decode_top = nn.Sequential(_Block(top), _Block(top))
-        self.head = _Conv(top, outputs, 1, gain=0.1)
+        self.decode_middle = nn.Sequential(Block(middle), Conv(middle, top, 1, gain=0.5))
+        self.decode_top = nn.Sequential(Block(top), Block(top))
+        self.head = Conv(top, outputs, 1, gain=0.1)
         nn.init.constant_(self.head.bias, -1.0)
-        self.crop_top, self.crop_middle = _Crop(top), _Crop(middle)
         self.joint = joint
         if joint:
             self.pool = _Pool(top)
             self.colour = _Colour(top, middle)
 
-    def _split_stem(self, features: Tensor) -> Tensor:
-        """Apply the stem to a few channels at a time, which ONNX Runtime does in its fast layout."""
-        kernel = self.stem.kernel()
-        first, *others = (
-            functional.conv2d(
-                features[:, at : at + _STEM_CHANNELS],
-                kernel[:, at : at + _STEM_CHANNELS],
-                self.stem.bias * (at == 0),
-                padding=1,
-            )
-            for at in range(0, kernel.shape[1], _STEM_CHANNELS)
-        )
-        return sum(others, first)
-
     def forward(self, features: Tensor, members: Tensor | None = None) -> Tensor:
         """Run the network on the bands of one scene, or of several with the ``members`` of `Batch`."""
         bands = _Bands(members)
-        top = self.encode_top(
-            self.stem(_wrap(self, features, 1)) if self.training else self._split_stem(features)
-        )
+        top = self.encode_top(self.stem(_wrap(self, features, 1)))
         if self.joint:
             top, difference, others = self.pool(top, bands)
         middle = self.encode_middle(top)
-        bottom = self.crop_middle(self.bottom(middle), _MIDDLE_RIM // 4)
-        middle = self.crop_middle(middle, _MIDDLE_RIM // 2) + _doubled(bottom)
-        decoded = self.crop_top(self.decode_middle(middle), (_TOP_RIM - _MIDDLE_RIM) // 2)
-        top = self.decode_top[0](self.crop_top(top, _TOP_RIM) + _doubled(decoded))
+        bottom = _crop(self, self.bottom(middle), MIDDLE_RIM // 4)
+        middle = _crop(self, middle, MIDDLE_RIM // 2) + _doubled(bottom)
+        decoded = _crop(self, self.decode_middle(middle), (TOP_RIM - MIDDLE_RIM) // 2)
+        top = self.decode_top[0](_crop(self, top, TOP_RIM) + _doubled(decoded))
         if self.joint:
             top = bands.spread(top) + self.colour(difference, others, middle, bands)
         top = self.decode_top[1](top)
         # The output is a logarithm of flux, too coarse in bfloat16.
         with torch.autocast(features.device.type, enabled=False):
             answer = self.head(top.float())
-        return answer if self.training else functional.pad(answer, [_TOP_RIM] * 4)
+        return answer if self.training else functional.pad(answer, [TOP_RIM] * 4)

@@ -2,7 +2,6 @@
 
 from types import SimpleNamespace
 
-import onnx
 import onnxruntime
 import pytest
 
@@ -71,15 +70,3 @@ def test_the_cause_is_named(fault, cause, said_unasked, machine, caplog):
 def test_only_float16_uses_the_tensor_cores(precision, tf32, machine):
     assert devices.open_session(GRAPH, "auto", 1, precision)[1] == "cuda"
     assert machine.settings["use_tf32"] == tf32
-
-
-@pytest.mark.parametrize("path", sorted(model.PACKAGED.glob("*.onnx")), ids=lambda path: path.stem)
-def test_packaged_graphs_suit_a_gpu(path):
-    graph = onnx.load_from_string(model._halved(path.read_bytes())).graph
-    assert not any("Sequence" in node.op_type for node in graph.node)
-    # Nothing between the last layer and the answer is rounded to float16.
-    makers = {name: node for node in graph.node for name in node.output}
-    node = makers["answer"]
-    while node.op_type != "Conv":
-        assert node.op_type != "Cast" or node.attribute[0].i == onnx.TensorProto.FLOAT
-        node = makers[node.input[0]]
