@@ -8,7 +8,7 @@ from drawing import PIXEL, SEED
 from running import main
 from scipy import ndimage
 
-from astro_fluxflow.optics.pyramid import bin_pixels
+from astro_fluxflow.arrays.pyramid import bin_pixels
 from astro_fluxflow.simulation.mock import mock_coadd
 
 SIDE, FIELDS = 512, 4

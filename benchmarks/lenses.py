@@ -6,8 +6,8 @@ from drawing import PIXEL, SEED, SEEING, SIGMA, flux_for, grid_of, observe, psf_
 from running import main
 from scipy import ndimage
 
+from astro_fluxflow.arrays.pyramid import bin_pixels
 from astro_fluxflow.optics.psf import standardise
-from astro_fluxflow.optics.pyramid import bin_pixels
 from astro_fluxflow.simulation.galaxies import galaxy
 from astro_fluxflow.simulation.mock import blurred
 from astro_fluxflow.simulation.scene_file import BANDS

@@ -11,9 +11,9 @@ from photutils.aperture import CircularAperture
 from scipy import ndimage, signal
 
 import astro_fluxflow as aff
+from astro_fluxflow.arrays.pyramid import bin_pixels
 from astro_fluxflow.optics.psf import STAMP_SIZE, centroid
 from astro_fluxflow.optics.psf import SURVEY_PIXEL as PIXEL
-from astro_fluxflow.optics.pyramid import bin_pixels
 
 BLOCK = round(30 / PIXEL)
 

@@ -19,7 +19,7 @@ from scipy import ndimage
 from skimage.restoration import richardson_lucy
 
 import astro_fluxflow as aff
-from astro_fluxflow.optics.pyramid import bicubic, bin_pixels
+from astro_fluxflow.arrays.pyramid import bicubic, bin_pixels
 from astro_fluxflow.simulation.mock import mock_coadd
 
 SHARED = "--data sky.npz --noise 0.004 0.008 --threads 1"

@@ -13,11 +13,11 @@ import numpy as np
 from astropy.io import fits
 
 import astro_fluxflow as aff
-from astro_fluxflow.io.windows import corner, holds, shifted, whole
+from astro_fluxflow.arrays.mesh import Mesh
+from astro_fluxflow.arrays.windows import corner, holds, shifted, whole
 from astro_fluxflow.optics import psf
-from astro_fluxflow.optics.mesh import Mesh
-from astro_fluxflow.optics.stars import cutouts, find_peaks
-from astro_fluxflow.superres.stitching import fields_of
+from astro_fluxflow.psf.peaks import cutouts, find_peaks
+from astro_fluxflow.superres.field import fields_of
 
 SIDES = (150, 256)
 BRIGHT = 100

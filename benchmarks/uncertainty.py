@@ -13,7 +13,7 @@ from running import main
 from skimage.feature import peak_local_max
 from skimage.filters import gaussian
 
-from astro_fluxflow.optics.pyramid import bin_pixels
+from astro_fluxflow.arrays.pyramid import bin_pixels
 from astro_fluxflow.simulation.mock import mock_coadd
 
 SAMPLES = 8

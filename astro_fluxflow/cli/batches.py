@@ -35,7 +35,7 @@ def _is_summary(path: Path) -> bool:
 
 
 def _check_summary(path: Path, inputs: tuple[Path, ...], settings: dict[str, Any]) -> None:
-    from ..batch.inputs import list_files
+    from ..batch.paths import list_files
 
     if path.suffix.lower() != ".json":
         raise click.UsageError("end the name of --summary in .json.")
@@ -49,7 +49,7 @@ def _check_summary(path: Path, inputs: tuple[Path, ...], settings: dict[str, Any
 
 def run(batch: Callable[..., Any], inputs: tuple[Path, ...], summary: Path | None, **settings: Any) -> Any:
     """Run a batch, say what became of it, and exit with 1 if any of it failed."""
-    from ..batch.outcomes import counts, to_json
+    from ..batch.jobs import counts, to_json
 
     if summary and summary != STANDARD_OUTPUT:
         _check_summary(summary, inputs, settings)

@@ -20,8 +20,8 @@ def demo(output_dir: Path, overwrite: bool) -> None:
     Example:
       astro-fluxflow demo --output-dir demo
     """
-    from ..batch.images import superresolve_many
-    from ..batch.tables import measure_many
+    from ..batch.photometry import measure_many
+    from ..batch.superres import superresolve_many
     from ..io.atomic import check_destination
 
     output_dir.mkdir(parents=True, exist_ok=True)

@@ -30,7 +30,7 @@ def evaluate(image: Path, truth: Path, as_json: bool, **settings: Any) -> None:
     Example:
       astro-fluxflow evaluate field_x2.fits hst.fits --fit-offset --json
     """
-    from ..photometry import metrics
+    from ..evaluation import metrics
 
     figures = metrics.evaluate(image, truth, **settings)
     if as_json:

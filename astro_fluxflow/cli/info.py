@@ -51,7 +51,7 @@ def info(file: Path | None, scale: int | None, **reading: Any) -> None:
         _show_installation()
         return
     from ..runtime.model import load_model
-    from ..superres.inspection import describe_file
+    from ..superres.diagnostics import describe_file
 
     for line in describe_file(file, load_model("default", scale, "cpu", 1).card, **reading):
         click.echo(line)

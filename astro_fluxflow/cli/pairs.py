@@ -61,8 +61,8 @@ def pairs(images: tuple[Path, ...], output: Path, overwrite: bool, **options: An
     if odd or any(len(options[name]) not in (0, count) for name in _PER_FIELD):
         raise click.UsageError("give two images a field, and --psf, --invvar or --hst-weight once for each.")
     protect(output, itertools.chain(images, *(options[name] for name in _PER_FIELD)))
-    from ..io.planes import scratch_in
-    from ..io.writer import check_name
+    from ..arrays.out_of_core import scratch_in
+    from ..io.output.writer import check_name
     from ..training.pair_file import Patch, write_pairs
     from ..training.pairs import cut_pairs
 

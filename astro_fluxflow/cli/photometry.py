@@ -58,7 +58,7 @@ def photometry(inputs: tuple[Path, ...], **settings: Any) -> None:
       astro-fluxflow photometry field_x2.fits -o field.ecsv --regions field.reg
       astro-fluxflow photometry field_x2.fits --reference hst.fits --plot residuals.png
     """
-    from ..batch.tables import measure_many
+    from ..batch.photometry import measure_many
 
     outcome, *others = batches.run(measure_many, inputs, **settings)
     if settings["summary"] == batches.STANDARD_OUTPUT:

@@ -78,7 +78,7 @@ def superres(inputs: tuple[Path, ...], model: str, **settings: Any) -> None:
       astro-fluxflow superres brick.fits.fz --center 150.12 2.21 --size 30
       astro-fluxflow superres cutouts --output-dir sharp --resume
     """
-    from ..batch.images import superresolve_many
+    from ..batch.superres import superresolve_many
 
     batches.run(
         superresolve_many, inputs, model=None if model == "default" else model, progress=True, **settings

@@ -1,7 +1,7 @@
 """The last correction: give back, unsharpened, all the light that the prediction leaves out."""
 
-from ..optics import pyramid, smoothing
-from ..optics.arrays import Array, clipped, namespace
+from ..arrays import pyramid, smoothing
+from ..arrays.types import Array, clipped, namespace
 from ..optics.operator import REACH as OPERATOR_REACH
 from .observation import Observation
 

@@ -11,8 +11,8 @@ its window, and returns what to add to the image. All its FFTs run on the survey
 
 from collections.abc import Callable
 
+from ..arrays.types import Array, clipped, namespace
 from ..optics import operator
-from ..optics.arrays import Array, clipped, namespace
 from .observation import Observation
 
 #: How far one correction reaches, in survey pixels.

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from ..optics import kernels, pyramid, smoothing
-from ..optics.arrays import Array, clipped, namespace
+from ..arrays import pyramid, smoothing
+from ..arrays.types import Array, clipped, namespace
+from ..optics import kernels
 from .corrections import CORRECTIONS
 from .observation import Observation
 from .sampler import Network, Plane, Sweep

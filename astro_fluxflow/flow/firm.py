@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from ..optics import pyramid, smoothing
-from ..optics.arrays import Array, namespace
+from ..arrays import pyramid, smoothing
+from ..arrays.types import Array, namespace
 from ..optics.solve import DataStep
 from .faithful import envelope_of
 from .observation import Observation

@@ -6,9 +6,9 @@ from functools import partial
 from numbers import Real
 from typing import ClassVar
 
+from ..arrays import pyramid, smoothing
+from ..arrays.types import Array, namespace
 from ..errors import InputError
-from ..optics import pyramid, smoothing
-from ..optics.arrays import Array, namespace
 from ..optics.operator import FineOperator, gaussian_transfer
 from .observation import Observation
 from .sampler import Network, Plane, Sweep

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..optics import pyramid
-from ..optics.arrays import Array, namespace
+from ..arrays import pyramid
+from ..arrays.types import Array, namespace
 from ..optics.operator import Operator, stacked_operator
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import ClassVar, Protocol, TypeVar
 
-from ..optics.arrays import Array
+from ..arrays.types import Array
 
 Plane = TypeVar("Plane")
 #: Maps ``(batch, input channels, H, W)`` to ``(batch, output channels, H, W)``.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..optics.arrays import Array, namespace
+from ..arrays.types import Array, namespace
 
 #: The Euler steps of each sample.
 SAMPLE_STEPS = 8

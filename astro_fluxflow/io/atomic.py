@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import FluxFlowError, OutputError, OutputExistsError
-from .identity import identify
+from .checksums import identify
 
 _DESCRIPTORS = Path("/proc/self/fd")
 
@@ -35,7 +35,7 @@ def protect(destination: Path, read: Iterable[object]) -> None:
         return
     paths = [path for path in read if isinstance(path, Path) and path.exists()]
     if destination.name.lower().startswith("legacysurvey-"):
-        from .legacy import companions
+        from .images.legacy_surveys import companions
 
         paths += [each for path in paths for each in companions(path)]
     if any(map(destination.samefile, paths)):

@@ -1,1 +1,1 @@
-"""PSFs, noise and the forward operator. Everything here works on plain arrays."""
+"""The forward operator, and the PSF stamps and kernels that it is built from."""

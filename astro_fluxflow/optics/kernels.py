@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import psf, pyramid
-from .arrays import Image, centred_kernel, radii, taper, transfer
+from ..arrays import pyramid
+from ..arrays.fourier import centred_kernel, radii, taper, transfer
+from ..arrays.types import Image
+from . import psf
 
 #: Noise-to-signal power ratios of the Wiener filters, mildest first.
 WIENER_NOISE = (5e-2, 4e-3, 3e-4)

@@ -7,8 +7,9 @@ from itertools import zip_longest
 
 import numpy as np
 
-from . import pyramid
-from .arrays import Array, Shape, from_spectrum, namespace, spectrum
+from ..arrays import pyramid
+from ..arrays.fourier import from_spectrum, spectrum
+from ..arrays.types import Array, Shape, namespace
 from .psf import STAMP_SIZE
 
 #: How far `Operator.forward` and `Operator.adjoint` reach, in survey pixels.

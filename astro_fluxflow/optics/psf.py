@@ -8,7 +8,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from .arrays import Image, radii, taper
+from ..arrays.fourier import radii, taper
+from ..arrays.types import Image
 
 #: The survey's pixel, in arcsec.
 SURVEY_PIXEL = 0.262

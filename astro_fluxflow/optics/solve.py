@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from .arrays import Array, from_spectrum, namespace, spectrum
+from ..arrays.fourier import from_spectrum, spectrum
+from ..arrays.types import Array, namespace
 from .operator import Operator
 
 _TOLERANCE = 1e-6

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from photutils.aperture import CircularAperture, aperture_photometry
 
-from ..io.record import Flag
-from ..io.windows import cut
-from ..optics.arrays import Array, Image
+from ..arrays.types import Array, Image
+from ..arrays.windows import cut
+from ..io.output.bands import Flag
 from .scene import Scene
 from .sources import Sources, Stamps
 

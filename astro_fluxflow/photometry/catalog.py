@@ -10,16 +10,16 @@ import numpy as np
 from astropy import units
 from astropy.table import QTable
 
+from ..arrays.out_of_core import new_plane, resized
+from ..arrays.types import Image
 from ..errors import InputError, UsageError
 from ..io.atomic import check_destination
-from ..io.calibration import NANOMAGGY, ZERO_POINT
-from ..io.coordinates import wcs_cards
-from ..io.headers import file_keys
-from ..io.identity import digests, identify
-from ..io.planes import new_plane, resized
-from ..io.positions import Targets, read_positions
-from ..io.segmentation import write_labels
-from ..optics.arrays import Image
+from ..io.checksums import digests, identify
+from ..io.images.calibration import NANOMAGGY, ZERO_POINT
+from ..io.output.headers import file_keys
+from ..io.output.segmentation import write_labels
+from ..io.tables.positions import Targets, read_positions
+from ..io.wcs import wcs_cards
 from ..warning_filters import restoring_filters
 from .columns import MASS_TO_LIGHT, add, add_positions, checked_ratio, flux_unit, magnitudes, new_table
 from .frame import Frame

@@ -9,10 +9,10 @@ from astropy import units
 from astropy.table import QTable
 from astropy.wcs import WCS
 
+from ..arrays.types import Array, Image
 from ..errors import InputError
-from ..io.calibration import NANOMAGGY, ZERO_POINT
-from ..io.tables import FORMAT_VERSION
-from ..optics.arrays import Array, Image
+from ..io.images.calibration import NANOMAGGY, ZERO_POINT
+from ..io.tables.writer import FORMAT_VERSION
 
 #: The paper's mass-to-light ratio.
 MASS_TO_LIGHT = 3.0

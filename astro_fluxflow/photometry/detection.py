@@ -6,11 +6,11 @@ import numpy as np
 import sep
 from scipy import ndimage, sparse
 
-from ..io.record import Flag
-from ..io.windows import strips
-from ..optics import pyramid
-from ..optics.arrays import Array, Image
-from ..optics.mesh import Mesh
+from ..arrays import pyramid
+from ..arrays.mesh import Mesh
+from ..arrays.types import Array, Image
+from ..arrays.windows import strips
+from ..io.output.bands import Flag
 from .frame import Frame
 from .segments import Footprints, Labels, extract
 from .sky import Sky

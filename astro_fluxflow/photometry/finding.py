@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import spatial
 
-from ..io.planes import loaded
-from ..io.record import Flag
-from ..io.windows import holds, whole
+from ..arrays.out_of_core import loaded
+from ..arrays.types import Array, Image, Mask
+from ..arrays.windows import holds, whole
+from ..io.output.bands import Flag
 from ..optics import psf
-from ..optics.arrays import Array, Image, Mask
-from ..optics.stars import cutouts
+from ..psf.peaks import cutouts
 from .detection import detect, stack_bands
 from .frame import Frame
 from .scene import Scene

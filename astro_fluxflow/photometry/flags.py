@@ -6,9 +6,9 @@ from enum import IntFlag
 import numpy as np
 from scipy import spatial
 
-from ..io.record import Flag
-from ..optics.arrays import Array, Image, Mask
-from ..optics.coverage import grow
+from ..arrays.types import Array, Image, Mask
+from ..background.coverage import grow
+from ..io.output.bands import Flag
 from .frame import FrameBand
 from .sky import Sky
 from .sources import Sources, batches, squared_distance

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from astropy.wcs import WCS
 
-from ..io.coordinates import moved
-from ..io.labels import choose_bands
-from ..io.planes import Plane, View, loaded, part_of
-from ..io.result import Result
-from ..io.windows import Window, corner, scaled, shape_of, shifted
-from ..optics.arrays import Shape
+from ..arrays.out_of_core import Plane, View, loaded, part_of
+from ..arrays.pyramid import bin_pixels
+from ..arrays.types import Shape
+from ..arrays.windows import Window, corner, scaled, shape_of, shifted
+from ..io.images.labels import choose_bands
+from ..io.output.result import Result
+from ..io.wcs import moved
 from ..optics.psf import GaussianMixture
 from ..optics.psf_field import PSFField
-from ..optics.pyramid import bin_pixels
 
 #: Sharpened images are measured at this scale, so that results do not depend on their own.
 ZOOM = 2

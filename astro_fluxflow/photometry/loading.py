@@ -8,22 +8,21 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays import smoothing
+from ..arrays.out_of_core import View, stored
+from ..arrays.types import Image
+from ..arrays.windows import Tile, Window, corner, cut, shifted, widened
 from ..errors import InputError
-from ..io.coadd import Band, Coadd
-from ..io.files import blaming
-from ..io.headers import unit_cards
-from ..io.labels import choose_bands
-from ..io.planes import View, stored
-from ..io.reader import name_of, read_coadd
-from ..io.record import Flag, without
-from ..io.result import Result
-from ..io.result_reader import calibrated, opened_result
-from ..io.windows import Tile, Window, corner, cut, shifted, widened
-from ..optics import smoothing
-from ..optics.arrays import Image
-from ..superres.field import Field
-from ..superres.seeing import ASSUMED_FWHM, psf_files
-from ..superres.stitching import fields_of
+from ..io.fits_files import blaming
+from ..io.images.coadd import Band, Coadd
+from ..io.images.labels import choose_bands
+from ..io.images.reader import name_of, read_coadd
+from ..io.output.bands import Flag, without
+from ..io.output.headers import unit_cards
+from ..io.output.reader import calibrated, opened_result
+from ..io.output.result import Result
+from ..psf.seeing import ASSUMED_FWHM, psf_files
+from ..superres.field import Field, fields_of
 from .frame import Frame, FrameBand, frame_from_result
 
 log = logging.getLogger(__name__)

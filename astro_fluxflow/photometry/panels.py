@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import spatial
 
-from ..io.planes import Plane
-from ..io.record import Flag
-from ..io.windows import Tile, corner, holds, panels, scaled, widened
-from ..optics.arrays import Image
+from ..arrays.out_of_core import Plane
+from ..arrays.types import Image
+from ..arrays.windows import Tile, corner, holds, panels, scaled, widened
+from ..io.output.bands import Flag
 from ..optics.psf import SURVEY_PIXEL
 from .finding import Found, at_positions, find_sources, seeing_pixels
 from .frame import Frame

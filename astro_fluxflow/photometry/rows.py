@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..io.coordinates import pixel_arcsec
-from ..io.record import Flag
-from ..io.windows import holds, whole
-from ..optics.arrays import Array, Image, radii
+from ..arrays.fourier import radii
+from ..arrays.types import Array, Image
+from ..arrays.windows import holds, whole
+from ..io.output.bands import Flag
+from ..io.wcs import pixel_arcsec
 from ..optics.psf import STAMP_SIZE
 from ..optics.psf_field import PSFField
 from .apertures import aperture_fluxes

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..io.record import Flag
-from ..io.windows import cut, strips
-from ..optics import pyramid
-from ..optics.arrays import Array, Image, Mask, from_spectrum, spectrum, transfer
+from ..arrays import pyramid
+from ..arrays.fourier import from_spectrum, spectrum, transfer
+from ..arrays.mesh import Mesh
+from ..arrays.types import Array, Image, Mask
+from ..arrays.windows import cut, strips
+from ..io.output.bands import Flag
 from ..optics.kernels import build_kernels
-from ..optics.mesh import Mesh
 from .frame import Frame
 from .sky import Sky
 from .sources import Sources, Stamps, batches

@@ -7,7 +7,7 @@ import numpy as np
 import sep
 from numpy.typing import NDArray
 
-from ..optics.arrays import Array, Image
+from ..arrays.types import Array, Image
 
 Labels = NDArray[np.int32]
 

@@ -3,8 +3,8 @@
 import numpy as np
 from astropy.wcs import WCS
 
-from ..optics import pyramid
-from ..optics.arrays import Image
+from ..arrays import pyramid
+from ..arrays.types import Image
 from .scene import UNCLAIMED, stamps_of
 from .sources import Sources, batches, squared_distance
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from ..optics.arrays import Array, Image, Mask, Shape
-from ..optics.coverage import grow
-from ..optics.mesh import Mesh, cell_counts, cell_quantiles
-from ..optics.pyramid import bin_pixels
+from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
+from ..arrays.pyramid import bin_pixels
+from ..arrays.types import Array, Image, Mask, Shape
+from ..background.coverage import grow
 from .frame import FrameBand
 
 # The sky is measured on blocks of this many pixels a side. The lengths below count blocks.

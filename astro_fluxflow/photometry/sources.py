@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..io.windows import Window, cut, overlap
-from ..optics.arrays import Array, Image
+from ..arrays.types import Array, Image
+from ..arrays.windows import Window, cut, overlap
 
 # How many pixels of stamps are worked on at once.
 _BATCH_PIXELS = 1 << 19

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..optics.arrays import Image, Mask
+from ..arrays.types import Image, Mask
 from .scene import WIDTHS, Sums
 from .sources import Sources
 

@@ -14,8 +14,9 @@ from functools import cache
 import numpy as np
 from scipy import special
 
+from ..arrays.fourier import radii
+from ..arrays.types import Array, Image
 from ..optics import psf
-from ..optics.arrays import Array, Image, radii
 from .scene import WIDTHS, Sums
 
 # Half-light radii in survey pixels, and the rings that a profile is divided into.

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from astropy.visualization import LuptonAsinhStretch, make_lupton_rgb
 
-from ..io.coordinates import moved, zoomed
-from ..io.places import pixel_of, side_pixels
-from ..io.positions import read_position
-from ..io.record import Flag
-from ..io.result import Result
-from ..io.windows import Window, corner, cut, overlap, scaled, shape_of, square, whole
-from ..optics.arrays import Image
+from ..arrays.types import Image
+from ..arrays.windows import Window, corner, cut, overlap, scaled, shape_of, square, whole
+from ..io.cutouts import pixel_of, side_pixels
+from ..io.output.bands import Flag
+from ..io.output.result import Result
+from ..io.tables.positions import read_position
+from ..io.wcs import moved, zoomed
 from .figures import NotebookFigure
 
 # In survey pixels: a panel cannot show the detail of a wider image.

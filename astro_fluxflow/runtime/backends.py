@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..optics.arrays import Array
+from ..arrays.types import Array
 from .model import Model
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from ..arrays.types import Image
 from ..errors import InputError
 from ..flow.recipes import RECIPES, build_recipe
-from ..optics.arrays import Image
 from ..optics.psf import GaussianMixture
 
 #: Format 2 adds joint networks. A card of format 1 reads as one that is not.

@@ -9,9 +9,9 @@ from pathlib import Path
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as status
 
+from ..arrays.types import Image
 from ..errors import InputError
 from ..flow.recipes import RECIPES, build_recipe
-from ..optics.arrays import Image
 from .card import ModelCard
 from .devices import open_session
 from .precision import to_float16

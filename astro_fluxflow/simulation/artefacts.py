@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from ..optics.arrays import Image
+from ..arrays.types import Image
 from .stamps import PIXEL, at_target_psf, faded, positions
 
 

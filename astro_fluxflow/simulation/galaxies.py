@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage, special
 
-from ..optics.arrays import Array, Image
+from ..arrays.types import Array, Image
 from . import spectra
 from .scene_file import BANDS
 from .stamps import PIXEL, at_target_psf, draw_profile, faded, positions

@@ -4,9 +4,10 @@ import numpy as np
 from astropy.io import fits
 from astropy.table import Table
 
+from ..arrays.fourier import transfer
+from ..arrays.types import Image
 from ..errors import InputError
 from ..optics import psf
-from ..optics.arrays import Image, transfer
 from ..optics.kernels import build_kernels
 from ..optics.operator import Component, Operator
 from . import seeing

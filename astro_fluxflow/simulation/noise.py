@@ -4,8 +4,9 @@ import numpy as np
 from array_api_compat import device
 from numpy.random import Generator
 
-from ..optics.arrays import Array, Image, from_spectrum, namespace, spectrum
-from ..optics.bands import PIXEL_BAND, SEEING_BAND
+from ..arrays.fourier import from_spectrum, spectrum
+from ..arrays.types import Array, Image, namespace
+from ..background.noise_filters import PIXEL_BAND, SEEING_BAND
 
 
 def correlate(white: Array, cutoff: Image, order: Image) -> tuple[Array, Image]:

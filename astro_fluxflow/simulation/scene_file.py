@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..arrays.types import Image
 from ..errors import InputError
-from ..optics.arrays import Image
 
 FORMAT_VERSION = 2
 #: The bands of simulated sky.

@@ -9,8 +9,8 @@ import numpy as np
 from loky import ProcessPoolExecutor
 from tqdm import tqdm
 
+from ..arrays.types import Image
 from ..io.atomic import atomic_path
-from ..optics.arrays import Image
 from ..optics.kernels import build_kernels
 from ..optics.psf import ACS_F814W
 from . import seeing

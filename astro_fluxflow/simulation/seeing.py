@@ -4,8 +4,8 @@ import galsim
 import numpy as np
 from numpy.random import Generator
 
+from ..arrays.types import Image
 from ..optics import psf
-from ..optics.arrays import Image
 
 #: The range of FWHM, in arcsec, that `random_width` covers.
 FWHM_RANGE = (0.6, 2.2)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import fft, ndimage
 
+from ..arrays.types import Image
 from ..optics import psf
-from ..optics.arrays import Image
 from . import artefacts, galaxies, spectra
 from .scene_file import BANDS, SKY_SCALE
 from .stamps import PIXEL

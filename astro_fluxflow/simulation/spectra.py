@@ -7,7 +7,7 @@ model is never told which band is which, so only the spread of colours matters.
 import numpy as np
 from numpy.random import Generator
 
-from ..optics.arrays import Image
+from ..arrays.types import Image
 from .scene_file import BANDS
 
 # In angstroms: DECam's filters, as top hats.

@@ -6,8 +6,9 @@ import galsim
 import numpy as np
 from scipy import fft
 
+from ..arrays.fourier import radii, taper
+from ..arrays.types import Array, Image
 from ..optics import psf
-from ..optics.arrays import Array, Image, radii, taper
 from .scene_file import SKY_SCALE
 
 #: The pixel of simulated sky, in arcsec.

@@ -1,5 +1,6 @@
-"""Sharpen the bands of one sky together, or one band alone."""
+"""Sharpen the bands of one sky together, or one band alone, and compare each with its input."""
 
+import itertools
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,26 +8,95 @@ from dataclasses import dataclass
 import numpy as np
 from tqdm import tqdm
 
+from ..arrays import pyramid, windows
+from ..arrays.out_of_core import Plane, new_plane, resized, stored
+from ..arrays.types import Shape
+from ..arrays.windows import (
+    Window,
+    corner,
+    cut,
+    enclosing,
+    overlap,
+    panels,
+    paste,
+    scaled,
+    shape_of,
+    shifted,
+    strips,
+    whole,
+    widened,
+)
 from ..flow import uncertainty
 from ..flow.faithful import Faithful
-from ..io import windows
-from ..io.coadd import Band
-from ..io.planes import Plane, resized, stored
-from ..io.record import BandRecord, Flag, without
-from ..io.windows import Window, corner, cut, enclosing, overlap, shape_of, shifted, strips, whole, widened
-from ..optics.arrays import Shape
+from ..io.images.coadd import Band
+from ..io.output.bands import BandRecord, Flag, without
 from ..runtime.backends import HOST, backend_for
-from .blocks import Blocks
-from .drawing import Key, draw_image, draw_sample, draw_with_errors, sample_sweep_count, sweep_count
 from .field import Field
 from .plan import Plan
-from .storing import compare, store
-from .sweeps import CubeSweep
-from .tiles import Tiler, Workers
-from .tiling import divide
+from .sampling import Key, draw_image, draw_sample, draw_with_errors, sample_sweep_count, sweep_count
+from .sweeps import CubeSweep, Tiler, Workers
+from .tiling import Blocks, Tile, divide
+
+_STRIP_PIXELS = 1 << 21
+# No PSF is known better than this fraction of a pixel's light. With it, bright stars on real DECam
+# fields change the chi-square by a few tenths at most, where they multiplied it by up to a hundred.
+_PSF_ERROR = 0.1
 
 # In survey pixels: how much of a larger field is modelled around the part that is wanted.
 _SURROUNDINGS = 64
+
+
+def store(tiler: Tiler, image: Blocks, output: Plane, *, with_sky: bool) -> float:
+    """Write an image into a plane over the coadd, and return its sum."""
+    field = tiler.field
+    scale = tiler.scale
+    shape = [side // scale for side in output.shape]
+
+    def work(place: Window) -> float:
+        window = shifted(place, -corner(field.window))
+        covered = field.covered(window)
+        if not covered.any():
+            return 0.0
+        values = tiler.workers.backend.download(image.cut(scaled(window, scale)))
+        if with_sky:
+            values += pyramid.repeat(cut(field.sky, window) / scale**2, scale)
+        if not covered.all():
+            values *= pyramid.repeat(covered, scale)
+        output[scaled(place, scale)] = values
+        return float(values.sum(dtype=float))
+
+    # A strip of a brick is one write, where a tile would take one for each row.
+    across = [panel.core[1] for panel in panels((1, shape[1]), 0)]
+    down = strips((shape[0], across[0].stop), _STRIP_PIXELS // scale**2)
+    return sum(tiler.workers.map(work, list(itertools.product(down, across)), 0.5))
+
+
+def compare(tiler: Tiler, image: Blocks, band: Band) -> tuple[Plane, float, float]:
+    """Return the residual in sigma, the input's flux, and the chi-square a pixel where no flag is set."""
+    field = tiler.field
+    light = tiler.light(image)
+    residual = new_plane(band.data.shape)
+
+    def work(tile: Tile) -> list[float]:
+        seen = tiler.observe(tile)
+        model = seen.operator.blur(tiler.window(tile, light))
+        data, model = (
+            tiler.workers.backend.download(seen.cropped(each * seen.weight**0.5) / seen.cropped(seen.sigma))[
+                0
+            ]
+            for each in (seen.data, model)
+        )
+        misfit = data - model
+        variance = 1 + (_PSF_ERROR * np.maximum(abs(data), abs(model))) ** 2
+        place = shifted(tile.core, corner(field.window))
+        paste(residual, place, misfit)
+        part = overlap(place, band.data.shape)[1]
+        clean = (misfit**2 / variance)[part][cut(field.flags, tile.core, Flag.NO_DATA)[part] == 0]
+        flux = cut(band.data, place)[field.covered(tile.core)].sum(dtype=float)
+        return [flux, clean.sum(dtype=float), clean.size]
+
+    observed, squares, count = np.sum(list(tiler.each(work, 0.5)), axis=0).tolist()
+    return residual, observed, squares / count if count else np.nan
 
 
 @dataclass(frozen=True, kw_only=True)

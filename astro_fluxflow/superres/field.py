@@ -1,19 +1,32 @@
-"""Everything about one band that belongs to the whole field rather than to a tile."""
+"""Measure each band's sky, noise, PSF and flags over the whole field.
 
+A field too large for memory is measured in panels, whose maps are joined.
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
-from ..io.coadd import Band
-from ..io.planes import Plane, View
-from ..io.record import Flag
-from ..io.windows import Window, corner, cut, shifted, strips, widened
-from ..optics import coverage
-from ..optics.arrays import Image, Mask, Shape
-from ..optics.mesh import Mesh
-from ..optics.noise import Noise, measure_noise, measure_sky
+from ..arrays import windows
+from ..arrays.mesh import Mesh, cell_counts
+from ..arrays.out_of_core import Plane, View, new_plane
+from ..arrays.types import Image, Mask, Shape
+from ..arrays.windows import Tile, Window, corner, cut, holds, shape_of, shifted, strips, widened
+from ..background import coverage
+from ..background.sky import Subtracted, subtract_sky
+from ..errors import InputError
+from ..io.images.coadd import Band, Coadd
+from ..io.output.bands import Flag
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
+from ..psf.fitting import fit_to_stars, prior_for
+from ..psf.seeing import NoSeeingError, choose_or_assume, choose_psf
+from ..psf.star_probability import Prior
 
 # Sources this many pixels beyond the data are modelled, since their wings reach in.
 _MARGIN = 8
@@ -23,6 +36,16 @@ _HOLE_REACH = 2
 _PATCH_REACH = 4
 #: The maps of a `Field`, and their types.
 MAPS = {"data": "f4", "sky": "f4", "weight": "f4", "bluntness": "f4", "modelled": "?", "flags": "u1"}
+
+log = logging.getLogger(__name__)
+
+# Chooses a band's PSF, given the one that its stars show, if any.
+_Choice = Callable[[PSFField | None], PSFField]
+
+# In survey pixels: enough for a panel to see the saturated stars whose halos reach into it.
+_PANEL_MARGIN = 128
+# The PSF's mesh has this many cells along a panel, and at most so many along the field.
+_PANEL_CELLS, _MOST_CELLS = 16, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +63,7 @@ class Field:
     bluntness
         0 where the output is sharpened, 1 where it is the input.
     sigma, grain, noise_ratio
-        As in `astro_fluxflow.optics.noise.Noise`.
+        As in `astro_fluxflow.background.noise.Noise`.
     """
 
     window: Window
@@ -88,59 +111,6 @@ def extent(known: Plane) -> Window:
     return widened((down, across), _MARGIN)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Subtracted:
-    """What is known of a `Field` before its PSF: the image less its ``sky``, and its noise and faults.
-
-    ``blank`` pixels were never observed.
-    ``cores`` and ``halos`` say where unknown pixels hide a bright source, or its outskirts.
-    ``shared_cores`` adds those of the other bands, since a star sharpened in only some would change colour.
-    """
-
-    window: Window
-    data: Image
-    sky: Mesh
-    noise: Noise
-    known: Mask
-    blank: Mask
-    saturated: Mask
-    cores: Mask
-    shared_cores: Mask
-    halos: Mask
-
-    @property
-    def usable(self) -> Mask:
-        """The pixels that can show the PSF."""
-        return self.known & ~coverage.grow(self.saturated, 2)
-
-
-def subtract_sky(band: Band, window: Window) -> Subtracted:
-    """Measure in memory the noise and the sky of a band's `extent`, and fill its saturated cores."""
-    data, known, saturated = (cut(each, window) for each in (band.data, band.known, band.saturated))
-    blank = ~known & (data == 0)
-    noise = measure_noise(data, known, None if band.invvar is None else cut(band.invvar, window))
-    floor = measure_sky(data, known, noise)
-    sigma = noise.sigma.full()
-    data -= floor.full()
-    significance = data / sigma
-    under = coverage.light_under_holes(significance, known, blank)
-    cores = coverage.hidden_cores(under, known, saturated)
-    if cores.any():
-        data[cores] = (coverage.fill_cores(significance, under, cores, saturated) * sigma)[cores]
-    return Subtracted(
-        window=window,
-        data=data,
-        sky=floor,
-        noise=noise,
-        known=known,
-        blank=blank,
-        saturated=saturated | cores,
-        cores=cores,
-        shared_cores=cores if band.cores is None else cores | cut(band.cores, window),
-        halos=under > coverage.HALO_LEVEL,
-    )
-
-
 def with_psf(image: Subtracted, psf: PSFField) -> Field:
     """Decide where an image with this PSF can be sharpened."""
     known, cores, noise = image.known, image.cores, image.noise
@@ -173,3 +143,134 @@ def with_psf(image: Subtracted, psf: PSFField) -> Field:
         bluntness=1 - sharpness,
         flags=flags,
     )
+
+
+def _sky_subtracted(band: Band, window: Window) -> Subtracted:
+    pixels = band.cut(window)
+    return subtract_sky(window, pixels.data, pixels.known, pixels.saturated, pixels.invvar, pixels.cores)
+
+
+def fullest_first(band: Band, window: Window) -> list[Tile]:
+    """List the panels of a window that hold data, in the window's own pixels."""
+    tiles = windows.panels(shape_of(window), _PANEL_MARGIN)
+    counts = [np.count_nonzero(cut(band.known, shifted(tile.core, corner(window)))) for tile in tiles]
+    return [tiles[index] for index in np.argsort(np.negative(counts), kind="stable") if counts[index]]
+
+
+def _measured_panels(
+    band: Band, window: Window, prior: Prior, choose: _Choice
+) -> Iterator[tuple[Tile, Field]]:
+    """Measure each panel. One without stars borrows the mean PSF of the nearest that has some."""
+    fitted: list[tuple[Image, Image]] = []
+
+    def measure(part: Band, place: Image) -> Field:
+        image = _sky_subtracted(part, extent(part.known))
+        (stars,) = fit_to_stars([image], [prior])
+        if stars is not None:
+            fitted.append((place, stars.stamps[0]))
+        elif fitted:
+            stars = PSFField.uniform(min(fitted, key=lambda each: np.hypot(*(each[0] - place)))[1], "stars")
+        return with_psf(image, choose(stars))
+
+    queue = fullest_first(band, window)
+    count = len(queue)
+    for rank, tile in enumerate(queue):
+        part = band.cut(shifted(tile.window, corner(window)))
+        try:
+            yield tile, measure(part, corner(tile.core))
+        except NoSeeingError:
+            if rank >= count:
+                raise
+            queue.append(tile)  # A later panel may have stars.
+        except InputError as error:
+            if rank == 0 or np.count_nonzero(part.known) > _PANEL_MARGIN**2:
+                raise
+            y, x = corner(tile.core)
+            log.warning("leaving out a speck of data in the panel from x = %d, y = %d: %s", x, y, error)
+
+
+class _Patchwork:
+    """A mesh over the whole field, whose cells each take their values from the panel that holds them."""
+
+    def __init__(self, shape: Shape, side: int) -> None:
+        cells = cell_counts(shape, side)
+        self._centres = (np.moveaxis(np.indices(cells), 0, -1) + 0.5) * np.divide(shape, cells) - 0.5
+        self._filled = np.zeros(cells, bool)
+        self._layers: dict[object, Image] = {}
+
+    def add(self, key: object, mesh: Mesh, core: Window, origin: Image) -> None:
+        """Add a panel's ``mesh``, which starts at ``origin``, to the layer called ``key``."""
+        inside = holds(core, self._centres)
+        layer = self._layers.setdefault(key, np.zeros(inside.shape, np.float32))
+        layer[inside] += mesh.sample(self._centres[inside] - origin)
+        self._filled |= inside
+
+    def layers(self) -> Image:
+        """Return the layers in order of creation, continued into the cells without data."""
+        nearest = ndimage.distance_transform_edt(~self._filled, return_distances=False, return_indices=True)
+        return np.array([layer[*nearest] for layer in self._layers.values()])
+
+
+def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
+    shape = shape_of(window)
+    maps = {name: new_plane(shape, dtype, tiled=True) for name, dtype in MAPS.items()}
+    for rows in strips(shape):
+        maps["flags"][rows] = np.full((rows.stop - rows.start, shape[1]), Flag.NO_DATA, np.uint8)
+    noise = _Patchwork(shape, windows.PANEL_SIDE // 58)
+    shares = _Patchwork(shape, max(windows.PANEL_SIDE // _PANEL_CELLS, max(shape) // _MOST_CELLS))
+    stamps, widths, ratios, levels, sources, stars = {}, [], [], [], [], 0
+    for tile, part in parts:
+        origin = corner(tile.window) + corner(part.window)
+        for name, plane in maps.items():
+            outside = Flag.NO_DATA if name == "flags" else 0
+            plane[tile.core] = cut(getattr(part, name), shifted(tile.core, -origin), outside)
+        for name in ("sigma", "grain"):
+            noise.add(name, getattr(part, name), tile.core, origin)
+        for stamp, share in zip(part.psf.stamps, part.psf.shares, strict=True):
+            stamps[key := hash(stamp.tobytes())] = stamp
+            shares.add(key, Mesh(share, part.data.shape), tile.core, origin)
+        widths.append(part.fwhm)
+        ratios.append(part.noise_ratio)
+        levels.append(part.sky_level)
+        sources.append(part.psf.source)
+        stars += part.psf.star_count
+        del part
+    sigma, grain = (Mesh(layer, shape) for layer in noise.layers())
+    return Field(
+        window=window,
+        sigma=sigma,
+        grain=grain,
+        noise_ratio=None if ratios[0] is None else float(np.median(np.array(ratios))),
+        sky_level=float(np.median(levels)),
+        psf=PSFField(np.array([*stamps.values()]), shares.layers(), sources[0], stars),
+        fwhm=np.concatenate(widths),
+        **maps,
+    )
+
+
+def fields_of(coadd: Coadd, psf: Any, fwhm: Any, *, assume: bool = False) -> list[Field]:
+    """Measure every band, with the ``psf`` and ``fwhm`` of `superresolve`.
+
+    A band whose PSF nothing gives is refused, or with ``assume`` gets one whose source is ``assumed``.
+    """
+    extents = [extent(band.known) for band in coadd.planes]
+    priors = [prior_for(coadd, band) for band in coadd.planes]
+    # The bands that fit in memory find their stars together. A panel has enough of its own.
+    small = [index for index, window in enumerate(extents) if max(shape_of(window)) <= windows.PANEL_SIDE]
+    images = {index: _sky_subtracted(coadd.planes[index], extents[index]) for index in small}
+    stars = dict(
+        zip(small, fit_to_stars([*images.values()], [priors[index] for index in small]), strict=True)
+    )
+    fields = []
+    for index, (band, window) in enumerate(zip(coadd.planes, extents, strict=True)):
+        choose = partial(choose_or_assume if assume else choose_psf, coadd, band, psf, fwhm)
+        if index in small:
+            fields.append(with_psf(images.pop(index), choose(stars[index])))
+        else:
+            fields.append(_stitch(window, _measured_panels(band, window, priors[index], choose)))
+    return fields
+
+
+def fields_in_turn(coadd: Coadd, psf: Any, fwhm: Any) -> Iterator[Field]:
+    """Yield `fields_of`, which are not measured until the first is asked for."""
+    yield from fields_of(coadd, psf, fwhm)

@@ -1,15 +1,19 @@
-"""The model and the tiles that a run uses."""
+"""The model, the tiles and the disk space that a run uses."""
 
 import math
 from dataclasses import dataclass
 
+from ..arrays.out_of_core import disk_bytes
+from ..arrays.types import Shape
 from ..errors import InputError
 from ..flow.faithful import Faithful
 from ..flow.recipes import build_recipe
 from ..flow.sampler import Recipe
-from ..optics.arrays import Shape
+from ..io.images.coadd import Coadd
+from ..io.output.writer import file_bytes
 from ..runtime.model import Model, load_model
 from ..runtime.threads import allocated_cpus
+from .field import MAPS
 from .options import Method, Resources
 
 # Each tile in flight takes a few hundred megabytes; further threads go inside the network.
@@ -76,3 +80,22 @@ def make_plan(shape: Shape, band_count: int, method: Method, resources: Resource
         workers=1 if model.device == "cuda" else workers,
         progress=resources.progress,
     )
+
+
+def disk_needed(coadd: Coadd, scale: int, steps: int, extras: int = 0, *, writing: bool) -> int:
+    """Estimate the most bytes that scratch files, and if ``writing`` the output, hold at one time.
+
+    ``extras`` counts the samples and the error map.
+    """
+    shape = coadd.shape
+    count = len(coadd.planes)
+    rows, columns = (side * scale for side in shape)
+    images = sum(disk_bytes((each * count * rows, columns)) for each in (1, extras))
+    result = images + count * (2 * disk_bytes(shape) + disk_bytes(shape, bool))
+    # The flow keeps its state, its end point and the next of each.
+    in_flight = (1 if steps == 1 and not extras else 4) * disk_bytes((rows, columns))
+    maps = 3 * disk_bytes(shape) + sum(disk_bytes(shape, each) for each in MAPS.values())
+    sweeps = count * (in_flight + maps)
+    # Tiles without data are never written, and take no space.
+    used = min(2 * max(band.coverage for band in coadd.planes) + 0.1, 1) if result else 0
+    return int(used * result + max(used * sweeps, writing * file_bytes(coadd, scale, extras)))

@@ -14,8 +14,8 @@ from astropy.io.fits.verify import VerifyWarning
 
 from ..errors import InputError
 from ..io.cards import card
-from ..io.coadd import Coadd
-from ..io.headers import FORMAT_VERSION, ascii_text, describes_data, file_keys
+from ..io.images.coadd import Coadd
+from ..io.output.headers import FORMAT_VERSION, ascii_text, describes_data, file_keys
 from ..warning_filters import ignoring
 from .plan import Plan
 

@@ -1,17 +1,199 @@
-"""Run the sampler's operations on all the bands of a sky at once."""
+"""Run operations of limited reach over one band's field, a tile at a time.
 
-from collections.abc import Callable, Sequence
+A tile's maps are cut from the field's own, so that the result does not depend on the tiling.
+Arrays have a first axis of length one, along which the bands are stacked for the network.
+"""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import lru_cache, partial
+from typing import Any, Self, TypeVar
 
-from ..flow.observation import stacked
-from ..io.windows import scaled, widened
-from ..optics.arrays import Array, namespace
+from ..arrays import pyramid
+from ..arrays.fourier import transfer
+from ..arrays.mesh import Mesh
+from ..arrays.out_of_core import Plane, new_plane
+from ..arrays.types import Array, Image, Shape, namespace
+from ..arrays.windows import cut, paste, scaled, widened
+from ..flow.observation import Observation, stacked
+from ..optics.kernels import build_kernels
+from ..optics.operator import Component, Operator
+from ..runtime.backends import HOST, Backend
+from ..runtime.card import ModelCard
 from ..runtime.model import Model
-from .blocks import Blocks
 from .field import Field
-from .tiles import Tiler, Workers
-from .tiling import Tiling, round_up
+from .tiling import Blocks, Tile, Tiling, round_up
+
+# Enough for the PSFs of the four panels of a mosaic that one tile can touch.
+_CACHED_PSFS = 24
+
+Answer = TypeVar("Answer")
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Threads that work on a backend's arrays, and tell ``advance`` how many sweeps they have made."""
+
+    backend: Backend
+    count: int
+    advance: Callable[[float], object]
+
+    def map(self, work: Callable[[Any], Answer], jobs: Sequence[Any], sweeps: float) -> Iterator[Answer]:
+        """Call ``work`` on every job, in order."""
+        pool = ThreadPoolExecutor(self.count)
+        try:
+            for answer in (pool.map if self.count > 1 else map)(work, jobs):
+                yield answer
+                self.advance(sweeps / len(jobs))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _spectra(stamps: Image, card: ModelCard, shape: Shape, xp: Any, index: int) -> tuple[Array, Array]:
+    kernels = build_kernels(stamps[index], card.target_psf, card.scale)
+    descriptors = xp.asarray(kernels.descriptors[:, None, None, None])
+    return transfer(xp.asarray(kernels.stack[:, None]), shape), descriptors
+
+
+class Tiler:
+    """A `Field` divided into tiles."""
+
+    def __init__(self, field: Field, card: ModelCard, tiling: Tiling, workers: Workers) -> None:
+        self.field = field
+        self.tiling = tiling
+        self.workers = workers
+        self.scale = card.scale
+        self._xp = workers.backend.xp
+        self._psf = lru_cache(_CACHED_PSFS)(
+            partial(_spectra, field.psf.stamps, card, tiling.window, self._xp)
+        )
+        # A device keeps what it has been sent, and the host keeps a lone tile's maps.
+        self._keeps = workers.backend is not HOST or len(tiling.tiles) == 1
+        self._observed: dict[int, Observation] = {}
+
+    def on(self, field: Field) -> "Tiler":
+        """Return the same tiling of a field that differs only in its data."""
+        other = copy.copy(self)
+        other.field = field
+        other._observed = {}
+        return other
+
+    def upload(self, values: Array) -> Array:
+        """Put a tile's values on the device."""
+        return self._xp.asarray(values)[None]
+
+    def window(self, tile: Tile, plane: Plane) -> Array:
+        """Cut a tile's window out of a survey-grid plane."""
+        return self.upload(cut(plane, tile.window))
+
+    def fine_window(self, tile: Tile, image: Blocks) -> Array:
+        """Cut a tile's window out of a fine image."""
+        return self.upload(image.cut(scaled(tile.window, self.scale)))
+
+    def _allocate(self, shape: Shape, *, tiled: bool = False) -> Plane:
+        if self.workers.backend is HOST:
+            return new_plane(shape, tiled=tiled)
+        return self._xp.zeros(shape, dtype=self._xp.float32)
+
+    def blank_image(self) -> Blocks:
+        """Return a fine image of zeros."""
+        return Blocks(self.tiling, self.scale, self._allocate)
+
+    def observe(self, tile: Tile) -> Observation:
+        """Cut a tile's observation out of the field."""
+        if tile.index in self._observed:
+            return self._observed[tile.index]
+        field = self.field
+        shape = field.data.shape
+
+        def interpolated(mesh: Mesh) -> Array:
+            return self.upload(mesh.at(*tile.window))
+
+        used = field.psf.used_in(tile.window, shape)
+        shares = (
+            [interpolated(Mesh(field.psf.shares[each], shape)) for each in used] if len(used) > 1 else [1.0]
+        )
+        components = [Component(*self._psf(each), share) for each, share in zip(used, shares, strict=True)]
+        seen = Observation(
+            data=self.window(tile, field.data),
+            sigma=interpolated(field.sigma),
+            weight=self.window(tile, field.weight),
+            grain=interpolated(field.grain),
+            operator=Operator(components, self.scale),
+            core=tile.inner,
+        )
+        if self._keeps:
+            self._observed[tile.index] = seen
+        return seen
+
+    def each(self, work: Callable[[Tile], Answer], sweeps: float = 1) -> Iterator[Answer]:
+        """Call ``work`` on every tile, which counts as so many ``sweeps``."""
+        return self.workers.map(work, self.tiling.tiles, sweeps)
+
+    def where_modelled(self, tile: Tile, core: Array) -> Array:
+        """Clear a fine core wherever the sampler may put no light."""
+        modelled = cut(self.field.modelled, tile.core)
+        return core if modelled.all() else core * pyramid.repeat(self.upload(modelled), self.scale)
+
+    def new_image(self, draw: Callable[[Tile], Array]) -> Blocks:
+        """Store the core that ``draw`` returns for each tile."""
+        image = self.blank_image()
+        for _ in self.each(lambda tile: image.write(tile, draw(tile)), 0):
+            pass
+        return image
+
+    def _gathered(self, start: Plane | None, draw: Callable[[Tile], Array | None], sweeps: float) -> Plane:
+        """Reduce the cores that ``draw`` returns, and add them to a copy of ``start``."""
+        margin = pyramid.REACH * self.scale
+        total = self._allocate(self.field.data.shape, tiled=True)
+        spills = [widened(tile.core, pyramid.REACH) for tile in self.tiling.tiles]
+
+        def work(tile: Tile) -> Array | None:
+            core = draw(tile)
+            if core is None:
+                return None
+            padded = self._xp.zeros(tuple(side + 2 * margin for side in core.shape[1:]), dtype=core.dtype)
+            padded[margin:-margin, margin:-margin] = core[0]
+            return pyramid.reduce(padded, self.scale)
+
+        if start is not None:
+            for spill in spills:
+                paste(total, spill, cut(start, spill))
+        for spill, light in zip(spills, self.each(work, sweeps), strict=True):
+            if light is not None:
+                paste(total, spill, cut(total, spill) + light)
+        return total
+
+    def light(self, image: Blocks) -> Plane:
+        """Return an image reduced to the survey grid."""
+        if image.light is None:
+            image.light = self._gathered(None, image.read, 0)
+        return image.light
+
+    def add(
+        self, image: Blocks, change: Callable[[Tile, Array], Array], only: Callable[[Tile], bool] = bool
+    ) -> None:
+        """Add ``change(tile, core)`` to an image, in ``only`` some tiles."""
+
+        def draw(tile: Tile) -> Array | None:
+            if not only(tile):
+                return None
+            core = image.read(tile)
+            added = self.where_modelled(tile, change(tile, core))
+            image.write(tile, core + added)
+            return added
+
+        image.light = self._gathered(self.light(image), draw, 1)
+
+    def correct(self, correction: Callable[..., Array], image: Blocks) -> None:
+        """Add one of `corrections.CORRECTIONS` to an image."""
+        light = self.light(image)
+        self.add(
+            image, lambda tile, core: correction(core, self.window(tile, light), seen=self.observe(tile))
+        )
+
 
 #: One image for each band.
 Cube = list[Blocks]

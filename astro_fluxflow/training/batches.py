@@ -9,9 +9,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from ..arrays.types import Array, Image
+from ..arrays.windows import Window
 from ..flow.observation import Observation
-from ..io.windows import Window
-from ..optics.arrays import Array, Image
 from ..optics.operator import Component, Operator
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..optics.arrays import Image
+from ..arrays.pyramid import bin_pixels
+from ..arrays.types import Image
 from ..optics.operator import FineOperator, gaussian_transfer
-from ..optics.pyramid import bin_pixels
 from .batches import Batches
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from ..simulation.noise import correlate
-from .chance import Chance
+from .random_numbers import Chance
 
 # The cutoffs of white noise, of DECam's and of BASS's, and how often each is drawn.
 _CUTOFFS, _CAMERA_SHARES = np.array([(1.0, 2.0), (0.38, 0.6), (0.22, 0.38)]), (0.15, 0.6, 0.25)

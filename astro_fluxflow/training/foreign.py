@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..flow.fluxflow import FluxFlow
-from ..io.files import blaming
+from ..io.fits_files import blaming
 from .batches import Origin
 from .checkpoint import load_tensors
 from .scene_batches import NOISE_RANGE

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..arrays import pyramid, smoothing
+from ..arrays.fourier import from_spectrum, radii, spectrum, transfer
+from ..arrays.types import Shape
 from ..flow import faithful
 from ..flow.conservation import conserve_flux
 from ..flow.corrections import CORRECTIONS, adjoint_correction, wiener_correction
 from ..flow.observation import Observation
 from ..flow.sampler import Network
-from ..optics import pyramid, smoothing
-from ..optics.arrays import Shape, from_spectrum, radii, spectrum, transfer
 from ..optics.psf import SURVEY_PIXEL
 from .batches import Batch, tensor
 

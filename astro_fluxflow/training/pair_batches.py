@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
+from ..arrays.fourier import transfer
+from ..arrays.types import Array, Image
 from ..errors import InputError
 from ..flow.observation import Observation
 from ..optics import psf
-from ..optics.arrays import Array, Image, transfer
 from ..optics.kernels import Kernels, build_kernels
 from .batches import Batch, Origin, batch_operator, membership, tensor
 from .pair_file import read_pairs

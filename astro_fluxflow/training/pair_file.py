@@ -14,12 +14,12 @@ from astropy.io import fits
 from astropy.table import Table
 from scipy import spatial
 
+from ..arrays.types import Array
 from ..errors import InputError
 from ..io.atomic import atomic_path
-from ..io.files import blaming, open_fits
-from ..io.headers import ascii_text
-from ..io.writer import append_image
-from ..optics.arrays import Array
+from ..io.fits_files import blaming, open_fits
+from ..io.output.headers import ascii_text
+from ..io.output.writer import append_image
 from ..optics.psf import SURVEY_PIXEL
 
 FORMAT_VERSION = 1

@@ -13,21 +13,20 @@ from typing import Any
 import numpy as np
 from astropy.wcs import WCS
 
+from ..arrays.mesh import Mesh
+from ..arrays.types import Image
+from ..arrays.windows import Window, corner, cut, overlap, scaled, shape_of, shifted, whole, widened
 from ..errors import InputError
-from ..io.calibration import NANOMAGGY
-from ..io.coordinates import footprint, moved, pixel_arcsec, zoomed
-from ..io.files import blaming
-from ..io.headers import ascii_text
-from ..io.pictures import MismatchError, Picture, PictureFile, open_picture
-from ..io.reader import read_coadd
-from ..io.windows import Window, corner, cut, overlap, scaled, shape_of, shifted, whole, widened
+from ..evaluation.alignment import align, project, sky_offset
+from ..evaluation.detection import segment, without_background
+from ..evaluation.images import MismatchError, Picture, PictureFile, open_picture
+from ..io.fits_files import blaming
+from ..io.images.calibration import NANOMAGGY
+from ..io.images.reader import read_coadd
+from ..io.output.headers import ascii_text
+from ..io.wcs import footprint, moved, pixel_arcsec, zoomed
 from ..optics import psf
-from ..optics.arrays import Image
-from ..optics.mesh import Mesh
-from ..photometry.alignment import align, project, sky_offset
-from ..photometry.labelling import segment, without_background
-from ..superres.field import Field
-from ..superres.stitching import fields_of
+from ..superres.field import Field, fields_of
 from .pair_file import Patch
 
 log = logging.getLogger(__name__)

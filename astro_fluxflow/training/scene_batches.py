@@ -8,15 +8,16 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from ..arrays.fourier import transfer
+from ..arrays.pyramid import bin_pixels
+from ..arrays.types import Array
+from ..arrays.windows import whole
 from ..flow.observation import Observation
-from ..io.windows import whole
-from ..optics.arrays import Array, transfer
 from ..optics.operator import Component, Operator
-from ..optics.pyramid import bin_pixels
 from ..simulation.scene_file import RELATIVE_NOISE, SCALES, SKY_SCALE, read_scenes
 from . import defects
 from .batches import Batch, Origin, membership, tensor
-from .chance import Chance
+from .random_numbers import Chance
 from .settings import Settings
 
 #: The range of sky noise, in nanomaggies a survey pixel.

@@ -9,15 +9,15 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
+from ..arrays.windows import scaled
 from ..flow.firm import Firm, Units, denoise
 from ..flow.fluxflow import FluxFlow, normalised
 from ..flow.recipes import build_recipe
 from ..flow.sampler import Network
-from ..io.windows import scaled
 from ..optics.solve import DataStep
 from . import fluxflow_network, losses, network
 from .batches import Batch, Batches
-from .chance import Chance
+from .random_numbers import Chance
 from .settings import Settings
 
 

@@ -8,7 +8,7 @@ import pytest
 from astropy.io import fits
 
 from astro_fluxflow import measure_many, superresolve_many
-from astro_fluxflow.batch import stamps
+from astro_fluxflow.batch import resume
 from astro_fluxflow.runtime.model import PACKAGED
 
 from .. import fields
@@ -112,7 +112,7 @@ def test_contradictions_are_wrong_usage(arguments, run, field_file):
 @pytest.mark.parametrize("batch", [superresolve_many, measure_many])
 def test_an_output_of_another_version_is_made_again(batch, field_file, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(stamps, "_program", lambda: "an older one")
+        patch.setattr(resume, "_program", lambda: "an older one")
         assert status(batch, field_file, output_dir=tmp_path) == "done"
     assert [status(batch, field_file, output_dir=tmp_path) for _ in range(2)] == ["done", "skipped"]
 

@@ -14,7 +14,7 @@ from astropy.wcs import WCS
 from astro_fluxflow import measure, write_table
 
 from .. import fields
-from ..photometry.test_reference import draw
+from ..evaluation.test_reference import draw
 
 COLUMNS = "id ra dec x y flux flux_err mag mag_err mass_proxy e1 e2 size snr_observed flags"
 

@@ -14,7 +14,7 @@ import pytest
 from astropy.io import fits
 
 from astro_fluxflow import OutputError, measure, superresolve, write_table
-from astro_fluxflow.superres import stitching
+from astro_fluxflow.superres import field
 
 from .. import fields
 
@@ -64,7 +64,7 @@ def test_a_fault_while_writing_leaves_the_folder_as_it_was(fault, field_file, tm
 
 def test_disk_space_is_checked_before_the_work(run, field_file, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(100_000))
-    monkeypatch.setattr(stitching, "fields_of", None)
+    monkeypatch.setattr(field, "fields_of", None)
     assert "disk space" in run("superres", field_file, status=1).stderr
 
 
@@ -171,7 +171,7 @@ def test_file_names_and_cards_stay_text(name, run):
 @pytest.mark.parametrize(
     ("line", "failing"),
     [
-        ("photometry --regions a.reg --segmentation a.fits", "astro_fluxflow.io.tables.write_table"),
+        ("photometry --regions a.reg --segmentation a.fits", "astro_fluxflow.io.tables.writer.write_table"),
         ("superres --preview", "astro_fluxflow.plotting.figures.save_figure"),
     ],
 )

@@ -3,8 +3,8 @@ import pytest
 import torch
 from torch import nn
 
+from astro_fluxflow.arrays.fourier import transfer
 from astro_fluxflow.flow.firm import Firm
-from astro_fluxflow.optics.arrays import transfer
 from astro_fluxflow.optics.operator import Component, Operator
 from astro_fluxflow.optics.solve import DataStep
 from astro_fluxflow.training.losses import firm_error

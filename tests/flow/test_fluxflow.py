@@ -5,9 +5,9 @@ from astropy.io import fits
 from scipy import ndimage
 
 from astro_fluxflow import InputError, superresolve
+from astro_fluxflow.arrays import pyramid
 from astro_fluxflow.flow.fluxflow import FluxFlow
 from astro_fluxflow.flow.observation import Observation
-from astro_fluxflow.optics import pyramid
 from astro_fluxflow.optics.operator import FineOperator, Operator, gaussian_transfer
 
 from .. import fields

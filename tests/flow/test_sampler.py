@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+from astro_fluxflow.arrays import pyramid
 from astro_fluxflow.flow import faithful
 from astro_fluxflow.flow.conservation import conserve_flux
 from astro_fluxflow.flow.corrections import CORRECTIONS
 from astro_fluxflow.flow.observation import Observation
-from astro_fluxflow.optics import psf, pyramid
+from astro_fluxflow.optics import psf
 
 from .. import fields
 from ..optics.test_operator import SHAPE, make_operator

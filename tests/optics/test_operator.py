@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from astro_fluxflow.optics import psf, pyramid
-from astro_fluxflow.optics.arrays import transfer
+from astro_fluxflow.arrays import pyramid
+from astro_fluxflow.arrays.fourier import transfer
+from astro_fluxflow.optics import psf
 from astro_fluxflow.optics.kernels import build_kernels
 from astro_fluxflow.optics.operator import Component, Operator
 

@@ -6,7 +6,8 @@ from astropy.coordinates import SkyCoord
 from astropy.io import fits
 
 from astro_fluxflow import Flag, SourceFlag, measure, read_coadd, superresolve
-from astro_fluxflow.io import planes, reader, windows
+from astro_fluxflow.arrays import out_of_core, windows
+from astro_fluxflow.io.images import reader
 
 from .. import fields
 
@@ -22,7 +23,7 @@ IMAGE[:40, 700:] = np.nan
 def shrink(monkeypatch):
     def apply():
         monkeypatch.setattr(windows, "PANEL_SIDE", 310)
-        monkeypatch.setattr(planes, "_MOST_BYTES_IN_MEMORY", 0)
+        monkeypatch.setattr(out_of_core, "_MOST_BYTES_IN_MEMORY", 0)
         monkeypatch.setattr(reader, "_STRIP_PIXELS", 30_000)
 
     return apply

@@ -4,7 +4,7 @@ from astropy.io import fits
 from astropy.table import Table
 
 from astro_fluxflow import InputError, measure, superresolve
-from astro_fluxflow.optics.pyramid import bin_pixels
+from astro_fluxflow.arrays.pyramid import bin_pixels
 from astro_fluxflow.simulation.mock import mock_coadd
 
 from .. import fields

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from astro_fluxflow import superresolve
 from astro_fluxflow.cli import main
-from astro_fluxflow.io import pictures
+from astro_fluxflow.evaluation import images as pictures
 from astro_fluxflow.runtime.model import load_model
 from astro_fluxflow.training import pairs
 from astro_fluxflow.training.calibration import clipping_limits, fit_gaussian

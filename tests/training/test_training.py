@@ -9,13 +9,13 @@ import torch
 from astropy.io import fits
 
 from astro_fluxflow import InputError, read_coadd, superresolve
-from astro_fluxflow.optics.noise import measure_noise
+from astro_fluxflow.background.noise import measure_noise
 from astro_fluxflow.simulation.scene_file import read_scenes
 from astro_fluxflow.training import defects, losses, network
 from astro_fluxflow.training.batches import membership
-from astro_fluxflow.training.chance import Chance
 from astro_fluxflow.training.checkpoint import load_checkpoint
 from astro_fluxflow.training.loop import train
+from astro_fluxflow.training.random_numbers import Chance
 from astro_fluxflow.training.settings import Settings
 
 TINY = Settings(scale=2, steps=8, batch_size=1, widths=(8, 8, 8))

@@ -1,0 +1,1 @@
+"""Windows, out-of-core images, meshes and resampling."""

@@ -1,0 +1,224 @@
+"""Images too large for memory, which are indexed by windows as arrays are."""
+
+import tempfile
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..errors import OutputError
+from .types import Array, Shape
+from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, whole
+
+#: A 2-D NumPy array, a `View`, a `DiskPlane` or a `ColumnPlane`.
+Plane: TypeAlias = Any
+
+_MOST_BYTES_IN_MEMORY = 64 << 20
+_COLUMN = 256
+_scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
+
+
+@contextmanager
+def scratch_in(folder: Path | None) -> Iterator[None]:
+    """Put the large planes that the block makes in ``folder``, if one is given."""
+    token = _scratch.set(folder or _scratch.get())
+    try:
+        yield
+    finally:
+        _scratch.reset(token)
+
+
+def scratch_folder() -> Path:
+    """Return the folder of large planes."""
+    return _scratch.get() or Path(tempfile.gettempdir())
+
+
+@contextmanager
+def writing_scratch(folder: Path) -> Iterator[None]:
+    """Explain a failure to write a temporary file in ``folder``."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(
+            f"cannot write scratch data in {folder} ({error.strerror}); check its space and permissions."
+        ) from error
+
+
+def _window(index: slice | Window, shape: Shape) -> Window:
+    spans = index if isinstance(index, tuple) else (index, slice(None))
+    rows, columns = (slice(*span.indices(length)[:2]) for span, length in zip(spans, shape, strict=True))
+    return rows, columns
+
+
+class View:
+    """An image whose windows come from ``read`` when they are asked for."""
+
+    def __init__(self, shape: Shape, dtype: Any, read: Callable[[Window], Array]) -> None:
+        self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
+
+    def __getitem__(self, index: slice | Window) -> Array:
+        return np.asarray(self._read(_window(index, self.shape)), self.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickled(self)
+
+
+class DiskPlane:
+    """An image of zeros in a nameless file, which vanishes with the object or the process.
+
+    Windows go through plain reads and writes, since mapped pages would count against the
+    process's memory and a full disk would kill it with a signal.
+    """
+
+    def __init__(self, shape: Shape, dtype: Any) -> None:
+        self.shape, self.dtype, self._folder = shape, np.dtype(dtype), scratch_folder()
+        self._lock = threading.Lock()
+        with writing_scratch(self._folder):
+            self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+            self._file.truncate(self.dtype.itemsize * shape[0] * shape[1])
+
+    def _seek_rows(self, window: Window, values: Array) -> Iterator[Array]:
+        row, first = self.dtype.itemsize * self.shape[1], self.dtype.itemsize * window[1].start
+        if values.shape[1] == self.shape[1]:
+            values = values.reshape(1, -1)
+        for index, part in zip(range(window[0].start, window[0].stop), values, strict=False):
+            self._file.seek(index * row + first)
+            yield part
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """Map the whole image from the file."""
+        return np.array(np.memmap(self._file, self.dtype, "r+", shape=self.shape), dtype, copy=copy)
+
+    def __getitem__(self, index: slice | Window) -> Array:
+        window = _window(index, self.shape)
+        values = np.empty(shape_of(window), self.dtype)
+        with self._lock:
+            for row in self._seek_rows(window, values):
+                self._file.readinto(row)
+        return values
+
+    def __setitem__(self, index: slice | Window, values: Array) -> None:
+        rows = np.ascontiguousarray(values, self.dtype)
+        with writing_scratch(self._folder), self._lock:
+            for row in self._seek_rows(_window(index, self.shape), rows):
+                if self._file.write(row) != row.nbytes:
+                    raise OSError(0, "the disk is full")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickled(self)
+
+
+class ColumnPlane:
+    """A `DiskPlane` stored in narrow columns, so that a tile takes a few reads and not one for each row."""
+
+    def __init__(self, shape: Shape, dtype: Any) -> None:
+        self.shape, self.dtype, self._lock = shape, np.dtype(dtype), threading.Lock()
+        self._plane = DiskPlane((-(-shape[1] // _COLUMN) * shape[0], _COLUMN), dtype)
+
+    def _parts(self, window: Window) -> Iterator[tuple[slice, slice, slice]]:
+        """Yield each column's stored rows, and the span that it shares with a window, in each of them."""
+        for column in range(window[1].start // _COLUMN, -(-window[1].stop // _COLUMN)):
+            inner, outer = overlap(shifted(window, (0, -column * _COLUMN)), (self.shape[0], _COLUMN))
+            yield shifted(window, (column * self.shape[0], 0))[0], inner[1], outer[1]
+
+    def __getitem__(self, index: slice | Window) -> Array:
+        values = np.empty(shape_of(window := _window(index, self.shape)), self.dtype)
+        for rows, inner, outer in self._parts(window):
+            values[:, outer] = self._plane[rows][:, inner]
+        return values
+
+    def __setitem__(self, index: slice | Window, values: Array) -> None:
+        with self._lock:
+            for rows, inner, outer in self._parts(_window(index, self.shape)):
+                part = self._plane[rows]
+                part[:, inner] = values[:, outer]
+                self._plane[rows] = part
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pickled(self)
+
+
+def disk_bytes(shape: Shape, dtype: Any = np.float32) -> int:
+    """Count the scratch space that `new_plane` takes."""
+    size = np.dtype(dtype).itemsize * shape[0] * shape[1]
+    return size if size > _MOST_BYTES_IN_MEMORY else 0
+
+
+def new_plane(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> Plane:
+    """Return an array of zeros, or if it is large, one on disk that suits strips or is read ``tiled``."""
+    if not disk_bytes(shape, dtype):
+        return np.zeros(shape, dtype)
+    return ColumnPlane(shape, dtype) if tiled else DiskPlane(shape, dtype)
+
+
+def _filled_strips(plane: Plane) -> Iterator[tuple[slice, Array]]:
+    """Yield the rows and values of each strip that is not all zero, since the others need take no space."""
+    for rows in strips(plane.shape):
+        values = plane[rows]
+        if values.any():
+            yield rows, values
+
+
+def _pickled(plane: Plane) -> tuple[Any, ...]:
+    """Tell `pickle` and `copy` to make a new plane, and to assign these strips to it."""
+    return new_plane, (plane.shape, plane.dtype), None, None, _filled_strips(plane)
+
+
+def stored(view: Plane) -> Plane:
+    """Compute a view once, into a new plane."""
+    plane = new_plane(view.shape, view.dtype.newbyteorder("="))
+    for rows, values in _filled_strips(view):
+        plane[rows] = values
+    return plane
+
+
+def loaded(plane: Plane, window: Window | None = None) -> Array:
+    """Return a window inside a plane, or all of it, as an array, with no temporary as large."""
+    window = window or whole(plane.shape)
+    if isinstance(plane, np.ndarray):
+        return plane[window]
+    values = np.empty(shape_of(window), plane.dtype)
+    for rows in strips(values.shape):
+        values[rows] = plane[shifted((rows, slice(0, values.shape[1])), corner(window))]
+    return values
+
+
+def part_of(plane: Plane, window: Window) -> View:
+    """View a window, which is zero where it reaches outside, of a plane."""
+    return View(shape_of(window), plane.dtype, lambda inner: cut(plane, shifted(inner, corner(window))))
+
+
+class Layer:
+    """One of ``count`` equal images that lie one above the other in a plane, to read and to write."""
+
+    def __init__(self, stack: Plane, index: int, count: int) -> None:
+        self.shape = stack.shape[0] // count, stack.shape[1]
+        self.dtype = stack.dtype
+        self._stack = stack
+        self._corner = index * self.shape[0], 0
+
+    def __getitem__(self, index: slice | Window) -> Array:
+        return self._stack[shifted(_window(index, self.shape), self._corner)]
+
+    def __setitem__(self, index: slice | Window, values: Array) -> None:
+        self._stack[shifted(_window(index, self.shape), self._corner)] = values
+
+
+def resized(labels: Plane, shape: Shape, dtype: Any) -> View:
+    """Resample labels or flags onto ``shape`` pixels over the same area."""
+
+    def read(window: Window) -> Array:
+        rows, columns = (
+            ((np.arange(span.start, span.stop) + 0.5) * old / new).astype(int)
+            for span, old, new in zip(window, labels.shape, shape, strict=True)
+        )
+        part = labels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return part.take(columns - columns[0], 1).take(rows - rows[0], 0)
+
+    return View(shape, dtype, read)

@@ -1,0 +1,42 @@
+"""Gaussian smoothing with kernels that end, and filling of unknown pixels."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from array_api_compat import device, is_torch_namespace
+
+from .fourier import from_spectrum, radii, spectrum, taper, transfer
+from .types import Array, Shape, namespace
+
+#: How far `fill` reaches, in pixels.
+FILL_REACH = 12
+
+
+@lru_cache(maxsize=16)
+def _gaussian_transfer(sigma: float, shape: Shape, xp: Any, place: str) -> Array:
+    reach = int(3 * sigma)
+    radius = radii(2 * reach + 1)
+    kernel = np.exp(-0.5 * (radius / sigma) ** 2) * taper(radius, 2 * sigma, reach + 1)
+    # CuPy makes arrays on its current device, and its devices have no names.
+    where = {"device": place} if is_torch_namespace(xp) else {}
+    return xp.astype(xp.real(transfer(xp.asarray(kernel / kernel.sum(), **where), shape)), xp.float32)
+
+
+def smooth(image: Array, sigma: float) -> Array:
+    """Convolve periodically with a Gaussian that ends at three ``sigma`` pixels."""
+    gain = _gaussian_transfer(sigma, tuple(image.shape[-2:]), namespace(image), str(device(image)))
+    return from_spectrum(spectrum(image) * gain, image.shape)
+
+
+def fill(image: Array, known: Array) -> Array:
+    """Continue an image into its unknown pixels, fading to zero beyond `FILL_REACH`."""
+    xp = namespace(image)
+    if xp.all(known):
+        return image
+    weight = xp.astype(known, image.dtype)
+    estimate = xp.zeros_like(image)
+    for sigma in (FILL_REACH / 3, 1.0):
+        # Each finer scale takes over wherever it has data of its own.
+        estimate = (smooth(image * weight, sigma) + 0.02 * estimate) / (smooth(weight, sigma) + 0.02)
+    return xp.where(known, image, estimate)

@@ -1,0 +1,140 @@
+"""Where the data can support sharpening: edges, holes and saturated cores."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import ndimage
+
+from ..arrays.fourier import taper
+from ..arrays.types import Image, Mask
+
+#: In units of the noise: unknown pixels beside light this bright hide a core.
+CORE_LEVEL = 100.0
+#: In units of the noise: a wide hole in light this bright may hide its source.
+HALO_LEVEL = 6.0
+# In pixels: 1.5 and 2 times the survey's median seeing of 1.2".
+_UNSHARPENED = 7
+_TAPER = 9
+# In pixels: half the width of a resampled bleed trail, which may cut a core in two.
+_CORE_GAP = 5
+# A bleed trail is narrower than this fraction of its star's core.
+_BODY = 0.75
+
+
+def grow(mask: Mask, reach: int) -> Mask:
+    """Dilate a mask by a square; many times faster than `scipy.ndimage` on a whole brick."""
+    grown = mask.copy()
+    for view in (grown, grown.T):
+        for _ in range(reach):
+            view[1:] |= view[:-1]
+            view[:-1] |= view[1:]
+    return grown
+
+
+def closed(mask: Mask, reach: int) -> Mask:
+    """Fill the gaps of a mask that are up to twice ``reach`` wide."""
+    return ~grow(~grow(mask, reach), reach)
+
+
+def widened_box(box: tuple[slice, ...], margin: int) -> tuple[slice, ...]:
+    """Add a margin to a box, as far as the image goes."""
+    return tuple(slice(max(span.start - margin, 0), span.stop + margin) for span in box)
+
+
+def _across(light: Image, known: Mask) -> Image:
+    """Return the fainter of the two known values that face each other across a hole, the shorter way."""
+    spans = []
+    values = []
+    for axis, index in enumerate(np.indices(known.shape)):
+        last = known.shape[axis] - 1
+        before = np.maximum.accumulate(np.where(known, index, 0), axis)
+        after = np.flip(np.minimum.accumulate(np.flip(np.where(known, index, last), axis), axis), axis)
+        spans.append(after - before)
+        values.append(np.minimum(*(np.take_along_axis(light * known, end, axis) for end in (before, after))))
+    return np.where(spans[0] < spans[1], *values)
+
+
+def light_under_holes(significance: Image, known: Mask, blank: Mask) -> Image:
+    """Continue the light that surrounds holes across them; the result is zero elsewhere.
+
+    ``blank`` pixels connected to the image's first corner are beyond the data, not a hole in it.
+    """
+    under = np.zeros(known.shape, np.float32)
+    labels, _ = ndimage.label(blank)
+    holes = ~known & (labels != labels[0, 0])
+    rims = holes & grow(known & (significance > HALO_LEVEL), 1)
+    if rims.any():
+        labels, _ = ndimage.label(holes)
+        boxes = ndimage.find_objects(labels)
+        for label in np.unique(labels[rims]):
+            box = widened_box(boxes[label - 1], 1)
+            source = ndimage.distance_transform_edt(~known[box], return_distances=False, return_indices=True)
+            hole = labels[box] == label
+            # In a star that a bleed trail cuts in two, the nearest rim may be the trail's.
+            light = np.maximum(significance[box][tuple(source)], _across(significance[box], known[box]))
+            under[box][hole] = ndimage.uniform_filter(light, 3)[hole]
+    return under
+
+
+def hidden_cores(under: Image, known: Mask, saturated: Mask) -> Mask:
+    """Say which unknown pixels hide bright light, given the light ``under`` holes in units of the noise."""
+    cores = ~known & (saturated | (under > CORE_LEVEL))
+    return ~known & closed(cores, _CORE_GAP) if cores.any() else cores
+
+
+def bodies(cores: Mask) -> Iterator[tuple[tuple[slice, ...], Mask, float]]:
+    """Yield a box around each core, its round body without bleed trails, and that body's radius."""
+    if not cores.any():
+        return
+    labels, _ = ndimage.label(cores)
+    for label, box in enumerate(ndimage.find_objects(labels), 1):
+        core = labels[box] == label
+        depth = ndimage.distance_transform_edt(np.pad(core, 1))[1:-1, 1:-1]
+        radius = float(depth.max())
+        # The body is what a disc of most of that radius can reach inside the core.
+        reach = ndimage.distance_transform_edt(depth < _BODY * radius)
+        yield box, core & (reach <= radius), radius
+
+
+def fill_cores(light: Image, under: Image, cores: Mask, saturated: Mask) -> Image:
+    """Return what to show in hidden ``cores``: the least light that they can hold, without a crater.
+
+    ``light`` and the light ``under`` holes are in units of the noise.
+    """
+    shown = np.where(cores, under, light)
+    # A star's saturated value is a lower limit. That of a trail on blank sky, like any other
+    # unknown value, means nothing.
+    least = np.where(saturated, np.maximum(light, under), under)
+    np.copyto(shown, least, where=under > CORE_LEVEL)
+    for box, body, _ in bodies(cores):
+        values = least[box]
+        # Light rises towards the middle, so each ring is at least as bright as the one around it.
+        inside = ndimage.binary_erosion(body)
+        while inside.any():
+            outer = ndimage.maximum_filter(np.where(body & ~inside, values, -np.inf), 3)
+            values = np.where(inside, np.maximum(values, outer), values)
+            inside = ndimage.binary_erosion(inside)
+        shown[box][body] = values[body]
+    return shown
+
+
+def sharpness(cores: Mask) -> Image:
+    """Map how far sharpening is trusted: 0 around saturated ``cores``, rising to 1 away from them.
+
+    A larger core has a larger halo that no PSF describes. The map does not depend on the seeing,
+    so that a star's bands are sharpened alike and keep its colour.
+    """
+    result = np.ones(cores.shape, np.float32)
+    for box, body, radius in bodies(cores):
+        halo = 2.5 * radius
+        around = widened_box(box, int(_UNSHARPENED + halo + _TAPER) + 1)
+        padding = [
+            (inner.start - outer.start, min(outer.stop, length) - inner.stop)
+            for inner, outer, length in zip(box, around, cores.shape, strict=True)
+        ]
+        distance = np.minimum(
+            ndimage.distance_transform_edt(~np.pad(body, padding)) - halo,
+            ndimage.distance_transform_edt(~cores[around]),
+        )
+        result[around] = np.minimum(result[around], 1 - taper(distance, _UNSHARPENED, _UNSHARPENED + _TAPER))
+    return result

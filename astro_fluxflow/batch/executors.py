@@ -1,0 +1,193 @@
+"""Run jobs in this process, in a pool of local ones, or on Dask."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, UsageError, explain
+from ..runtime.threads import allocated_cpus
+from .jobs import Job, Outcome
+
+log = logging.getLogger(__name__)
+
+# Starting processes takes about as long as this many cutouts do.
+_FEWEST_FOR_POOL = 6
+# A larger file may be a brick, and a process that holds one is given more threads for its memory.
+_SMALL_BYTES, _THREADS_FOR_LARGE = 6_000_000, 4
+# Each process takes memory on the GPU.
+_MOST_ON_A_GPU = 4
+_PATIENCE_SECONDS = 10
+_KILLED = "{}: the process that held it was killed, perhaps for its memory; run it alone."
+_LOST = (
+    "{}: the Dask scheduler was lost or closed before this input was done; "
+    "start it again, and repeat the batch with --resume."
+)
+# A Dask worker gives all its threads, and its memory, to one input.
+_ONE_AT_A_TIME = threading.Lock()
+
+#: The index of a job, and its outcomes.
+Finished = tuple[int, list[Outcome]]
+
+
+def _elsewhere(job: Job, threads: int | None) -> list[Outcome]:
+    return list(replace(job, options={**job.options, "progress": False}).run(threads))
+
+
+def _on_worker(job: Job, threads: int | None) -> list[Outcome]:
+    from distributed import get_worker
+
+    with _ONE_AT_A_TIME:
+        return _elsewhere(job, threads or min(get_worker().state.nthreads, allocated_cpus()))
+
+
+def _die_with(parent: int) -> None:
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if os.getppid() == parent:  # On Windows a launcher may stand between them.
+        threading.Thread(target=watch, daemon=True).start()
+
+
+def _start_process(parent: int) -> None:
+    from tqdm import tqdm
+
+    # Its own lock is a semaphore, which a killed process would leave behind.
+    tqdm.set_lock(threading.RLock())
+    _die_with(parent)
+
+
+def _in_pool(jobs: Sequence[Job], processes: int, threads: int) -> Iterator[Finished]:
+    # Unlike multiprocessing, loky does not run the user's script again in each process.
+    from loky import ProcessPoolExecutor
+
+    pending = dict(enumerate(jobs))
+    suspects = 0
+    while pending:
+        # After a death, the jobs that may have been running go one at a time, to find its cause.
+        chosen = list(pending)[: 1 if suspects else None]
+        pool = ProcessPoolExecutor(
+            min(processes, len(chosen)),
+            initializer=_start_process,
+            initargs=(os.getpid(),),
+            env={"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        )
+        try:
+            for index, future in [(at, pool.submit(_elsewhere, pending[at], threads)) for at in chosen]:
+                yield index, future.result()
+                del pending[index]
+            suspects = max(suspects - 1, 0)
+        except BrokenExecutor:
+            if suspects:
+                job = pending.pop(chosen[0])
+                yield chosen[0], [job.failure(_KILLED.format(job.source))]
+            suspects = suspects - 1 if suspects else 1
+        finally:
+            pool.shutdown(kill_workers=bool(pending))
+
+
+def _anywhere(job: Job) -> Job:
+    """Make a job's paths independent of the working folder."""
+    options = {
+        name: value.absolute() if isinstance(value, Path) else value for name, value in job.options.items()
+    }
+    keep = tuple(path.absolute() for path in job.keep)
+    return replace(
+        job, source=job.source.absolute(), output=job.output.absolute(), options=options, keep=keep
+    )
+
+
+def _connected(address: str) -> Any:
+    import distributed
+
+    try:
+        return distributed.Client(address, timeout=_PATIENCE_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler answers at {address}; check its address.") from error
+
+
+def _worker_count(client: Any) -> int:
+    if client.status == "running":
+        with suppress(OSError):
+            return len(client.nthreads())
+    raise InputError("the Dask client is closed, or has lost its scheduler; make a new one.")
+
+
+def _outcomes_of(future: Any, job: Job) -> list[Outcome]:
+    import distributed
+
+    try:
+        return future.result()
+    except distributed.KilledWorker:
+        return [job.failure(_KILLED.format(job.source))]
+    except Exception as error:
+        if isinstance(error, CancelledError) or future.client.status != "running":
+            return [job.failure(_LOST.format(job.source))]
+        if job.debug or isinstance(error, UsageError):
+            raise
+        return [job.failure(explain(error, job.source))]
+
+
+def _cancel(client: Any, futures: list[Any]) -> None:
+    if client.status == "running":
+        with suppress(OSError):  # A scheduler that is gone has nothing to cancel.
+            client.cancel([future for future in futures if not future.done()])
+
+
+def _on_dask(jobs: Sequence[Job], client: Any, threads: int | None) -> Iterator[Finished]:
+    import distributed
+
+    with ExitStack() as stack:
+        if isinstance(client, str):
+            client = stack.enter_context(_connected(client))
+        if not _worker_count(client):
+            log.info("waiting for the scheduler's first worker")
+        futures = client.map(
+            _on_worker, list(map(_anywhere, jobs)), threads=threads, pure=False, key="astro-fluxflow"
+        )
+        stack.callback(_cancel, client, futures)
+        places = {future.key: index for index, future in enumerate(futures)}
+        for future in distributed.as_completed(futures, loop=client.loop):
+            index = places[future.key]
+            yield index, _outcomes_of(future, jobs[index])
+
+
+def _process_count(jobs: Sequence[Job], threads: int, *, gpu: bool) -> int:
+    if jobs[0].debug or len(jobs) < 2:
+        return 1
+    threads = min(threads, _MOST_ON_A_GPU) if gpu else threads
+    if all(not job.source.is_file() or job.source.stat().st_size < _SMALL_BYTES for job in jobs):
+        return min(threads, len(jobs) // 2) if len(jobs) >= _FEWEST_FOR_POOL else 1
+    # With a GPU, one process reads or writes while another computes.
+    return min(max(threads // _THREADS_FOR_LARGE, 2 if gpu else 1), threads, len(jobs))
+
+
+def run_jobs(jobs: Sequence[Job], *, client: Any, threads: int | None, gpu: bool = False) -> list[Outcome]:
+    """Run and report the jobs, and return their outcomes in order."""
+    cpus, outcomes = threads or allocated_cpus(), []
+    if client is None and (processes := _process_count(jobs, cpus, gpu=gpu)) == 1:
+        for job in jobs:
+            if len(jobs) > 1:
+                log.info("%s", job.source)
+            for outcome in job.run(threads):
+                outcome.report()
+                outcomes.append(outcome)
+        return outcomes
+    finished = {}
+    for index, own in (
+        _in_pool(jobs, processes, cpus // processes) if client is None else _on_dask(jobs, client, threads)
+    ):
+        finished[index] = own
+        for outcome in own:
+            for line in outcome.warnings:
+                log.warning("%s: %s", outcome.input, line)
+            outcome.report()
+    return [outcome for index in sorted(finished) for outcome in finished[index]]

@@ -1,0 +1,221 @@
+"""One input's work, which may run in another process or on another machine, and its outcome."""
+
+import json
+import logging
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from ..errors import OutputExistsError, UsageError, explain
+from ..io.atomic import all_or_none, check_destination, protect
+from .paths import output_paths
+from .resume import Stamp, is_whole
+
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 1
+
+#: Writes an output with a stamp's cards, replacing a file or not, and returns a description and details.
+Make = Callable[[dict[str, str], bool], tuple[str, dict[str, Any]]]
+
+AnyPath = str | os.PathLike[str]
+
+_FILE_OPTIONS = ("invvar", "plot", "positions", "psf", "reference", "regions", "segmentation", "wcs")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """The fate of one output of a batch.
+
+    Attributes
+    ----------
+    input, output
+        The two files. A target that lies on no input has neither.
+    status
+        ``done``, ``skipped`` if a matching output was already there, or ``failed``.
+    message
+        What was written, or the cause of the failure and its remedy.
+    target
+        The row of the target, from 1, if there is a table of them.
+    seconds
+        The time that it took.
+    warnings
+        What was logged as a warning meanwhile.
+    details
+        For an image the ``device`` and figures of the ``bands``, and for a table its ``rows``, the
+        count of each of its ``flags``, and the sizes of any ``residuals``.
+    """
+
+    input: Path | None
+    output: Path | None
+    status: Literal["done", "skipped", "failed"]
+    message: str
+    target: int | None = None
+    seconds: float = 0.0
+    warnings: tuple[str, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict)
+
+    def report(self) -> None:
+        """Log the message."""
+        for line in [self.message] if self.status == "failed" else self.message.splitlines():
+            log.log(logging.ERROR if self.status == "failed" else logging.INFO, "%s", line)
+
+
+def counts(outcomes: Sequence[Outcome]) -> dict[str, int]:
+    """Count the outcomes of each status."""
+    return {"done": 0, "skipped": 0, "failed": 0, **Counter(each.status for each in outcomes)}
+
+
+def to_json(outcomes: Sequence[Outcome]) -> str:
+    """Return the summary of a batch."""
+    summary = {"format_version": FORMAT_VERSION, **counts(outcomes), "outcomes": list(map(asdict, outcomes))}
+    return json.dumps(summary, indent=1, default=str, allow_nan=False)
+
+
+class _Warnings(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.lines: list[str] = []
+        self._thread = threading.get_ident()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.thread == self._thread and record.levelno == logging.WARNING:
+            self.lines.append(record.getMessage())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """Calls ``work`` on ``source``, with ``options``.
+
+    ``keep`` is the batch's lists, and its inputs that an output could be named like. ``started`` is when the
+    batch began.
+    """
+
+    work: Callable[["Job"], Iterator[Outcome]]
+    source: Path
+    output: Path
+    options: dict[str, Any]
+    keep: tuple[Path, ...]
+    overwrite: bool
+    resume: bool
+    debug: bool
+    started: float
+
+    def failure(self, message: str) -> Outcome:
+        """Say that the whole job failed."""
+        return Outcome(input=self.source, output=self.output, status="failed", message=message)
+
+    def _explained(self, error: Exception) -> Outcome:
+        if self.debug or isinstance(error, UsageError):
+            raise error
+        return self.failure(explain(error, self.source))
+
+    def _produce(self, outputs: Sequence[Path], settings: Mapping[str, Any], make: Make) -> Outcome:
+        main, *extras = outputs
+        overwrite = self.overwrite
+        for path in outputs:
+            protect(path, [self.source, *self.keep, *settings.values()])
+        ours = Stamp.of(self.source, settings, extras)
+        theirs = None
+        done = Outcome(input=self.source, output=main, status="done", message=f"wrote {main}")
+        # A worker may die between writing an output and saying so, and its job is then run again.
+        if not overwrite and main.is_file() and (self.resume or main.stat().st_mtime > self.started):
+            theirs = Stamp.stored_in(main)
+            same = theirs.made == ours.made
+            if same and is_whole(main) and all(theirs.wrote(path) and path.exists() for path in extras):
+                return replace(done, status="skipped", message=f"kept {main}") if self.resume else done
+            overwrite = same or (self.resume and theirs.subject == ours.subject)
+            if self.resume and not overwrite:
+                raise OutputExistsError(
+                    f"{main} is of another input, band, part or list of positions, or is damaged; "
+                    "choose another name or folder, or pass --overwrite."
+                )
+        check_destination(main, overwrite=overwrite)
+        for path in extras:
+            check_destination(path, overwrite=overwrite and (theirs is None or theirs.wrote(path)))
+        with all_or_none():
+            description, details = make(ours.cards(), overwrite)
+        names = " and ".join(map(str, outputs))
+        return replace(
+            done,
+            message=f"{'wrote' if theirs is None else 'replaced'} {names}: {description}",
+            details=details,
+        )
+
+    def produce(
+        self,
+        outputs: Sequence[Path],
+        settings: Mapping[str, Any],
+        make: Make,
+        expected: tuple[type[Exception], ...] = (),
+    ) -> Outcome:
+        """Make ``outputs``, unless they are already there from this input and these ``settings``.
+
+        Any error but an ``expected`` one becomes the outcome.
+        """
+        try:
+            return self._produce(outputs, settings, make)
+        except Exception as error:
+            if isinstance(error, expected):
+                raise
+            return replace(self._explained(error), output=outputs[0])
+
+    def _outcomes(self) -> Iterator[Outcome]:
+        try:
+            yield from self.work(self)
+        except Exception as error:
+            yield self._explained(error)
+
+    def run(self, threads: int | None) -> Iterator[Outcome]:
+        """Do the work. An error becomes an outcome."""
+        logger, caught, clock = logging.getLogger("astro_fluxflow"), _Warnings(), time.monotonic()
+        logger.addHandler(caught)
+        try:
+            for outcome in replace(self, options={**self.options, "threads": threads})._outcomes():
+                yield replace(
+                    outcome, seconds=round(time.monotonic() - clock, 3), warnings=tuple(caught.lines)
+                )
+                caught.lines, clock = [], time.monotonic()
+        finally:
+            logger.removeHandler(caught)
+
+
+def given_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Drop the options that are not set, and make a `~pathlib.Path` of each file's name."""
+    return {
+        name: Path(value) if name in _FILE_OPTIONS and isinstance(value, str | os.PathLike) else value
+        for name, value in options.items()
+        if value is not None and value is not False
+    }
+
+
+def make_jobs(
+    work: Callable[[Job], Iterator[Outcome]],
+    sources: Sequence[Path],
+    ending: str,
+    options: dict[str, Any],
+    *,
+    output: AnyPath | None,
+    output_dir: AnyPath | None,
+    overwrite: bool,
+    resume: bool,
+    debug: bool,
+    lists: Sequence[Path] = (),
+) -> list[Job]:
+    """Give each source a job, whose output has its name with a new ``ending``, and is none of ``lists``."""
+    if overwrite and resume:
+        raise UsageError("give --resume or --overwrite, not both.")
+    name, folder = (None if each is None else Path(each) for each in (output, output_dir))
+    outputs = output_paths(sources, name, folder, ending)
+    keep = (*lists, *(path for path in sources if path.resolve().name.endswith(ending)))
+    started = time.time()
+    flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
+    return [
+        Job(work=work, source=source, output=path, options=options, keep=keep, started=started, **flags)
+        for source, path in zip(sources, outputs, strict=True)
+    ]

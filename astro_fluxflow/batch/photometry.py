@@ -1,0 +1,150 @@
+"""Measure many files."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ..errors import UsageError, check_keywords
+from ..warning_filters import restoring_filters
+from .executors import run_jobs
+from .jobs import AnyPath, Job, Outcome, given_options, make_jobs
+from .paths import as_paths, find_inputs, list_files
+from .resume import ROW_COUNT
+
+#: The options that name a further output.
+_EXTRAS = ("segmentation", "regions", "plot")
+_CATALOG_ONLY = (
+    *("positions", "columns", "apertures", "include_unsupported", "segmentation", "regions"),
+    *("hdu", "wcs", "invvar", "weight_kind", "flux_per", "psf", "fwhm"),
+)
+_REFERENCE_ONLY = ("reference_zero_point", "min_flux", "no_offset", "plot")
+_OTHERS = ("fit_offset", "reference", "band", "mass_to_light", "zero_point", "progress")
+
+
+def _catalog(source: Path, overwrite: bool, regions: Path | None = None, **settings: Any) -> tuple[Any, str]:
+    from ..io.tables.ds9 import write_regions
+    from ..photometry.catalog import measure
+    from ..photometry.flags import flag_counts
+
+    table = measure(source, overwrite=overwrite, **settings)
+    if regions:
+        write_regions(table, regions, overwrite=overwrite)
+    description = f"{len(table)} rows, {(table['flags'] != 0).sum()} of them flagged"
+    counts = ", ".join(f"{name} {count}" for name, count in flag_counts(table["flags"]).items())
+    return table, f"{description} ({counts})" if counts else description
+
+
+def _residuals(
+    source: Path, overwrite: bool, plot: Path | None = None, no_offset: bool = False, **settings: Any
+) -> tuple[Any, str]:
+    from ..evaluation.residuals import compare
+
+    table = compare(source, fit_offset=not no_offset, **settings)
+    if plot:
+        from ..plotting.figures import save_figure
+        from ..plotting.residuals import residual_figure
+
+        save_figure(residual_figure(table), plot, overwrite=overwrite)
+    meta = table.meta
+    return (
+        table,
+        f'{len(table)} rows; reference offset {meta["OFFEAST"]:.3f}" east, {meta["OFFNORTH"]:.3f}" north',
+    )
+
+
+def _work(job: Job) -> Iterator[Outcome]:
+    from ..arrays.out_of_core import scratch_in
+    from ..io.tables.writer import check_table_name, write_table
+    from ..photometry.columns import summary_of
+    from ..photometry.flags import flag_counts
+
+    check_table_name(job.output)
+    options = {name: value for name, value in job.options.items() if name not in ("threads", "progress")}
+
+    def write(stamp: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
+        with scratch_in(job.output.parent):
+            table, description = (_residuals if "reference" in options else _catalog)(
+                job.source, overwrite, **options
+            )
+        table.meta |= {**stamp, ROW_COUNT: len(table)}
+        write_table(table, job.output, overwrite=overwrite)
+        flags = flag_counts(table["flags"]) if "flags" in table.columns else {}
+        return description, {"rows": len(table), "flags": flags, "residuals": summary_of(table)}
+
+    settings = {name: value for name, value in options.items() if name not in _EXTRAS} | {
+        "kind": "residuals" if "reference" in options else "catalog"
+    }
+    yield job.produce([job.output, *(options[name] for name in _EXTRAS if name in options)], settings, write)
+
+
+def _check(options: dict[str, Any], jobs: list[Job]) -> None:
+    comparing = "reference" in options
+    for name in set(options) & set(_CATALOG_ONLY if comparing else _REFERENCE_ONLY):
+        raise UsageError(
+            f"--{name.replace('_', '-')} {'does not go with' if comparing else 'needs'} --reference."
+        )
+    if "plot" in options and options["plot"].suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise UsageError("end the name of --plot in .png, .pdf or .svg.")
+    if "regions" in options and options["regions"].suffix.lower() != ".reg":
+        raise UsageError("end the name of --regions in .reg.")
+    names = [jobs[0].output.resolve(), *(options[name].resolve() for name in _EXTRAS if name in options)]
+    if len(names) > 1 and len(jobs) > 1:
+        raise UsageError("--segmentation, --regions and --plot name one file; give one image.")
+    if len(set(names)) < len(names):
+        raise UsageError("two outputs have the same name.")
+    if jobs[0].resume and jobs[0].output.suffix.lower() == ".csv":
+        raise UsageError("a CSV file does not record what made it; for --resume, choose another format.")
+
+
+@restoring_filters()
+def measure_many(
+    inputs: Any,
+    *,
+    output_dir: AnyPath | None = None,
+    output: AnyPath | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    client: Any = None,
+    threads: int | None = None,
+    debug: bool = False,
+    **options: Any,
+) -> list[Outcome]:
+    """Measure files and write each one's ``NAME_catalog.fits``. One that cannot be used fails alone.
+
+    Parameters
+    ----------
+    inputs, output_dir, output, overwrite, resume, client, threads, debug
+        As for `superresolve_many`.
+    **options
+        Passed to `measure`. With a ``reference``, they go to `compare`, and the output is
+        ``NAME_residuals.fits``.
+
+    Returns
+    -------
+    list of `Outcome`
+        In the order of the inputs.
+
+    Raises
+    ------
+    InputError
+        If the options contradict each other, or two inputs would share an output.
+    """
+    check_keywords(options, (*_CATALOG_ONLY, *_REFERENCE_ONLY, *_OTHERS))
+    inputs = as_paths(inputs)
+    options = given_options({"no_offset": not options.pop("fit_offset", True), **options})
+    if not (sources := find_inputs(inputs, options.values(), outputs=True)):
+        return []
+    ending = "_residuals.fits" if "reference" in options else "_catalog.fits"
+    flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
+    jobs = make_jobs(
+        _work,
+        sources,
+        ending,
+        options,
+        output=output,
+        output_dir=output_dir,
+        lists=list_files(inputs),
+        **flags,
+    )
+    _check(options, jobs)
+    return run_jobs(jobs, client=client, threads=threads)

@@ -1,0 +1,228 @@
+"""Sharpen many files, or many parts of them."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import InputError, NoDataError, UsageError
+from ..warning_filters import restoring_filters
+from .executors import run_jobs
+from .jobs import AnyPath, Job, Outcome, given_options, make_jobs
+from .paths import as_paths, find_inputs, list_files, target_labels
+
+if TYPE_CHECKING:
+    from ..io.output.result import Result
+    from ..io.tables.positions import Targets
+    from ..superres.options import Options
+    from ..superres.pipeline import Sharpener
+
+
+def _details(result: "Result") -> dict[str, Any]:
+    bands = []
+    for name, band in zip(result.bands, result.band_records, strict=True):
+        figures = {
+            "fwhm": band.fwhm[1],
+            "noise": band.noise,
+            "flux_ratio": band.flux_ratio,
+            "chi_square": band.chi_square,
+        }
+        finite = {key: value if math.isfinite(value) else None for key, value in figures.items()}
+        bands.append({"band": name, "psf_source": band.psf.source, **finite, "flags": band.flag_counts()})
+    return {"device": result.device, "bands": bands}
+
+
+def _produce(
+    job: Job,
+    output: Path,
+    sharpen: "Sharpener",
+    options: "Options",
+    *,
+    preview: bool,
+    expected: tuple[type[Exception], ...] = (),
+) -> Outcome:
+    from ..runtime.model import model_path
+
+    settings = options.keywords()
+    settings["model"] = model_path(settings["model"], settings.pop("scale"))
+    previews = [output.with_name(f"{output.stem}.png")] if preview else []
+    if output in previews:
+        raise UsageError("the preview would have the output's name; end that in .fits.")
+
+    def write(stamp: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
+        result = sharpen(_with_cards(options, stamp), output, overwrite)
+        for path in previews:
+            from ..plotting.figures import save_figure
+
+            save_figure(result.plot(), path, overwrite=overwrite)
+        return result.summary(), _details(result)
+
+    return job.produce([output, *previews], settings, write, expected)
+
+
+def _with_cards(options: "Options", cards: dict[str, str]) -> "Options":
+    return replace(options, cards={**(options.cards or {}), **cards})
+
+
+def _degrees(sky: Any) -> list[float]:
+    return [sky.ra.deg.item(), sky.dec.deg.item()]
+
+
+def _whole(job: Job, *, preview: bool = False) -> Iterator[Outcome]:
+    from ..superres.options import Options
+    from ..superres.pipeline import superresolve_with
+
+    options = Options.from_keywords(job.options)
+    yield _produce(job, job.output, partial(superresolve_with, job.source), options, preview=preview)
+
+
+def _parts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome]:
+    from ..io.output.headers import ascii_text
+    from ..superres.options import Options
+    from ..superres.pipeline import superresolve_parts
+
+    names = [""] * len(targets.sky) if targets.names is None else targets.names.tolist()
+    labels = target_labels(names)
+    stem, _, ending = job.output.name.rpartition("_")
+    options = Options.from_keywords(job.options)
+    for index, sharpen in superresolve_parts(job.source, targets, options, job.output.parent):
+        output = job.output.with_name(f"{stem}_{labels[index]}_{ending}")
+        own = replace(options, center=_degrees(targets.sky[index]))
+        if names[index]:
+            own = _with_cards(own, {"OBJECT": ascii_text(names[index])})
+        with suppress(NoDataError):  # Another input may cover it.
+            outcome = _produce(job, output, sharpen, own, preview=preview, expected=(NoDataError,))
+            yield replace(outcome, target=index + 1)
+
+
+def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
+    blank = targets.blank
+    for row in sorted(set(range(1, len(targets.sky) + 1)) - {each.target for each in outcomes}):
+        name = "" if targets.names is None else f" ({targets.names[row - 1]})"
+        message = f"target {row}{name} " + (
+            "has no position; give it one, or remove its row."
+            if blank[row - 1]
+            else "is not covered by any input that could be read; give one that holds it."
+        )
+        (outcome := Outcome(input=None, output=None, status="failed", message=message, target=row)).report()
+        yield outcome
+
+
+def _check(options: dict[str, Any], *, targets: bool, named: bool) -> None:
+    """Refuse options that contradict each other, and put a part's centre and size in one form."""
+    if ("center" in options) + targets != ("size" in options):
+        raise UsageError("give --size with one of --center and --targets.")
+    if targets and named:
+        raise UsageError("-o names one output; use --output-dir with --targets.")
+    if "size" in options:
+        from ..io.cutouts import size_arcsec
+        from ..io.tables.positions import read_position
+
+        options["size"] = size_arcsec(options["size"])
+        if "center" in options:
+            options["center"] = _degrees(read_position(options["center"]).sky)
+
+
+@restoring_filters()
+def superresolve_many(
+    inputs: Any,
+    *,
+    output_dir: AnyPath | None = None,
+    output: AnyPath | None = None,
+    targets: Any = None,
+    columns: str | Sequence[str | int] | None = None,
+    preview: bool = False,
+    overwrite: bool = False,
+    resume: bool = False,
+    client: Any = None,
+    threads: int | None = None,
+    debug: bool = False,
+    **options: Any,
+) -> list[Outcome]:
+    """Sharpen files and write the results. One that cannot be used fails alone.
+
+    Parameters
+    ----------
+    inputs : path, or list of them
+        FITS files, folders to search, or text files that list one path a line.
+    output_dir : path, optional
+        Where to write ``NAME_x2.fits``. The default is the current folder.
+    output : path, optional
+        The name of the output, if there is only one.
+    targets : `~astropy.coordinates.SkyCoord`, `~astropy.table.Table` or path, optional
+        Sharpen only a square of ``size`` around each of these, on each input that holds it, and
+        write ``NAME_TARGET_x2.fits``.
+    columns : (str, str) or str, optional
+        The columns of ``targets`` that hold RA and Dec, as for `measure`.
+    preview : bool
+        Also write each `Result.plot` as a PNG file.
+    overwrite : bool
+        Replace existing outputs.
+    resume : bool
+        Skip an output that is whole and whose input, model, settings and program match. Replace one
+        that is of the same input but outdated.
+    client : `distributed.Client` or str, optional
+        A Dask client, or its scheduler's address. The workers must see the same files.
+    threads : int, optional
+        The CPUs to use here, or on each Dask worker. The default is those allocated.
+    debug : bool
+        Raise the first error.
+    **options
+        Passed to `superresolve`.
+
+    Returns
+    -------
+    list of `Outcome`
+        In the order of the inputs.
+
+    Raises
+    ------
+    InputError
+        If an option cannot be used, or two inputs would share an output.
+    """
+    from ..superres.options import Options
+
+    checked = Options.from_keywords({**options, "threads": threads})
+    options = given_options(options)
+    _check(options, targets=targets is not None, named=output is not None)
+    if columns is not None and targets is None:
+        raise UsageError("columns chooses from a table of targets; give targets too.")
+    tables = [Path(targets)] if isinstance(targets, str | Path) else []
+    inputs = as_paths(inputs)
+    sources = find_inputs(inputs, [*options.values(), *tables], outputs=False)
+    if not sources:
+        return []
+    scale, gpu = options.get("scale", 2), False
+    if len(sources) > 1 or targets is not None or "model" in options:
+        from ..superres.plan import make_plan
+
+        # The workers of a cluster may have a GPU that this machine lacks.
+        resources = checked.resources if client is None else replace(checked.resources, device="cpu")
+        model = make_plan((1, 1), 1, checked.method, resources).model
+        scale, gpu = model.card.scale, model.device == "cuda"
+        if Path(options.get("model", "")).is_file():
+            options["model"] = Path(options["model"])
+    work: Callable[[Job], Iterator[Outcome]] = partial(_whole, preview=preview)
+    if targets is not None:
+        from ..io.tables.positions import read_positions
+
+        targets = read_positions(targets, columns)
+        work = partial(_parts, targets=targets, preview=preview)
+        if not len(targets.sky):
+            raise InputError("the table of targets has no rows; give at least one position.")
+    flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
+    jobs = make_jobs(
+        work,
+        sources,
+        f"_x{scale}.fits",
+        options,
+        output=output,
+        output_dir=output_dir,
+        lists=[*list_files(inputs), *tables],
+        **flags,
+    )
+    outcomes = run_jobs(jobs, client=client, threads=threads, gpu=gpu)
+    return outcomes if targets is None else [*outcomes, *_missed(targets, outcomes)]

@@ -1,0 +1,1 @@
+"""Compare an image with a sharper reference: residuals and the paper's metrics."""

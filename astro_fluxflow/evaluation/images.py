@@ -1,0 +1,190 @@
+"""Read any image on its own grid, to compare it with another."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from astropy.wcs import WCS
+
+from ..arrays.out_of_core import Plane, View, loaded, resized
+from ..arrays.types import Image
+from ..arrays.windows import Window, corner, overlap, shape_of, whole, widened
+from ..background.noise import rough_noise
+from ..errors import InputError
+from ..io.checksums import identify
+from ..io.fits_files import blaming, hdu_planes, open_fits
+from ..io.images.calibration import calibrate
+from ..io.images.coadd import Coadd
+from ..io.images.hdus import Layer, Layers, find_layers
+from ..io.images.inputs import from_memory, opened_from, output_hdu, replace_weights
+from ..io.images.labels import choose_bands
+from ..io.images.masking import take_band
+from ..io.images.noise_checks import LEGACY_NOISE, check_weights, stored_noise
+from ..io.output.bands import Flag
+from ..io.output.headers import unit_cards
+from ..io.output.result import Result
+from ..io.wcs import celestial, footprint, moved, pixel_arcsec, wcs_from_header, zoomed
+from ..optics.psf import SURVEY_PIXEL
+
+# In arcsec: more than any astrometric offset.
+_MARGIN = 3.0
+_WITHOUT_OPTIONS = {
+    "--hdu": "save the right one alone.",
+    "--wcs": "correct its header.",
+    "--flux-per": "delete BUNIT and MAGZERO if the values are the viewer's, or else SURVEY and BANDS.",
+}
+
+
+class MismatchError(InputError):
+    """Two images do not show the same sky."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """One band's flux a pixel in ``unit``, NaN where unknown. ``origin`` is its file's name and SHA-256."""
+
+    data: Image
+    wcs: WCS | None
+    unit: str | None
+    origin: tuple[str, str]
+    invvar: Image | None = None
+
+
+def _empty(flags: Plane) -> Plane:
+    return View(flags.shape, bool, lambda window: flags[window] & Flag.NO_DATA)
+
+
+def _from_result(result: Result) -> Layers:
+    shape, coadd = result.shape[-2:], result.coadd
+    bands = [
+        Layer(name=name, data=result.plane(index), masked=_empty(resized(band.flags, shape, np.uint8)))
+        for index, (name, band) in enumerate(zip(coadd.bands, result.band_records, strict=True))
+    ]
+    return Layers(
+        bands=bands, header=unit_cards(coadd.unit), wcs=zoomed(coadd.wcs, (result.scale,) * 2, shape)
+    )
+
+
+def _from_coadd(coadd: Coadd) -> Layers:
+    bands = [Layer(name=band.name, data=band.data, masked=~loaded(band.known)) for band in coadd.planes]
+    return Layers(bands=bands, header=unit_cards(coadd.unit), wcs=coadd.wcs)
+
+
+def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> Layers:
+    if (image := output_hdu(hdus)) is None:
+        return find_layers(hdus, lazy=lazy)
+    layers = find_layers(hdus, lazy=lazy, hdu=hdus.index(image), weights=False)
+    if "MASK" in hdus and hdus["MASK"].shape == image.shape:
+        for band, flags in zip(layers.bands, hdu_planes(hdus["MASK"], lazy=lazy), strict=True):
+            band.masked = _empty(flags)
+    return layers
+
+
+def _open(source: Any, stack: ExitStack) -> tuple[Layers, tuple[str, str]]:
+    if isinstance(source, Result):
+        return _from_result(source), source.files["image"]
+    if isinstance(source, Coadd):
+        return _from_coadd(source), source.files["image"]
+    if isinstance(source, str | os.PathLike):
+        return _from_hdus(stack.enter_context(open_fits(Path(source))), lazy=True), identify(Path(source))
+    layers = _from_hdus(source, lazy=False) if isinstance(source, fits.HDUList) else from_memory(source)
+    return layers, opened_from(source).get("opened", ("array", ""))
+
+
+class PictureFile:
+    """One band of an open image, which is read a part at a time."""
+
+    def __init__(
+        self,
+        layers: Layers,
+        origin: tuple[str, str],
+        band: str | None,
+        zero_point: float | None,
+        *,
+        doubt_weights: bool,
+    ) -> None:
+        header, self._layers, self._origin, self.shape = layers.header, layers, origin, layers.shape
+        self.wcs = (
+            celestial(layers.wcs) if layers.wcs else wcs_from_header(header) if "CTYPE1" in header else None
+        )
+        self._pixel = SURVEY_PIXEL if self.wcs is None else float(np.sqrt(np.prod(pixel_arcsec(self.wcs))))
+        units = calibrate(header, self._pixel, zero_point, None, partial(stored_noise, layers, self._pixel))
+        self._trusted = not units.customary
+        self._factor, self.unit, self._doubt_weights = units.factor, units.unit, doubt_weights
+        # A reference's filter has a name of its own.
+        if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:
+            raise InputError(f"it has {len(chosen)} bands; choose one with --band.")
+        self._layer = layers.bands[chosen[0]]
+
+    def _window(self, around: Picture | None) -> Window:
+        if self.wcs is None or around is None or around.wcs is None:
+            return whole(self.shape)
+        near = widened(footprint(around.wcs, around.data.shape, self.wcs), int(_MARGIN / self._pixel) + 2)
+        if not all(shape_of(window := overlap(near, self.shape)[0])):
+            raise MismatchError("the two images do not overlap on the sky; give matching ones.")
+        return window
+
+    def read(self, around: Picture | None = None) -> Picture:
+        """Read the whole band, or only its part ``around`` another picture."""
+        layer, window = self._layer, self._window(around)
+        plane = take_band(self._layers, layer, window, self._factor)
+        if self._doubt_weights:
+            check_weights(plane, self._layers.weight_kind, self._factor, 3)
+        if not self._trusted and rough_noise(plane.data, plane.known, 2) > LEGACY_NOISE[1]:
+            raise InputError("its noise is not that of nanomaggies; give --zero-point.")
+        # Zeros are data in a simulation without noise, which has no negative pixel.
+        simulated = plane.data.min() >= 0 and plane.data.any() and layer.masked is None
+        data = np.where(plane.known | (simulated and layer.data[window] == 0), plane.data, np.nan)
+        return Picture(
+            data, self.wcs and moved(self.wcs, corner(window)), self.unit, self._origin, plane.invvar
+        )
+
+
+@contextmanager
+def _options_of(role: str) -> Iterator[None]:
+    """Reword the remedies of reading a coadd for the options that a picture has."""
+    try:
+        yield
+    except InputError as error:
+        cause, _, remedy = str(error).rpartition("; ")
+        for option, other in _WITHOUT_OPTIONS.items():
+            remedy = other if option in remedy else remedy
+        if role != "image":
+            remedy = re.sub(r"--(zero-point|weight)", rf"--{role}-\1", remedy.replace("--invvar", "--weight"))
+        raise InputError(f"{cause}; {remedy}" if cause else remedy) from error
+
+
+@contextmanager
+def open_picture(
+    source: Any,
+    *,
+    zero_point: float | None,
+    band: str | None = None,
+    invvar: Any = None,
+    weight_kind: str | None = None,
+    role: str = "image",
+) -> Iterator[PictureFile]:
+    """Open an output, a coadd, an HST image or an array. Errors in the block blame it, or the ``role``."""
+    name = source if isinstance(source, str | os.PathLike) else role
+    with blaming(name), _options_of(role), ExitStack() as stack:
+        layers, origin = _open(source, stack)
+        if invvar is not None:
+            replace_weights(layers, layers.bands, invvar, stack)
+        layers.weight_kind = weight_kind or layers.weight_kind
+        doubt = invvar is not None and weight_kind is None
+        yield PictureFile(layers, origin, band, zero_point, doubt_weights=doubt)
+
+
+def read_picture(
+    source: Any, *, band: str | None, zero_point: float | None, role: str, around: Picture | None = None
+) -> Picture:
+    """Read an image, or only its part ``around`` another picture."""
+    with open_picture(source, band=band, zero_point=zero_point, role=role) as picture:
+        return picture.read(around)

@@ -1,0 +1,1 @@
+"""Read input images: their layouts, units, weights and masks."""

@@ -1,0 +1,258 @@
+"""Find the image, its bands, its weights and its mask among a file's HDUs."""
+
+import logging
+import math
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from astropy.io import fits
+from astropy.wcs import WCS
+from scipy import ndimage
+
+from ...arrays.out_of_core import Plane, loaded
+from ...arrays.types import Array, Shape
+from ...arrays.windows import corner, holds, shape_of, shifted, strips, whole
+from ...errors import InputError
+from ..cards import number, word
+from ..fits_files import check_size, hdu_planes, image_hdus
+from ..wcs import footprint, moved, wcs_from_header
+from .coadd import Stamp
+from .labels import KINDS, WEIGHT_POWERS, band_names, is_science, kind_of, owner_of
+
+# In pixels: the viewer rounds each piece's edges on its own brick's grid.
+_ROUNDING = 2
+_LONGEST_SIDE = 10_000
+
+log = logging.getLogger(__name__)
+
+_LARGEST_STAMP = 256
+_OWNER_KEYS = ("BRICK", "BAND", "FILTER", "FILTERX", "EXTVER")
+
+
+@dataclass(kw_only=True)
+class Layer:
+    """One band's image, its uncertainty map, a mask that is true where pixels are unknown, and its PSF."""
+
+    name: str
+    data: Plane
+    weights: Plane | None = None
+    masked: Plane | None = None
+    psf: Stamp | None = None
+
+
+@dataclass(kw_only=True)
+class Layers:
+    """The bands and what they share, gathered step by step.
+
+    ``weight_kind`` is a key of `WEIGHT_POWERS`, ``hdu`` the index of the first image in its file,
+    and ``files`` the name and SHA-256 of each file read, by role.
+    """
+
+    bands: list[Layer]
+    header: fits.Header
+    hdu: int | None = None
+    weight_kind: str = "invvar"
+    maskbits: Any = None
+    psfsize: float | None = None
+    wcs: WCS | None = None
+    files: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of each band."""
+        return self.bands[0].data.shape
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each band."""
+        return tuple(band.name for band in self.bands)
+
+
+def _sampled(plane: Array, positions: Array, order: int) -> Array:
+    return ndimage.map_coordinates(plane, positions.T, order=order, mode="nearest")
+
+
+def join_bricks(pieces: Sequence[Layers]) -> Layers:
+    """Extend the grid of the largest piece, whose pixels are kept, and interpolate the others onto it."""
+    pieces = sorted(pieces, key=lambda piece: -math.prod(piece.shape))
+    main, skies = pieces[0], [wcs_from_header(piece.header) for piece in pieces]
+    spans = [footprint(sky, piece.shape, skies[0]) for sky, piece in zip(skies, pieces, strict=True)]
+    low = np.min([corner(span) for span in spans], axis=0)
+    high = np.max([corner(span) + shape_of(span) for span in spans], axis=0)
+    low, high = np.where(low < -_ROUNDING, low, 0), np.where(high - _ROUNDING > main.shape, high, main.shape)
+    if max(shape := tuple((high - low).tolist())) > _LONGEST_SIDE:
+        raise InputError("it holds pieces of bricks that lie far apart; choose one with --hdu.")
+
+    grid, bands, filled = moved(skies[0], low), {}, {}
+    maskbits = np.zeros(shape, np.int32)
+    for piece, sky, span in zip(pieces, skies, spans, strict=True):
+        inside = shifted(span, -low)
+        pixels = np.mgrid[inside].reshape(2, -1).T
+        pixels = pixels[holds(whole(shape), pixels)]
+        positions = np.transpose(sky.world_to_pixel(grid.pixel_to_world(*pixels.T[::-1]))[::-1])
+        for band in piece.bands:
+            if band.name not in bands:
+                data, weights = np.full(shape, np.nan, np.float32), np.zeros(shape, np.float32)
+                bands[band.name] = Layer(name=band.name, data=data, weights=weights, psf=band.psf)
+                filled[band.name] = np.zeros(shape, bool)
+            new = holds(whole(piece.shape), positions) & ~filled[band.name][*pixels.T]
+            place, source, joined = tuple(pixels[new].T), positions[new], bands[band.name]
+            data = np.nan_to_num(loaded(band.data).astype(np.float32), posinf=0, neginf=0)
+            weights = (data != 0) if band.weights is None else loaded(band.weights)
+            # A fifth-order spline does not widen the seeing.
+            joined.data[place] = _sampled(data, source, 0 if piece is main else 5)
+            sound = piece is main or _sampled(np.float32(weights > 0), source, 1) > 0.99
+            joined.weights[place] = _sampled(np.float32(weights), source, 0) * sound  # type: ignore[index]
+            if piece.maskbits is not None:
+                maskbits[place] |= _sampled(loaded(piece.maskbits).astype(np.int32), source, 0)
+            filled[band.name][place] = True
+    if any(band.weights is None for piece in pieces for band in piece.bands):
+        for band in bands.values():
+            band.masked, band.weights = band.weights == 0, None
+    return replace(
+        main, bands=list(bands.values()), wcs=grid, maskbits=None if main.maskbits is None else maskbits
+    )
+
+
+def attach_weights(bands: Sequence[Layer], planes: Sequence[Plane]) -> None:
+    """Give each band its plane of an uncertainty map."""
+    ours, theirs = (
+        (len(each), *each[0].shape)[len(each) == 1 :] for each in ([band.data for band in bands], planes)
+    )
+    if ours != theirs:
+        raise InputError(
+            f"the weight map has shape {theirs}, not {ours}; give the matching one with --invvar."
+        )
+    for band, plane in zip(bands, planes, strict=True):
+        band.weights = plane
+
+
+def _listed(hdus: fits.HDUList, chosen: Sequence[Any]) -> str:
+    return ", ".join(f"{hdus.index(each)} {each.name}".strip() for each in chosen[:8])
+
+
+def _named_hdu(hdus: fits.HDUList, name: int | str) -> Any:
+    images = image_hdus(hdus)
+    found = [each for each in images if str(name).upper() in (str(hdus.index(each)), each.name.upper())]
+    if len(found) != 1:
+        raise InputError(
+            f"--hdu {name} does not name one image; give the number of one of {_listed(hdus, images)}."
+        )
+    return found[0]
+
+
+def _sky_hdus(hdus: fits.HDUList, chosen: int | str | None) -> list[Any]:
+    """Return the sky image, or the viewer's ``subimage`` of each brick and band."""
+    remedy = "give the sky image instead."
+    if not (images := image_hdus(hdus)):
+        is_table = any(not each.is_image for each in hdus)
+        raise InputError(f"it {'is a table, not an' if is_table else 'holds no 2-D'} image; {remedy}")
+    images = images if chosen is None else [_named_hdu(hdus, chosen)]
+    if not (sky := [each for each in images if kind_of(each.header) == "image"]):
+        raise InputError(f"it is {KINDS[kind_of(images[0].header)][0]}, not a sky image; {remedy}")
+    pieces = {(word(each.header, "BRICK"), word(each.header, "BAND")) for each in sky}
+    if len(pieces) == len(sky) and all(map(all, pieces)):
+        return sky
+
+    ranks = [("CTYPE1" in each.header, is_science(each.header)) for each in sky]
+    best = [each for each, rank in zip(sky, ranks, strict=True) if rank == max(ranks)]
+    if len(best) > 1 and "CTYPE1" in best[0].header:
+        several = f"it holds several images (HDU {_listed(hdus, best)})"
+        if best[0] is not hdus[0]:
+            raise InputError(f"{several}; choose one with --hdu, or save it alone.")
+        log.warning("%s: taking the primary one; --hdu chooses another", several)
+    return best[:1]
+
+
+def _partner(hdus: fits.HDUList, sky: Any, kinds: Container[str]) -> Any:
+    """Find the next HDU of one of ``kinds`` whose cards do not give it to another image."""
+    owners = {owner_of(each.header) for each in image_hdus(hdus) if kind_of(each.header) == "image"} - {""}
+
+    def agrees(other: Any) -> bool:
+        if {owner_of(sky.header), owner_of(other.header)} <= owners:
+            return owner_of(sky.header) == owner_of(other.header)
+        pairs = ((word(sky.header, key), word(other.header, key)) for key in _OWNER_KEYS)
+        return all(ours == theirs or not (ours and theirs) for ours, theirs in pairs)
+
+    found = [each for each in image_hdus(hdus) if kind_of(each.header) in kinds and agrees(each)]
+    return min(found, key=lambda each: (hdus.index(each) - hdus.index(sky)) % len(hdus), default=None)
+
+
+def full_header(hdus: fits.HDUList, hdu: Any) -> fits.Header:
+    """Return an HDU's cards, with those that it inherits from an empty primary HDU."""
+    header = hdu.header.copy()
+    if not hdus[0].header.get("NAXIS"):
+        header.extend(hdus[0].header, unique=True)
+    return header
+
+
+def _check_sense(mask: Plane, data: Plane) -> None:
+    balance = 0
+    for rows in strips(mask.shape):
+        measured = np.nan_to_num(data[rows]) != 0
+        balance += np.sum(np.where(mask[rows] == 0, 1, -1), where=measured)
+    if balance < 0:
+        raise InputError("its mask is 1 on most measured pixels; invert or delete it, since 1 means unknown.")
+
+
+def _own_psf(hdus: fits.HDUList, sky: Any, band: str) -> Stamp | None:
+    """Find the one PSF extension that leaves no doubt of its band, its image or the size of its pixel."""
+    found = [
+        each
+        for each in image_hdus(hdus)
+        if kind_of(each.header) == "psf"
+        and band
+        and word(each.header, "BAND") == band
+        and word(each.header, "EXTVER") == word(sky.header, "EXTVER")
+        and number(each.header, "PIXSCALE")
+    ]
+    if len(found) != 1 or len(found[0].shape) != 2 or max(found[0].shape) > _LARGEST_STAMP:
+        return None
+    (image,) = hdu_planes(found[0], lazy=False)
+    return Stamp(image=image, band=band, header=found[0].header)
+
+
+def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bool) -> Layers:
+    """Gather images on one grid, each with its own maps."""
+    layers = Layers(bands=[], header=full_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
+    for hdu in sky:
+        check_size(hdu.shape[-2:])
+        if hdu.shape != sky[0].shape:
+            raise InputError(f"its images (HDU {_listed(hdus, sky)}) differ in shape; choose one with --hdu.")
+        planes = hdu_planes(hdu, lazy=lazy)
+        names = band_names(full_header(hdus, hdu), len(planes))
+        bands = [
+            Layer(name=name, data=plane, psf=_own_psf(hdus, hdu, name))
+            for name, plane in zip(names, planes, strict=True)
+        ]
+        if weights and (found := _partner(hdus, hdu, WEIGHT_POWERS)) is not None:
+            attach_weights(bands, hdu_planes(found, lazy=lazy))
+            layers.weight_kind = kind_of(found.header)
+        if (found := _partner(hdus, hdu, ["mask"])) is not None and found.shape == hdu.shape:
+            masks = hdu_planes(found, lazy=lazy)
+            # As CCDData saves it. Other bit masks have unknown meanings.
+            if all(np.isin(mask[rows], (0, 1)).all() for mask in masks for rows in strips(mask.shape)):
+                for band, mask in zip(bands, masks, strict=True):
+                    _check_sense(mask, band.data)
+                    band.masked = mask
+        layers.bands += bands
+    if (found := _partner(hdus, sky[0], ["maskbits"])) is not None:
+        layers.maskbits = hdu_planes(found, lazy=lazy)[0]
+    return layers
+
+
+def find_layers(
+    hdus: fits.HDUList, *, lazy: bool, hdu: int | str | None = None, weights: bool = True
+) -> Layers:
+    """Sort out a brick, a viewer cutout or a plain image. See `hdu_planes` for ``lazy``."""
+    bricks: dict[str, list[Any]] = {}
+    for each in _sky_hdus(hdus, hdu):
+        bricks.setdefault(word(each.header, "BRICK"), []).append(each)
+    pieces = [_assemble(hdus, sky, lazy=lazy, weights=weights) for sky in bricks.values()]
+    layers = pieces[0] if len(pieces) == 1 else join_bricks(pieces)
+    is_stamp = "CTYPE1" not in layers.header and max(layers.shape) <= _LARGEST_STAMP
+    if is_stamp and "BAND" in layers.header and np.isclose(loaded(layers.bands[0].data).sum(), 1, atol=0.05):
+        raise InputError("it is a PSF, not a sky image; give it to --psf.")
+    return layers

@@ -1,0 +1,184 @@
+"""Gather the layers of an input, from files or from objects in memory."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from astropy import units
+from astropy.io import fits
+from astropy.wcs import WCS
+
+from ...arrays.out_of_core import Plane, loaded
+from ...arrays.windows import strips
+from ...errors import InputError
+from ..checksums import identify
+from ..filenames import MAP_NAME
+from ..fits_files import array_planes, blaming, check_size, hdu_planes, image_hdus, open_fits
+from ..output.result import Result
+from ..wcs import celestial, read_wcs, wcs_from_header
+from . import legacy_surveys
+from .calibration import is_viewer
+from .hdus import Layer, Layers, attach_weights, find_layers
+from .labels import KINDS, WEIGHT_POWERS, band_names, choose_bands, kind_of
+
+_OWN_OUTPUT = (
+    "it is already an output of astro-fluxflow; sharpen the original coadd, or measure the whole result."
+)
+
+
+def opened_from(source: Any) -> dict[str, tuple[str, str]]:
+    """Identify the file behind an HDU list, which must not be replaced although its pixels may differ."""
+    name = source.filename() if isinstance(source, fits.HDUList) else None
+    return {"opened": identify(Path(name))} if name and Path(name).is_file() else {}
+
+
+def output_hdu(hdus: fits.HDUList) -> Any:
+    """Return the image HDU of a file that `superres` wrote, which fpack may have moved, or `None`."""
+    return next((hdu for hdu in hdus if "AFFFMT" in hdu.header), None)
+
+
+def _check_match(header: fits.Header, layers: Layers) -> None:
+    if "CTYPE1" in header and "CTYPE1" in layers.header:
+        ours, theirs = layers.wcs or wcs_from_header(layers.header), wcs_from_header(header)
+        x, y = [0, layers.shape[1], 0], [0, 0, layers.shape[0]]
+        apart = ours.pixel_to_world(x, y).separation(theirs.pixel_to_world(x, y))
+        if not (apart < min(ours.proj_plane_pixel_scales()) / 2).all():
+            raise InputError("it covers other sky than the image; give the matching file.")
+
+
+def _open_map(layers: Layers, role: str, path: Path, stack: ExitStack) -> tuple[fits.Header, list[Plane]]:
+    """Open the file of an ``invvar``, ``maskbits`` or ``psfsize`` map."""
+    with blaming(name := f"{role} file {path}"):
+        if not (images := image_hdus(stack.enter_context(open_fits(path)))):
+            raise InputError("it holds no image; give the matching map.")
+        kinds = WEIGHT_POWERS if role == "invvar" else [role]
+        hdu = next((each for each in images if kind_of(each.header) in kinds), images[0])
+        if (kind := kind_of(hdu.header)) not in (*kinds, "image"):
+            raise InputError(f"it is {KINDS[kind][0]}; give the {role} map.")
+        _check_match(hdu.header, layers)
+        theirs = band_names(hdu.header, 1)[0] if len(hdu.shape) == 2 else ""
+        if role != "maskbits" and theirs and any(layers.names) and theirs not in layers.names:
+            raise InputError(f"it is of band {theirs}, which the image is not; give the matching file.")
+        layers.files[role] = identify(path)
+        return hdu.header, hdu_planes(hdu, lazy=True, name=name)
+
+
+def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: bool) -> Layers:
+    if output_hdu(hdus := stack.enter_context(open_fits(path))) is not None:
+        raise InputError(_OWN_OUTPUT)
+    layers = find_layers(hdus, lazy=True, hdu=hdu, weights=weights)
+    named_as_map = hdu is None and MAP_NAME.search(path.name) and len(image_hdus(hdus)) == 1
+    if named_as_map and not any((layers.bands[0].data[rows] < 0).any() for rows in strips(layers.shape)):
+        raise InputError("its name and values are a weight map's; give the sky image, or insist with --hdu.")
+    layers.files["image"] = identify(path)
+    if (found := legacy_surveys.companion(path, "maskbits")) is not None:
+        layers.maskbits = _open_map(layers, "maskbits", found, stack)[1][0]
+    if (found := legacy_surveys.companion(path, "psfsize")) is not None:
+        sizes = loaded(_open_map(layers, "psfsize", found, stack)[1][0])[::8, ::8]
+        layers.psfsize = float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else None
+    return layers
+
+
+def _is_card(key: object, value: object) -> bool:
+    plain = value.isascii() and value.isprintable() if isinstance(value, str) else False
+    finite = isinstance(value, int | float) and bool(np.isfinite(value))
+    return (
+        isinstance(key, str) and len(key) <= 8 and key.isascii() and key.isidentifier() and (plain or finite)
+    )
+
+
+def _from_array(source: Any) -> Layers:
+    """Take a CCDData, a Cutout2D, a Quantity, or a plain or masked array."""
+    values = source.data if hasattr(source, "wcs") else source
+    planes = array_planes(data := np.asarray(values))
+    check_size(planes[0].shape)
+    header = fits.Header()
+    meta = getattr(source, "meta", None) or {}
+    if isinstance(meta, fits.Header):
+        header = meta.copy()
+    else:
+        header.update({key: value for key, value in meta.items() if _is_card(key, value)})
+    unit = getattr(source, "unit", None) or getattr(values, "unit", None)
+    # CCDData insists on a unit, so counts or nanomaggies on a viewer cutout say nothing new.
+    physical = isinstance(unit, units.UnitBase) and unit.is_equivalent((units.Jy, units.Jy / units.sr))
+    if isinstance(unit, units.UnitBase) and unit.to_string() and (physical or not is_viewer(header)):
+        header["BUNIT"] = unit.to_string()
+    names = band_names(header, len(planes))
+    bands = [Layer(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
+    layers = Layers(bands=bands, header=header, wcs=getattr(source, "wcs", None))
+    if (mask := getattr(source, "mask", getattr(values, "mask", None))) is not None:
+        for band, plane in zip(bands, array_planes(np.broadcast_to(mask, data.shape)), strict=True):
+            band.masked = plane
+    if (uncertainty := getattr(source, "uncertainty", None)) is not None:
+        kinds = {"ivar": "invvar", "var": "variance", "std": "rms"}
+        if uncertainty.uncertainty_type in kinds:
+            layers.weight_kind = kinds[uncertainty.uncertainty_type]
+            attach_weights(bands, array_planes(np.broadcast_to(uncertainty.array, data.shape)))
+    return layers
+
+
+def from_memory(source: Any, hdu: int | str | None = None, *, weights: bool = True) -> Layers:
+    """Take an HDU list, an HDU, or an array of any kind."""
+    if isinstance(source, fits.PrimaryHDU | fits.ImageHDU | fits.CompImageHDU):
+        source = fits.HDUList([source])
+    if isinstance(source, fits.HDUList):
+        return find_layers(source, lazy=False, hdu=hdu, weights=weights)
+    return _from_array(source)
+
+
+def _digest(layers: Layers) -> str:
+    digest = hashlib.sha256()
+    for band in layers.bands:
+        for rows in strips(layers.shape):
+            digest.update(np.ascontiguousarray(band.data[rows]).data)
+    return digest.hexdigest()
+
+
+def replace_weights(layers: Layers, chosen: list[Layer], invvar: Any, stack: ExitStack) -> None:
+    """Attach a map of every band, or of the ``chosen`` ones."""
+    layers.weight_kind = "invvar"
+    if isinstance(invvar, str | os.PathLike):
+        header, planes = _open_map(layers, "invvar", Path(invvar), stack)
+        layers.weight_kind = kind if (kind := kind_of(header)) in WEIGHT_POWERS else "invvar"
+    elif np.ndim(invvar) == 0:
+        planes = array_planes(np.broadcast_to(invvar, layers.shape)) * len(chosen)
+    else:
+        planes = array_planes(np.asarray(invvar))
+    attach_weights(chosen if len(planes) == len(chosen) else layers.bands, planes)
+
+
+@contextmanager
+def gather(
+    source: Any, *, band: str | None, hdu: int | str | None, wcs: Any, invvar: Any
+) -> Iterator[tuple[Layers, list[Layer], WCS]]:
+    """Open all that belongs to ``source``, and choose bands; ``wcs`` and ``invvar`` replace its own."""
+    with ExitStack() as stack:
+        if isinstance(source, str | os.PathLike):
+            layers = _from_file(Path(source), hdu, stack, weights=invvar is None)
+            invvar = legacy_surveys.companion(Path(source), "invvar") if invvar is None else invvar
+        else:
+            if isinstance(source, Result) or (isinstance(source, fits.HDUList) and output_hdu(source)):
+                raise InputError(_OWN_OUTPUT)
+            if "AFFFMT" in (layers := from_memory(source, hdu, weights=invvar is None)).header:
+                raise InputError(_OWN_OUTPUT)
+            layers.files = {"image": ("array", _digest(layers)), **opened_from(source)}
+
+        chosen = [layers.bands[index] for index in choose_bands(layers.names, band)]
+        if band is not None and layers.names == ("",):
+            chosen[0].name = str(band).strip().lower()
+        if invvar is not None:
+            replace_weights(layers, chosen, invvar, stack)
+        if layers.maskbits is not None and layers.maskbits.shape != layers.shape:
+            raise InputError(
+                f"its maskbits has shape {layers.maskbits.shape}, not {layers.shape}; give the matching map."
+            )
+
+        if isinstance(wcs, str | os.PathLike):
+            path = Path(wcs)
+            wcs, layers.files["wcs"] = read_wcs(path), identify(path)
+        wcs = next(each for each in (wcs, layers.wcs, layers.header) if each is not None)
+        yield layers, chosen, wcs_from_header(wcs) if isinstance(wcs, fits.Header) else celestial(wcs)

@@ -1,0 +1,325 @@
+"""Read any supported input as a `Coadd`."""
+
+import logging
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from astropy.wcs import WCS
+
+from ...arrays import regrid
+from ...arrays.out_of_core import new_plane, part_of, resized, stored
+from ...arrays.types import Array, Shape
+from ...arrays.windows import Window, corner, shape_of, shifted, strips, whole
+from ...errors import InputError, NoDataError
+from ...optics.psf import SURVEY_PIXEL
+from ...warning_filters import restoring_filters
+from ..cards import number
+from ..fits_files import blaming
+from ..wcs import moved, pixel_arcsec, zoomed
+from . import joining, legacy_surveys, masking, noise_checks
+from .calibration import Calibration, calibrate
+from .coadd import Band, Coadd
+from .hdus import Layer, Layers
+from .inputs import gather
+from .labels import WEIGHT_POWERS, choose_bands
+from .masking import mask_artifacts
+
+log = logging.getLogger(__name__)
+
+# Pixels of these sizes, in arcsec, are used as they are.
+_NATIVE = (0.257, 0.275)
+_FEWEST_PIXELS = 100
+# A brick is read in one strip.
+_STRIP_PIXELS = 13_000_000
+
+
+def _survey_shape(shape: Shape, pixel: tuple[float, float]) -> Shape:
+    """Return the grid of nearly survey-sized pixels whose corners are the input's."""
+    if min(pixel) >= _NATIVE[0]:
+        return shape
+    return tuple(
+        max(round(length * size / SURVEY_PIXEL), 1) for length, size in zip(shape, pixel, strict=True)
+    )
+
+
+def _regridded(band: Band, strip: regrid.Strip, *, interpolated: bool) -> Band:
+    """Gather a band's flux into a strip of survey pixels."""
+    data, known = strip.average_known(band.data, band.known)
+    data = np.where(known, data, np.where(strip.average(band.data == 0) > 0.2, 0, strip.average(band.data)))
+    invvar = None
+    if band.invvar is not None:
+        # Averaging independent pixels lowers the noise, and averaging interpolated ones does not.
+        invvar = strip.average(band.invvar * band.known) / strip.gathered ** (2 if interpolated else 1)
+    saturated = strip.average(band.saturated) > 0.1
+    return replace(band, data=data * strip.gathered, known=known, invvar=invvar, saturated=saturated)
+
+
+def _read_band(
+    take: Callable[[Window], Band], old: Shape, new: Shape, *, interpolated: bool
+) -> tuple[Band, int]:
+    """Bring a band onto the survey grid a strip at a time, and count its measured pixels."""
+    planes, count = {}, 0
+    for rows in strips(new, _STRIP_PIXELS * math.prod(new) // math.prod(old)):
+        strip = regrid.Strip(old, new, rows, masking.REACH)
+        part = take((strip.source, slice(0, old[1])))
+        if old == new:
+            part = part.cut(
+                (slice(rows.start - strip.source.start, rows.stop - strip.source.start), slice(0, new[1]))
+            )
+        else:
+            part = _regridded(part, strip, interpolated=interpolated)
+        for name, values in part.arrays().items():
+            if name not in planes:
+                planes[name] = new_plane(new, values.dtype)
+            if values.any():
+                planes[name][rows] = values
+        count += int(np.count_nonzero(part.known))
+    return replace(part, **planes), count
+
+
+def _stated_seeing(layers: Layers) -> tuple[float, str] | None:
+    if layers.psfsize is not None:
+        return layers.psfsize / legacy_surveys.PSFSIZE_RATIO, "psfsize"
+    stated = number(layers.header, "SEEING") or 0
+    if 0.4 < stated < 3 and len(layers.bands) == 1 and "pix" not in layers.header.comments["SEEING"].lower():
+        return stated, "header"
+    return None
+
+
+def with_data(bands: list[tuple[Band, int]], fewest: int = _FEWEST_PIXELS) -> list[Band]:
+    """Keep the bands whose count of measured pixels is at least ``fewest``."""
+    if (most := max(count for _, count in bands)) < fewest:
+        raise NoDataError(
+            f"it has no usable data ({most} measured pixels, {fewest} needed); "
+            "choose another band or a larger, covered area."
+        )
+    for band, count in bands:
+        if count < fewest:
+            log.warning("band %s has no data and is left out", band.name or "?")
+    return [band for band, count in bands if count >= fewest]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoaddFile:
+    """An open input, on its own grid. Its weights are checked against its noise unless ``insisted`` on."""
+
+    layers: Layers
+    chosen: list[Layer]
+    is_cube: bool
+    wcs: WCS
+    pixel: float
+    units: Calibration
+    insisted: bool
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of each band, as stored."""
+        return self.layers.shape
+
+    def _take(self, layer: Layer, origin: Array, window: Window) -> Band:
+        layers, factor = self.layers, self.units.factor
+        part = masking.take_band(layers, layer, shifted(window, origin), factor)
+        if not self.insisted:
+            noise_checks.check_weights(part, layers.weight_kind, factor, round(2 * SURVEY_PIXEL / self.pixel))
+        index = [each is layer for each in layers.bands].index(True)
+        return replace(part, seeing=_stated_seeing(layers), psf=layer.psf, place=(index, len(layers.bands)))
+
+    def part(self, window: Window) -> Coadd:
+        """Read a window onto the survey's grid."""
+        layers, units, origin, old = self.layers, self.units, corner(window), shape_of(window)
+        new = _survey_shape(old, pixel_arcsec(self.wcs))
+        takers = (partial(self._take, layer, origin) for layer in self.chosen)
+        bands = with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
+        noise_checks.check_range(noise := noise_checks.typical_noise(bands))
+        noise_checks.check_unsmoothed(bands)
+        survey_pixels = old == new or legacy_surveys.is_legacy(layers.header)
+        bands = mask_artifacts(bands, survey_pixels=survey_pixels)
+        bits = None if layers.maskbits is None else resized(part_of(layers.maskbits, window), new, np.int32)
+        return Coadd(
+            planes=tuple(bands),
+            is_cube=self.is_cube,
+            wcs=zoomed(moved(self.wcs, origin), (new[0] / old[0], new[1] / old[1]), new),
+            unit=None if units.customary and not noise_checks.is_legacy_noise(noise) else units.unit,
+            header=layers.header,
+            hdu=layers.hdu,
+            weight_kind=None if bands[0].invvar is None else layers.weight_kind,
+            input_pixel=self.pixel,
+            input_shape=old,
+            factor=units.factor,
+            maskbits=None if bits is None else stored(bits),
+            files=layers.files,
+        )
+
+
+@dataclass(frozen=True)
+class CoaddFiles:
+    """Open inputs on one grid, which are read as one cube. ``names`` are theirs in messages."""
+
+    files: list[CoaddFile]
+    names: Sequence[object]
+    band: str | None
+
+    @property
+    def wcs(self) -> WCS:
+        """The WCS of the grid, as stored."""
+        return self.files[0].wcs
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of each band, as stored."""
+        return self.files[0].shape
+
+    def part(self, window: Window) -> Coadd:
+        """Read a window onto the survey's grid, leaving out the files that have no data there."""
+        names = tuple(name for file in self.files for name in file.layers.names)
+        wanted = [names[index] for index in choose_bands(names, self.band)]
+        parts = []
+        for file, name in zip(self.files, self.names, strict=True):
+            chosen = [layer for layer in file.chosen if layer.name in wanted]
+            if not chosen:
+                continue
+            try:
+                with blaming(name):
+                    parts.append(replace(file, chosen=chosen).part(window))
+            except NoDataError:
+                log.warning("%s has no data and is left out", name)
+        if not parts:
+            raise NoDataError("it has no usable data; choose another band or a larger, covered area.")
+        cube = joining.joined(parts, is_cube=self.band is None)
+        planes = (replace(band, place=(names.index(band.name), len(names))) for band in cube.planes)
+        return replace(cube, planes=tuple(planes))
+
+
+#: An input that is read a window at a time.
+OpenCoadd = CoaddFile | CoaddFiles
+
+
+def name_of(source: Any) -> object:
+    """Return what to blame for a fault in an input."""
+    if isinstance(source, str | os.PathLike):
+        return source
+    if isinstance(source, Coadd):
+        return source.name
+    return "joined input" if joining.is_several(source) else "input"
+
+
+@contextmanager
+def _open_several(sources: Sequence[Any], band: str | None, options: dict[str, Any]) -> Iterator[CoaddFiles]:
+    if not sources:
+        raise InputError("it lists no image; give the file of each band.")
+    values = {name: joining.one_each(name, value, len(sources)) for name, value in options.items()}
+    if len(sources) > 1 and isinstance(options["invvar"], str | os.PathLike):
+        raise InputError("one weight file cannot serve several images; give a list with one for each.")
+    files: list[CoaddFile] = []
+    names = [
+        each if isinstance(each, str | os.PathLike) else f"image {at}" for at, each in enumerate(sources)
+    ]
+    with ExitStack() as stack:
+        for index, source in enumerate(sources):
+            own = {name: each[index] for name, each in values.items()}
+            with blaming(names[index]):
+                file = stack.enter_context(_open_one(source, band=None, **own))
+                if files:
+                    joining.check_same_grid(file.wcs, file.shape, files[0].wcs, files[0].shape)
+                joining.check_new_bands(
+                    file.layers.names, [name for each in files for name in each.layers.names]
+                )
+            files.append(file)
+        yield CoaddFiles(files, names, band)
+
+
+def open_coadd(source: Any, *, band: str | None = None, **options: Any) -> AbstractContextManager[OpenCoadd]:
+    """Open what `read_coadd` takes, with its options, without reading its pixels."""
+    if joining.is_several(source):
+        return _open_several(source, band, {"invvar": None, **options})
+    return _open_one(source, band=band, **options)
+
+
+@contextmanager
+def _open_one(
+    source: Any,
+    *,
+    band: str | None,
+    hdu: int | str | None = None,
+    wcs: Any = None,
+    invvar: Any = None,
+    weight_kind: str | None = None,
+    zero_point: float | None = None,
+    flux_per: str | None = None,
+) -> Iterator[CoaddFile]:
+    if weight_kind not in (None, *WEIGHT_POWERS):
+        raise InputError(f"weight_kind must be one of {', '.join(WEIGHT_POWERS)}, not {weight_kind!r}.")
+    with gather(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar) as (layers, chosen, sky):
+        layers.weight_kind, sky.array_shape = weight_kind or layers.weight_kind, layers.shape
+        if max(sides := pixel_arcsec(sky)) > _NATIVE[1]:
+            raise InputError(
+                f'its pixels are too coarse ({max(sides):.3g}", the limit is {_NATIVE[1]}"); '
+                f"download a Legacy Surveys cutout with pixscale={SURVEY_PIXEL}."
+            )
+        pixel = math.sqrt(math.prod(sides))
+        noise = partial(noise_checks.stored_noise, layers, pixel)
+        units = calibrate(layers.header, pixel, zero_point, flux_per, noise)
+        yield CoaddFile(
+            layers=layers,
+            chosen=chosen,
+            is_cube=len(layers.bands) > 1 and band is None,
+            wcs=sky,
+            pixel=pixel,
+            units=units,
+            insisted=weight_kind is not None,
+        )
+
+
+@restoring_filters()
+def read_coadd(
+    source: Any,
+    *,
+    band: str | None = None,
+    hdu: int | str | None = None,
+    wcs: Any = None,
+    invvar: Any = None,
+    weight_kind: str | None = None,
+    zero_point: float | None = None,
+    flux_per: str | None = None,
+) -> Coadd:
+    """Read a brick, a viewer cutout or a plain image onto the survey's grid.
+
+    Parameters
+    ----------
+    source : path, `~astropy.io.fits.HDUList`, `~astropy.nddata.CCDData`, `~astropy.nddata.Cutout2D` or array
+        The image or cube. A brick's invvar, maskbits and psfsize files are found beside it.
+        A list of such inputs, of one sky on one grid and each of other bands, is joined into a cube.
+        ``hdu``, ``invvar``, ``weight_kind`` and ``zero_point`` may then be lists too.
+    band : str, optional
+        The one band to read; planes without names are numbered from 0. By default a cube keeps
+        every band that has data.
+    hdu : int or str, optional
+        The number or name of the image's HDU, in a file that holds several images.
+    wcs : `~astropy.wcs.WCS`, `~astropy.io.fits.Header` or path, optional
+        Replaces the source's WCS. A file may be FITS or a text header.
+    invvar : array or path, optional
+        Replaces the source's uncertainty map.
+    weight_kind : {"invvar", "weight", "variance", "rms"}, optional
+        What the uncertainty map holds. The default is what its cards say, or else ``invvar``.
+    zero_point : float, optional
+        The AB magnitude of a pixel value of one. It replaces the header's.
+    flux_per : {"pixel", "survey-pixel"}, optional
+        Whether a value is the flux of its own pixel or, as in a viewer cutout, of 0.262 arcsec.
+
+    Raises
+    ------
+    InputError
+        If the input cannot be used. The message names the cause and the remedy.
+    """
+    reading: dict[str, Any] = {"weight_kind": weight_kind, "zero_point": zero_point, "flux_per": flux_per}
+    with (
+        blaming(name_of(source)),
+        open_coadd(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar, **reading) as file,
+    ):
+        return file.part(whole(file.shape))

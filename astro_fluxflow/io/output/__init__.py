@@ -1,0 +1,1 @@
+"""The result of super-resolution, and its FITS file."""

@@ -1,0 +1,223 @@
+"""The result of `superresolve`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from astropy import units
+from astropy.io import fits
+from astropy.wcs import WCS
+from numpy.typing import NDArray
+
+from ...arrays import pyramid
+from ...arrays.out_of_core import Layer, Plane, View, loaded, resized
+from ...arrays.types import Image, Shape
+from ...optics.psf import GaussianMixture
+from ..images.coadd import Coadd
+from ..wcs import zoomed
+from .bands import BandRecord, Flag
+from .headers import primary_cards
+from .summary import summary_lines
+from .writer import target_psf, write_result
+
+if TYPE_CHECKING:
+    from astropy.nddata import CCDData
+
+    from ...plotting.figures import NotebookFigure
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result:
+    """A super-resolved image, from `superresolve` or `Result.read`.
+
+    Arrays have a leading band axis if the input was a cube.
+
+    Attributes
+    ----------
+    image, errors, drawn
+        The bands one above the other, and their errors and each posterior sample likewise.
+        Use `data`, `std` and `samples`.
+    coadd
+        The input, on the survey grid.
+    band_records
+        The PSF, noise, flags and fit of each band.
+    target
+        The fraction and sigma, in arcsec, of each Gaussian of the target PSF.
+    provenance
+        The cards that say how it was made.
+    files
+        The name and SHA-256 of each file read, by role.
+    """
+
+    image: Plane
+    errors: Plane | None
+    drawn: Plane | None
+    coadd: Coadd
+    band_records: tuple[BandRecord, ...]
+    target: GaussianMixture
+    provenance: fits.Header
+    files: dict[str, tuple[str, str]]
+
+    @classmethod
+    def read(cls, source: str | os.PathLike[str] | fits.HDUList, *, band: str | None = None) -> "Result":
+        """Read a file that `write` or ``astro-fluxflow superres`` wrote, in this or any earlier release.
+
+        Corrections to the primary header's WCS or zero point are followed.
+
+        Parameters
+        ----------
+        source : path or `~astropy.io.fits.HDUList`
+            The whole file, which may be gzipped or losslessly tile-compressed.
+        band : str, optional
+            The one band of a cube to read.
+
+        Returns
+        -------
+        `Result`
+            It does not keep the file open. A large image is copied to the system's temporary folder.
+
+        Raises
+        ------
+        InputError
+            If the file is no output, or is a cropped, partial or rescaled copy of one.
+        """
+        from .reader import read_result
+
+        return read_result(source, band)
+
+    @property
+    def scale(self) -> int:
+        """Output pixels to a survey pixel, along each axis."""
+        return self.image.shape[1] // self.coadd.shape[1]
+
+    @property
+    def device(self) -> str:
+        """Where the network ran: ``cpu`` or ``cuda``."""
+        return self.provenance["DEVICE"]
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the output image or cube."""
+        count = len(self.band_records)
+        plane = self.image.shape[0] // count, self.image.shape[1]
+        return (count, *plane) if self.coadd.is_cube else plane
+
+    @property
+    def sample_count(self) -> int:
+        """The number of posterior samples."""
+        return 0 if self.drawn is None else self.drawn.shape[0] // self.image.shape[0]
+
+    def plane(self, index: int, sample: int | None = None) -> Plane:
+        """Return the image of one band, or one of its samples."""
+        count = len(self.band_records)
+        if sample is None:
+            return Layer(self.image, index, count)
+        return Layer(self.drawn, sample * count + index, self.sample_count * count)
+
+    def std_plane(self, index: int) -> Plane:
+        """Return the error of one band's image. It is NaN where there is no data."""
+        errors = Layer(self.errors, index, len(self.band_records))
+        flags = resized(self.band_records[index].flags, errors.shape, np.uint8)
+        return View(
+            errors.shape,
+            np.float32,
+            lambda window: np.where(flags[window] & Flag.NO_DATA, np.nan, errors[window]),
+        )
+
+    @property
+    def data(self) -> Image:
+        """Flux an output pixel, in `unit`. A large image is mapped from a temporary file."""
+        return np.asarray(self.image).reshape(self.shape)
+
+    @property
+    def wcs(self) -> WCS:
+        """The celestial WCS of `data`."""
+        return zoomed(self.coadd.wcs, (self.scale, self.scale), self.shape)
+
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """The name of each plane."""
+        return self.coadd.bands
+
+    @property
+    def unit(self) -> str | None:
+        """``nanomaggy``, or where the calibration is unknown the input's own unit, if it has one."""
+        return self.coadd.unit
+
+    @property
+    def header(self) -> fits.Header:
+        """The units, coordinates and provenance that `write` puts in the primary header."""
+        return primary_cards(self)
+
+    @property
+    def mask(self) -> NDArray[np.uint8]:
+        """The `Flag` bits of each output pixel."""
+        return pyramid.repeat(self.coadd.stacked([band.flags for band in self.band_records]), self.scale)
+
+    @property
+    def residual(self) -> Image:
+        """The input minus the re-observed output, in sigma, on the survey grid."""
+        return self.coadd.stacked([band.residual for band in self.band_records])
+
+    @property
+    def std(self) -> Image | None:
+        """The error of each pixel of `data`, if it was asked for. The truth is within it 68% of the time."""
+        if self.errors is None:
+            return None
+        return self.coadd.stacked([loaded(self.std_plane(each)) for each in range(len(self.band_records))])
+
+    @property
+    def samples(self) -> Image | None:
+        """The posterior samples, if any, each like `data`."""
+        return None if self.drawn is None else np.asarray(self.drawn).reshape(-1, *self.shape)
+
+    @property
+    def psf(self) -> Image:
+        """The target PSF, on the output grid."""
+        return target_psf(self)
+
+    def to_ccddata(self) -> "CCDData":
+        """Return the image with its WCS, header and `std`, masked wherever a flag is set."""
+        from astropy.nddata import CCDData, StdDevUncertainty
+
+        unit = units.Unit(self.unit or "", parse_strict="silent")
+        error = None if self.errors is None else StdDevUncertainty(self.std)
+        return CCDData(self.data, error, mask=self.mask != 0, wcs=self.wcs, meta=self.header, unit=unit)
+
+    def summary(self) -> str:
+        """Describe the image, the seeing and noise that were used, and how well it fits the input."""
+        return "\n".join(summary_lines(self))
+
+    def plot(self, *, center: Any = None, size: Any = None) -> "NotebookFigure":
+        """Draw the input, the output and the residual at one stretch, on sky axes.
+
+        Three or more bands are shown in colour.
+
+        Parameters
+        ----------
+        center : `~astropy.coordinates.SkyCoord`, or RA and Dec in degrees, optional
+            The middle of the picture. The default is the data nearest the middle of the image.
+        size : float or `~astropy.units.Quantity`, optional
+            Its side in arcsec. The default is the whole image, up to about two arcminutes.
+        """
+        from ...plotting.comparison import comparison_figure
+
+        return comparison_figure(self, center, size)
+
+    def _repr_png_(self) -> bytes:
+        return self.plot()._repr_png_()
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.summary()}>"
+
+    def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the FITS file, completely or not at all.
+
+        Raises
+        ------
+        OutputError
+            If the file exists and ``overwrite`` is not set, is an input, or cannot be written.
+        """
+        write_result(self, Path(path), overwrite=overwrite)

@@ -1,0 +1,1 @@
+"""Read lists of positions, and write catalogues."""

@@ -1,0 +1,87 @@
+"""Small parts of an image, with the PSF and the noise of their surroundings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..arrays.out_of_core import View
+from ..arrays.types import Array, Image
+from ..arrays.windows import Window, corner, holds, overlap, shape_of, shifted, square, whole, widened
+from ..io.cutouts import pixel_of, side_pixels
+from ..io.images.coadd import Coadd
+from ..io.images.reader import OpenCoadd, with_data
+from ..io.output.bands import Flag
+from ..io.tables.positions import Targets
+from ..io.wcs import pixel_arcsec
+from ..optics.psf import SURVEY_PIXEL
+from ..psf.seeing import NoSeeingError, no_seeing
+from .field import Field, fields_of
+
+# In survey pixels. The surroundings are a cell of a fixed lattice and a margin, so that no part
+# depends on which others are asked for, and a brick is measured at most 16 times.
+_CELL, _MARGIN = 900, 128
+
+
+def _seen_from(field: Field, place: Window) -> Field:
+    """Give a field the coordinates of a part, and flag the part's edge, which cuts sources as any other."""
+    inner = widened(
+        shifted(place, -corner(field.window)), -round(float(np.median(field.fwhm)) / SURVEY_PIXEL)
+    )
+
+    def flags(window: Window) -> Array:
+        bits = field.flags[window]
+        near = np.where(bits & Flag.NO_DATA, 0, Flag.EDGE)
+        near[overlap(shifted(inner, -corner(window)), bits.shape)[0]] = 0
+        return bits | near
+
+    return replace(
+        field, window=shifted(field.window, -corner(place)), flags=View(field.flags.shape, np.uint8, flags)
+    )
+
+
+class Regions:
+    """Cuts squares of ``size`` out of an image. ``psf`` and ``fwhm`` are as for `superresolve`."""
+
+    def __init__(self, image: Coadd | OpenCoadd, size: Any, psf: Any, fwhm: Any) -> None:
+        self._image, self._size, self._seeing = image, size, (psf, fwhm)
+        zoom = SURVEY_PIXEL / min(pixel_arcsec(image.wcs))
+        self._cell = np.divide(image.shape, np.rint(np.divide(image.shape, _CELL * zoom)).clip(1))
+        self._margin = side_pixels(size, image.wcs) // 2 + round(_MARGIN * zoom)
+        self._last: tuple[Window, Coadd, list[Field]] | None = None
+
+    def held(self, targets: Targets) -> list[int]:
+        """Index the targets that are on the image, in the order that is quickest to cut."""
+        positions = targets.pixels(self._image.wcs)
+        chosen = np.flatnonzero(holds(whole(self._image.shape), positions))
+        return chosen[np.lexsort(((positions[chosen] + 0.5) // self._cell).T)].tolist()
+
+    def _part(self, position: Image, margin: int) -> tuple[Coadd, Iterator[Field]]:
+        cell = shifted(
+            whole(tuple(self._cell.astype(int).tolist())), (position + 0.5) // self._cell * self._cell
+        )
+        window = overlap(widened(cell, margin), self._image.shape)[0]
+        if self._last is None or self._last[0] != window:
+            surroundings = self._image.part(window)
+            # A band without a PSF is refused only where a part needs it.
+            self._last = window, surroundings, fields_of(surroundings, *self._seeing, assume=True)
+        _, coadd, fields = self._last
+        position = (position - corner(window) + 0.5) * np.divide(coadd.shape, shape_of(window)) - 0.5
+        part = coadd.part(place := square(position, side_pixels(self._size, coadd.wcs)))
+        kept = with_data([(band, int(band.known.sum())) for band in part.planes], 1)
+        own = []
+        for band, field in zip(part.planes, fields, strict=True):
+            if any(band is each for each in kept):
+                if field.psf.source == "assumed":
+                    raise no_seeing(band)
+                own.append(_seen_from(field, place))
+        return replace(part, planes=tuple(kept)), iter(own)
+
+    def around(self, target: Targets) -> tuple[Coadd, Iterator[Field]]:
+        """Return the square around one target, and the field of each of its bands."""
+        position = pixel_of(target, self._image)
+        try:
+            return self._part(position, self._margin)
+        except NoSeeingError:
+            return self._part(position, self._margin + int(1.5 * self._cell.max()))
