@@ -32,7 +32,7 @@ def changed(coadd, change):
 
 def reobserve(result):
     """Bin and blur the output with plain SciPy, continuing its last pixels beyond its edges."""
-    band = result.band_records[0]
+    band = result.band_results[0]
     nearest = ndimage.distance_transform_edt(band.flags & aff.Flag.NO_DATA, None, False, True)
     light = np.pad(bin_pixels(result.data, result.scale)[*nearest], STAMP_SIZE // 2, mode="edge")
     return signal.fftconvolve(light, np.float32(band.psf.stamps[0]), "valid")
@@ -40,7 +40,7 @@ def reobserve(result):
 
 def worst_block(result):
     """Return the largest flux error in an unsaturated 30" block, over 1% plus three times its noise."""
-    band, seen, worst = result.band_records[0], reobserve(result), 0.0
+    band, seen, worst = result.band_results[0], reobserve(result), 0.0
     for row, column in np.ndindex(*np.maximum(np.array(seen.shape) // BLOCK, 1)):
         block = np.s_[row * BLOCK : (row + 1) * BLOCK, column * BLOCK : (column + 1) * BLOCK]
         known = band.invvar[block] > 0
@@ -63,7 +63,7 @@ def bright_sources(result):
         return [], []
     after = CircularAperture(fine, 5 * scale / PIXEL).do_photometry(result.data)[0]
     before = CircularAperture(coarse, 5 / PIXEL).do_photometry(observed)[0]
-    window, shifts = result.band_records[0].fwhm[1] / PIXEL / 2, []
+    window, shifts = result.band_results[0].fwhm[1] / PIXEL / 2, []
     for x, y in coarse[(table["size"].value < 0.15) & (table["flags"] == 0)]:
         box = np.s_[max(int(y) - 15, 0) : int(y) + 16, max(int(x) - 15, 0) : int(x) + 16]
         start = y - box[0].start, x - box[1].start
@@ -73,7 +73,7 @@ def bright_sources(result):
 
 def negated(result):
     """Return the catalogue sources in the negated image away from bright light, and that area."""
-    band, observed = result.band_records[0], result.coadd.data
+    band, observed = result.band_results[0], result.coadd.data
     bright = ndimage.maximum_filter(ndimage.uniform_filter(observed, 5) > 10 * band.noise, 2 * BLOCK // 3)
     quiet = (band.flags == 0) & ~bright
     mirror = aff.superresolve(changed(result.coadd, np.negative), scale=result.scale, fwhm=band.fwhm[1])
@@ -89,7 +89,7 @@ def main(scale, paths):
         whole = aff.read_coadd(path)
         for band in whole.planes:
             result = sharpen(coadd := replace(whole, planes=(band,), is_cube=False), scale)
-            sky = 3 * result.band_records[0].noise
+            sky = 3 * result.band_results[0].noise
             offset = [sharpen(changed(coadd, lambda data, by=by: data + by), scale) for by in (-sky, sky)]
             print(f"  {whole.name} {band.name}:", *(f"{worst_block(each):.2f}" for each in (result, *offset)))
             for values, new in zip((ratios, shifts), bright_sources(result), strict=True):

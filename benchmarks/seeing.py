@@ -49,7 +49,7 @@ def real(path):
     coadd, bands, truths = aff.read_coadd(path), [], []
     for band, field in zip(coadd.planes, fields_of(coadd, None, None, assume=True), strict=True):
         if field.psf.source == "stars":
-            widths = Mesh(field.fwhm.reshape(field.psf.shares.shape[1:]), field.data.shape)
+            widths = Mesh(field.fwhm.reshape(field.psf.fractions.shape[1:]), field.data.shape)
             peaks = find_peaks(field.data / field.sigma.full(), field.weight > 0)
             excess = peaks.width * psf.SURVEY_PIXEL / widths.sample(peaks.position)
             stars = peaks.position[(peaks.snr > BRIGHT) & (excess < 1.05)] + corner(field.window)
@@ -64,7 +64,7 @@ def pieces(coadd, truths, side):
         return
     for cell in np.ndindex(*(max((length - side) // (side // 2) + 1, 0) for length in coadd.shape)):
         window = shifted(whole((side, side)), np.multiply(cell, side // 2))
-        piece = coadd.part(window)
+        piece = coadd.cutout(window)
         if min(band.coverage for band in piece.planes) < 0.9:
             continue
         for field, (seeing, stars) in zip(fields_of(piece, None, None, assume=True), truths, strict=True):

@@ -15,8 +15,8 @@ from ..errors import OutputError
 from .types import Array, Shape
 from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, whole
 
-#: A 2-D NumPy array, a `View`, a `DiskPlane` or a `ColumnPlane`.
-Plane: TypeAlias = Any
+#: A 2-D NumPy array, a `View`, a `DiskImage` or a `TiledDiskImage`.
+ImageLike: TypeAlias = Any
 
 _MOST_BYTES_IN_MEMORY = 64 << 20
 _COLUMN = 256
@@ -68,7 +68,7 @@ class View:
         return _pickled(self)
 
 
-class DiskPlane:
+class DiskImage:
     """An image of zeros in a nameless file, which vanishes with the object or the process.
 
     Windows go through plain reads and writes, since mapped pages would count against the
@@ -114,12 +114,12 @@ class DiskPlane:
         return _pickled(self)
 
 
-class ColumnPlane:
-    """A `DiskPlane` stored in narrow columns, so that a tile takes a few reads and not one for each row."""
+class TiledDiskImage:
+    """A `DiskImage` stored in narrow columns, so that a tile takes a few reads and not one for each row."""
 
     def __init__(self, shape: Shape, dtype: Any) -> None:
         self.shape, self.dtype, self._lock = shape, np.dtype(dtype), threading.Lock()
-        self._plane = DiskPlane((-(-shape[1] // _COLUMN) * shape[0], _COLUMN), dtype)
+        self._plane = DiskImage((-(-shape[1] // _COLUMN) * shape[0], _COLUMN), dtype)
 
     def _parts(self, window: Window) -> Iterator[tuple[slice, slice, slice]]:
         """Yield each column's stored rows, and the span that it shares with a window, in each of them."""
@@ -145,19 +145,19 @@ class ColumnPlane:
 
 
 def disk_bytes(shape: Shape, dtype: Any = np.float32) -> int:
-    """Count the scratch space that `new_plane` takes."""
+    """Count the scratch space that `allocate_image` takes."""
     size = np.dtype(dtype).itemsize * shape[0] * shape[1]
     return size if size > _MOST_BYTES_IN_MEMORY else 0
 
 
-def new_plane(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> Plane:
+def allocate_image(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> ImageLike:
     """Return an array of zeros, or if it is large, one on disk that suits strips or is read ``tiled``."""
     if not disk_bytes(shape, dtype):
         return np.zeros(shape, dtype)
-    return ColumnPlane(shape, dtype) if tiled else DiskPlane(shape, dtype)
+    return TiledDiskImage(shape, dtype) if tiled else DiskImage(shape, dtype)
 
 
-def _filled_strips(plane: Plane) -> Iterator[tuple[slice, Array]]:
+def _filled_strips(plane: ImageLike) -> Iterator[tuple[slice, Array]]:
     """Yield the rows and values of each strip that is not all zero, since the others need take no space."""
     for rows in strips(plane.shape):
         values = plane[rows]
@@ -165,20 +165,20 @@ def _filled_strips(plane: Plane) -> Iterator[tuple[slice, Array]]:
             yield rows, values
 
 
-def _pickled(plane: Plane) -> tuple[Any, ...]:
+def _pickled(plane: ImageLike) -> tuple[Any, ...]:
     """Tell `pickle` and `copy` to make a new plane, and to assign these strips to it."""
-    return new_plane, (plane.shape, plane.dtype), None, None, _filled_strips(plane)
+    return allocate_image, (plane.shape, plane.dtype), None, None, _filled_strips(plane)
 
 
-def stored(view: Plane) -> Plane:
+def stored(view: ImageLike) -> ImageLike:
     """Compute a view once, into a new plane."""
-    plane = new_plane(view.shape, view.dtype.newbyteorder("="))
+    plane = allocate_image(view.shape, view.dtype.newbyteorder("="))
     for rows, values in _filled_strips(view):
         plane[rows] = values
     return plane
 
 
-def loaded(plane: Plane, window: Window | None = None) -> Array:
+def loaded(plane: ImageLike, window: Window | None = None) -> Array:
     """Return a window inside a plane, or all of it, as an array, with no temporary as large."""
     window = window or whole(plane.shape)
     if isinstance(plane, np.ndarray):
@@ -189,15 +189,15 @@ def loaded(plane: Plane, window: Window | None = None) -> Array:
     return values
 
 
-def part_of(plane: Plane, window: Window) -> View:
+def cutout_view(plane: ImageLike, window: Window) -> View:
     """View a window, which is zero where it reaches outside, of a plane."""
     return View(shape_of(window), plane.dtype, lambda inner: cut(plane, shifted(inner, corner(window))))
 
 
-class Layer:
+class StackedImage:
     """One of ``count`` equal images that lie one above the other in a plane, to read and to write."""
 
-    def __init__(self, stack: Plane, index: int, count: int) -> None:
+    def __init__(self, stack: ImageLike, index: int, count: int) -> None:
         self.shape = stack.shape[0] // count, stack.shape[1]
         self.dtype = stack.dtype
         self._stack = stack
@@ -210,7 +210,7 @@ class Layer:
         self._stack[shifted(_window(index, self.shape), self._corner)] = values
 
 
-def resized(labels: Plane, shape: Shape, dtype: Any) -> View:
+def resized(labels: ImageLike, shape: Shape, dtype: Any) -> View:
     """Resample labels or flags onto ``shape`` pixels over the same area."""
 
     def read(window: Window) -> Array:

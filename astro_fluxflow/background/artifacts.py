@@ -129,16 +129,16 @@ def leaks(significance: Image, invvar: Image) -> Mask:
         return found
     around = _surroundings(significance, places, 3)
     weights = _surroundings(invvar, places, 3)
-    share = weights / np.quantile(weights, 0.9, axis=(1, 2), keepdims=True).clip(np.finfo(np.float32).tiny)
-    sound = share > 0.7
+    fraction = weights / np.quantile(weights, 0.9, axis=(1, 2), keepdims=True).clip(np.finfo(np.float32).tiny)
+    sound = fraction > 0.7
     low = around.min(axis=(1, 2), where=sound, initial=np.inf)
     high = around.max(axis=(1, 2), where=sound, initial=-np.inf)
     error = np.maximum(around[:, 3, 3] - high, low - around[:, 3, 3])
     # A hole that was never resampled has no pixels of partial or raised weight around it.
-    near = share[:, 1:-1, 1:-1]
+    near = fraction[:, 1:-1, 1:-1]
     is_resampled = ((near > 0) & (abs(near - 1) > 0.05)).any(axis=(1, 2))
     # Weights that include a star's photons dip too, but smoothly, and its peak is little above its sides.
-    is_hole = share[:, 3, 3] <= 0.1 * share[:, 2:5, 2:5].max(axis=(1, 2))
+    is_hole = fraction[:, 3, 3] <= 0.1 * fraction[:, 2:5, 2:5].max(axis=(1, 2))
     is_wrong = sound.any(axis=(1, 2)) & (error > np.maximum(_HARMLESS, (high - low) / 2))
     bad = (is_hole & is_wrong) | _is_spike(around[:, 3]) | _is_spike(around[:, :, 3])
     for least, reach in ((0, _RINGING), (_FAR_REACHING, _RINGING + 1)):

@@ -47,7 +47,7 @@ class Noise:
     """
 
     sigma: Mesh
-    grain: Mesh
+    whiteness: Mesh
     weight: Image
     ratio: float | None
 

@@ -36,7 +36,7 @@ def measure_sky(data: Image, known: Mask, noise: Noise) -> Mesh:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Subtracted:
+class SkySubtracted:
     """What is known of a `Field` before its PSF: the image less its ``sky``, and its noise and faults.
 
     ``blank`` pixels were never observed.
@@ -63,7 +63,7 @@ class Subtracted:
 
 def subtract_sky(
     window: Window, data: Image, known: Mask, saturated: Mask, invvar: Image | None, other_cores: Mask | None
-) -> Subtracted:
+) -> SkySubtracted:
     """Measure the noise and the sky of a window, and fill its saturated cores. ``data`` is used up."""
     blank = ~known & (data == 0)
     noise = measure_noise(data, known, invvar)
@@ -75,7 +75,7 @@ def subtract_sky(
     cores = coverage.hidden_cores(under, known, saturated)
     if cores.any():
         data[cores] = (coverage.fill_cores(significance, under, cores, saturated) * sigma)[cores]
-    return Subtracted(
+    return SkySubtracted(
         window=window,
         data=data,
         sky=floor,

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from ..errors import OutputExistsError, UsageError, explain
 from ..io.atomic import all_or_none, check_destination, protect
 from .paths import output_paths
-from .resume import Stamp, is_whole
+from .resume import Fingerprint, is_whole
 
 log = logging.getLogger(__name__)
 
@@ -120,12 +120,12 @@ class Job:
         overwrite = self.overwrite
         for path in outputs:
             protect(path, [self.source, *self.keep, *settings.values()])
-        ours = Stamp.of(self.source, settings, extras)
+        ours = Fingerprint.of(self.source, settings, extras)
         theirs = None
         done = Outcome(input=self.source, output=main, status="done", message=f"wrote {main}")
         # A worker may die between writing an output and saying so, and its job is then run again.
         if not overwrite and main.is_file() and (self.resume or main.stat().st_mtime > self.started):
-            theirs = Stamp.stored_in(main)
+            theirs = Fingerprint.stored_in(main)
             same = theirs.made == ours.made
             if same and is_whole(main) and all(theirs.wrote(path) and path.exists() for path in extras):
                 return replace(done, status="skipped", message=f"kept {main}") if self.resume else done

@@ -61,12 +61,12 @@ def _work(job: Job) -> Iterator[Outcome]:
     check_table_name(job.output)
     options = {name: value for name, value in job.options.items() if name not in ("threads", "progress")}
 
-    def write(stamp: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
+    def write(fingerprint: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
         with scratch_in(job.output.parent):
             table, description = (_residuals if "reference" in options else _catalog)(
                 job.source, overwrite, **options
             )
-        table.meta |= {**stamp, ROW_COUNT: len(table)}
+        table.meta |= {**fingerprint, ROW_COUNT: len(table)}
         write_table(table, job.output, overwrite=overwrite)
         flags = flag_counts(table["flags"]) if "flags" in table.columns else {}
         return description, {"rows": len(table), "flags": flags, "residuals": summary_of(table)}

@@ -45,7 +45,7 @@ def _mark(path: Path) -> str:
 
 
 @dataclass(frozen=True)
-class Stamp:
+class Fingerprint:
     """Digests of what an output was ``made`` from, of its ``subject``, and of its ``extras``' names."""
 
     made: str
@@ -53,7 +53,7 @@ class Stamp:
     extras: str
 
     @classmethod
-    def of(cls, source: Path, settings: Mapping[str, Any], extras: Iterable[Path]) -> "Stamp":
+    def of(cls, source: Path, settings: Mapping[str, Any], extras: Iterable[Path]) -> "Fingerprint":
         """Digest the program, the settings, and the contents of the input and of every other file read."""
         from ..io.images.legacy_surveys import companions
 
@@ -67,7 +67,7 @@ class Stamp:
         return cls(made, _digest(subject), "+".join(["output", *map(_mark, extras)]))
 
     @classmethod
-    def stored_in(cls, output: Path) -> "Stamp":
+    def stored_in(cls, output: Path) -> "Fingerprint":
         """Read the stamp of an image or table. It is blank in any other file."""
         cards = _metadata(output)
         made, subject, extras = (str(cards.get(key, "")) for key in _KEYS)

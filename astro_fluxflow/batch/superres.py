@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 def _details(result: "Result") -> dict[str, Any]:
     bands = []
-    for name, band in zip(result.bands, result.band_records, strict=True):
+    for name, band in zip(result.bands, result.band_results, strict=True):
         figures = {
             "fwhm": band.fwhm[1],
             "noise": band.noise,
@@ -52,8 +52,8 @@ def _produce(
     if output in previews:
         raise UsageError("the preview would have the output's name; end that in .fits.")
 
-    def write(stamp: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
-        result = sharpen(_with_cards(options, stamp), output, overwrite)
+    def write(fingerprint: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
+        result = sharpen(_with_cards(options, fingerprint), output, overwrite)
         for path in previews:
             from ..plotting.figures import save_figure
 
@@ -82,13 +82,13 @@ def _whole(job: Job, *, preview: bool = False) -> Iterator[Outcome]:
 def _parts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome]:
     from ..io.output.headers import ascii_text
     from ..superres.options import Options
-    from ..superres.pipeline import superresolve_parts
+    from ..superres.pipeline import superresolve_cutouts
 
     names = [""] * len(targets.sky) if targets.names is None else targets.names.tolist()
     labels = target_labels(names)
     stem, _, ending = job.output.name.rpartition("_")
     options = Options.from_keywords(job.options)
-    for index, sharpen in superresolve_parts(job.source, targets, options, job.output.parent):
+    for index, sharpen in superresolve_cutouts(job.source, targets, options, job.output.parent):
         output = job.output.with_name(f"{stem}_{labels[index]}_{ending}")
         own = replace(options, center=_degrees(targets.sky[index]))
         if names[index]:

@@ -10,7 +10,7 @@ from ..arrays.types import Image
 from ..arrays.windows import Window, corner, overlap, shape_of, whole
 from ..errors import InputError
 from ..io.wcs import footprint, moved, pixel_arcsec, zoomed
-from .images import MismatchError, Picture
+from .images import MismatchError, SkyImage
 
 # In arcsec. Surveys disagree by a few tenths at most.
 _LARGEST_OFFSET = 1.5
@@ -68,7 +68,7 @@ def _offset(image: Image, reference: Image, largest: float) -> Image:
     return offset.astype(float)
 
 
-def _by_shape(image: Picture, reference: Picture) -> Image:
+def _by_shape(image: SkyImage, reference: SkyImage) -> Image:
     """Bin a reference that has no WCS and covers the same sky."""
     factor = max(len(reference.data) // len(image.data), 1)
     if reference.data.shape != tuple(factor * length for length in image.data.shape):
@@ -76,7 +76,7 @@ def _by_shape(image: Picture, reference: Picture) -> Image:
     return bin_pixels(reference.data, factor)
 
 
-def align(image: Picture, reference: Picture, *, fit_offset: bool) -> Aligned:
+def align(image: SkyImage, reference: SkyImage, *, fit_offset: bool) -> Aligned:
     """Put ``reference`` on the grid of ``image``, and if asked take out their astrometric offset."""
     ours, theirs = image.wcs, reference.wcs
     offset: Image = np.zeros(2)

@@ -13,7 +13,7 @@ import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from ..arrays.out_of_core import Plane, View, loaded, resized
+from ..arrays.out_of_core import ImageLike, View, loaded, resized
 from ..arrays.types import Image
 from ..arrays.windows import Window, corner, overlap, shape_of, whole, widened
 from ..background.noise import rough_noise
@@ -22,7 +22,7 @@ from ..io.checksums import identify
 from ..io.fits_files import blaming, hdu_planes, open_fits
 from ..io.images.calibration import calibrate
 from ..io.images.coadd import Coadd
-from ..io.images.hdus import Layer, Layers, find_layers
+from ..io.images.hdus import RawBand, RawImage, find_image
 from ..io.images.inputs import from_memory, opened_from, output_hdu, replace_weights
 from ..io.images.labels import choose_bands
 from ..io.images.masking import take_band
@@ -47,7 +47,7 @@ class MismatchError(InputError):
 
 
 @dataclass(frozen=True)
-class Picture:
+class SkyImage:
     """One band's flux a pixel in ``unit``, NaN where unknown. ``origin`` is its file's name and SHA-256."""
 
     data: Image
@@ -57,37 +57,37 @@ class Picture:
     invvar: Image | None = None
 
 
-def _empty(flags: Plane) -> Plane:
+def _empty(flags: ImageLike) -> ImageLike:
     return View(flags.shape, bool, lambda window: flags[window] & Flag.NO_DATA)
 
 
-def _from_result(result: Result) -> Layers:
+def _from_result(result: Result) -> RawImage:
     shape, coadd = result.shape[-2:], result.coadd
     bands = [
-        Layer(name=name, data=result.plane(index), masked=_empty(resized(band.flags, shape, np.uint8)))
-        for index, (name, band) in enumerate(zip(coadd.bands, result.band_records, strict=True))
+        RawBand(name=name, data=result.band_image(index), masked=_empty(resized(band.flags, shape, np.uint8)))
+        for index, (name, band) in enumerate(zip(coadd.bands, result.band_results, strict=True))
     ]
-    return Layers(
+    return RawImage(
         bands=bands, header=unit_cards(coadd.unit), wcs=zoomed(coadd.wcs, (result.scale,) * 2, shape)
     )
 
 
-def _from_coadd(coadd: Coadd) -> Layers:
-    bands = [Layer(name=band.name, data=band.data, masked=~loaded(band.known)) for band in coadd.planes]
-    return Layers(bands=bands, header=unit_cards(coadd.unit), wcs=coadd.wcs)
+def _from_coadd(coadd: Coadd) -> RawImage:
+    bands = [RawBand(name=band.name, data=band.data, masked=~loaded(band.known)) for band in coadd.planes]
+    return RawImage(bands=bands, header=unit_cards(coadd.unit), wcs=coadd.wcs)
 
 
-def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> Layers:
+def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> RawImage:
     if (image := output_hdu(hdus)) is None:
-        return find_layers(hdus, lazy=lazy)
-    layers = find_layers(hdus, lazy=lazy, hdu=hdus.index(image), weights=False)
+        return find_image(hdus, lazy=lazy)
+    layers = find_image(hdus, lazy=lazy, hdu=hdus.index(image), weights=False)
     if "MASK" in hdus and hdus["MASK"].shape == image.shape:
         for band, flags in zip(layers.bands, hdu_planes(hdus["MASK"], lazy=lazy), strict=True):
             band.masked = _empty(flags)
     return layers
 
 
-def _open(source: Any, stack: ExitStack) -> tuple[Layers, tuple[str, str]]:
+def _open(source: Any, stack: ExitStack) -> tuple[RawImage, tuple[str, str]]:
     if isinstance(source, Result):
         return _from_result(source), source.files["image"]
     if isinstance(source, Coadd):
@@ -98,12 +98,12 @@ def _open(source: Any, stack: ExitStack) -> tuple[Layers, tuple[str, str]]:
     return layers, opened_from(source).get("opened", ("array", ""))
 
 
-class PictureFile:
+class SkyImageFile:
     """One band of an open image, which is read a part at a time."""
 
     def __init__(
         self,
-        layers: Layers,
+        layers: RawImage,
         origin: tuple[str, str],
         band: str | None,
         zero_point: float | None,
@@ -123,7 +123,7 @@ class PictureFile:
             raise InputError(f"it has {len(chosen)} bands; choose one with --band.")
         self._layer = layers.bands[chosen[0]]
 
-    def _window(self, around: Picture | None) -> Window:
+    def _window(self, around: SkyImage | None) -> Window:
         if self.wcs is None or around is None or around.wcs is None:
             return whole(self.shape)
         near = widened(footprint(around.wcs, around.data.shape, self.wcs), int(_MARGIN / self._pixel) + 2)
@@ -131,7 +131,7 @@ class PictureFile:
             raise MismatchError("the two images do not overlap on the sky; give matching ones.")
         return window
 
-    def read(self, around: Picture | None = None) -> Picture:
+    def read(self, around: SkyImage | None = None) -> SkyImage:
         """Read the whole band, or only its part ``around`` another picture."""
         layer, window = self._layer, self._window(around)
         plane = take_band(self._layers, layer, window, self._factor)
@@ -142,7 +142,7 @@ class PictureFile:
         # Zeros are data in a simulation without noise, which has no negative pixel.
         simulated = plane.data.min() >= 0 and plane.data.any() and layer.masked is None
         data = np.where(plane.known | (simulated and layer.data[window] == 0), plane.data, np.nan)
-        return Picture(
+        return SkyImage(
             data, self.wcs and moved(self.wcs, corner(window)), self.unit, self._origin, plane.invvar
         )
 
@@ -162,7 +162,7 @@ def _options_of(role: str) -> Iterator[None]:
 
 
 @contextmanager
-def open_picture(
+def open_sky_image(
     source: Any,
     *,
     zero_point: float | None,
@@ -170,7 +170,7 @@ def open_picture(
     invvar: Any = None,
     weight_kind: str | None = None,
     role: str = "image",
-) -> Iterator[PictureFile]:
+) -> Iterator[SkyImageFile]:
     """Open an output, a coadd, an HST image or an array. Errors in the block blame it, or the ``role``."""
     name = source if isinstance(source, str | os.PathLike) else role
     with blaming(name), _options_of(role), ExitStack() as stack:
@@ -179,12 +179,12 @@ def open_picture(
             replace_weights(layers, layers.bands, invvar, stack)
         layers.weight_kind = weight_kind or layers.weight_kind
         doubt = invvar is not None and weight_kind is None
-        yield PictureFile(layers, origin, band, zero_point, doubt_weights=doubt)
+        yield SkyImageFile(layers, origin, band, zero_point, doubt_weights=doubt)
 
 
-def read_picture(
-    source: Any, *, band: str | None, zero_point: float | None, role: str, around: Picture | None = None
-) -> Picture:
+def read_sky_image(
+    source: Any, *, band: str | None, zero_point: float | None, role: str, around: SkyImage | None = None
+) -> SkyImage:
     """Read an image, or only its part ``around`` another picture."""
-    with open_picture(source, band=band, zero_point=zero_point, role=role) as picture:
+    with open_sky_image(source, band=band, zero_point=zero_point, role=role) as picture:
         return picture.read(around)

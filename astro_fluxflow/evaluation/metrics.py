@@ -13,7 +13,7 @@ from ..io.images.calibration import NANOMAGGY
 from ..warning_filters import restoring_filters
 from .alignment import align
 from .detection import FEWEST_PIXELS, label, without_background
-from .images import read_picture
+from .images import read_sky_image
 
 # The paper's values. The first two are in pixels, and the mesh is the one that it uses on the truth.
 _MATCH_RADIUS = 10
@@ -91,8 +91,8 @@ def evaluate(
     InputError
         If an image cannot be read, or the two do not match in sky or units.
     """
-    ours = read_picture(image, band=band, zero_point=zero_point, role="image")
-    theirs = read_picture(truth, band=band, zero_point=truth_zero_point, role="truth", around=ours)
+    ours = read_sky_image(image, band=band, zero_point=zero_point, role="image")
+    theirs = read_sky_image(truth, band=band, zero_point=truth_zero_point, role="truth", around=ours)
     with blaming(f"{ours.origin[0]} and {theirs.origin[0]}"):
         if ours.unit != theirs.unit:
             option = "--truth-zero-point" if ours.unit == NANOMAGGY else "--zero-point"

@@ -15,7 +15,7 @@ from ..photometry.shapes import ellipse, on_sky
 from ..warning_filters import restoring_filters
 from .alignment import align, sky_offset
 from .detection import FEWEST_PIXELS, label, without_background
-from .images import read_picture
+from .images import read_sky_image
 
 #: The paper's faintest reference flux, in nanomaggies.
 MIN_FLUX = 0.5
@@ -61,8 +61,8 @@ def compare(
         If an image cannot be read or calibrated, or the two do not overlap.
     """
     ratio = columns.checked_ratio(mass_to_light)
-    ours = read_picture(image, band=band, zero_point=zero_point, role="image")
-    theirs = read_picture(
+    ours = read_sky_image(image, band=band, zero_point=zero_point, role="image")
+    theirs = read_sky_image(
         reference, band=band, zero_point=reference_zero_point, role="reference", around=ours
     )
     for picture, option in ((ours, "--zero-point"), (theirs, "--reference-zero-point")):

@@ -15,19 +15,23 @@ _SHARING_LEVEL = 10.0
 REACH = OPERATOR_REACH + int(3 * _RESIDUAL_SIGMA) + int(3 * _SHARING_SIGMA) + pyramid.REACH
 
 
-def withdrawal(image: Array, light: Array, covered: Array, sharpness: Array, *, seen: Observation) -> Array:
+def withdrawal(
+    image: Array, light: Array, covered: Array, sharpness: Array, *, observation: Observation
+) -> Array:
     """Return, negated, the predicted light that the data cannot support.
 
     ``covered`` says where the output has pixels; a source outside keeps its observed wings inside.
     ``sharpness`` is 1 where the prediction stands, and falls to 0 where the input is to be shown.
     """
     xp = namespace(image)
-    continued = smoothing.fill(light, covered) / xp.maximum(light, 1e-3 * seen.sigma)
+    continued = smoothing.fill(light, covered) / xp.maximum(light, 1e-3 * observation.sigma)
     kept = sharpness * xp.where(covered, 1, clipped(continued, 0, 1))
-    return image * pyramid.repeat(seen.cropped(kept) - 1, seen.operator.scale)
+    return image * pyramid.repeat(observation.cropped(kept) - 1, observation.operator.scale)
 
 
-def conserve_flux(image: Array, kept: Array, light: Array, sharpness: Array, *, seen: Observation) -> Array:
+def conserve_flux(
+    image: Array, kept: Array, light: Array, sharpness: Array, *, observation: Observation
+) -> Array:
     """Return what makes the image's local flux the observed one.
 
     The smoothed, signed residual returns the sky and whatever is too faint to predict. The
@@ -44,17 +48,17 @@ def conserve_flux(image: Array, kept: Array, light: Array, sharpness: Array, *, 
     seen
         The observation. A pixel of zero weight holds the value to show there, or 0 for none.
     """
-    xp, operator = namespace(image), seen.operator
-    residual = seen.data - operator.blur(light)
-    known = xp.astype(seen.weight > 0, light.dtype)
+    xp, operator = namespace(image), observation.operator
+    residual = observation.data - operator.blur(light)
+    known = xp.astype(observation.weight > 0, light.dtype)
     total, count = (smoothing.smooth(each, _RESIDUAL_SIGMA) for each in (known * sharpness * residual, known))
     missing = total / clipped(count, 0.05, None)
     # Around a bright source the residual comes from errors in the PSF, and would dig a moat.
-    share = missing / (
-        smoothing.smooth(sharpness * xp.abs(light), _SHARING_SIGMA) + _SHARING_LEVEL * seen.sigma
+    fraction = missing / (
+        smoothing.smooth(sharpness * xp.abs(light), _SHARING_SIGMA) + _SHARING_LEVEL * observation.sigma
     )
-    diffuse = share * _SHARING_LEVEL * seen.sigma
-    gain = smoothing.smooth(share, _SHARING_SIGMA)
+    diffuse = fraction * _SHARING_LEVEL * observation.sigma
+    gain = smoothing.smooth(fraction, _SHARING_SIGMA)
     if xp.any((kept != light) | (sharpness != 1)):
-        diffuse = diffuse + operator.blur(light - kept) + (seen.data != 0) * (1 - sharpness) * residual
-    return xp.abs(image) * seen.expanded(gain) + seen.expanded(diffuse / operator.scale**2)
+        diffuse = diffuse + operator.blur(light - kept) + (observation.data != 0) * (1 - sharpness) * residual
+    return xp.abs(image) * observation.expanded(gain) + observation.expanded(diffuse / operator.scale**2)

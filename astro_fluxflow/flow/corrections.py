@@ -20,23 +20,25 @@ REACH = 2 * operator.REACH
 
 
 def _rescale(
-    image: Array, light: Array, seen: Observation, pedestal: float, back: Callable[[Array], Array]
+    image: Array, light: Array, observation: Observation, pedestal: float, back: Callable[[Array], Array]
 ) -> Array:
     xp = namespace(image)
-    model = seen.operator.blur(light)
-    level = seen.weight * xp.abs(model) + pedestal * seen.sigma
-    change = seen.expanded(back(seen.weight * (seen.data - model) / level))
+    model = observation.operator.blur(light)
+    level = observation.weight * xp.abs(model) + pedestal * observation.sigma
+    change = observation.expanded(back(observation.weight * (observation.data - model) / level))
     return clipped(image, 0, None) * clipped(change, -0.9, None)
 
 
-def wiener_correction(image: Array, light: Array, *, seen: Observation) -> Array:
+def wiener_correction(image: Array, light: Array, *, observation: Observation) -> Array:
     """Correct the structure of bright sources, whose model errors exceed the amplified noise."""
-    return _rescale(image, light, seen, 60.0, lambda ratio: seen.operator.wiener(ratio, 1)[0])
+    return _rescale(image, light, observation, 60.0, lambda ratio: observation.operator.wiener(ratio, 1)[0])
 
 
-def adjoint_correction(image: Array, light: Array, *, seen: Observation, pedestal: float = 0.7) -> Array:
+def adjoint_correction(
+    image: Array, light: Array, *, observation: Observation, pedestal: float = 0.7
+) -> Array:
     """Restore each source's observed flux, even where the PSF is somewhat wrong."""
-    return _rescale(image, light, seen, pedestal, seen.operator.spread)
+    return _rescale(image, light, observation, pedestal, observation.operator.spread)
 
 
 #: The corrections applied to every predicted end point, in order.

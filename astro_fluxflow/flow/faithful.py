@@ -15,7 +15,7 @@ from ..arrays.types import Array, clipped, namespace
 from ..optics import kernels
 from .corrections import CORRECTIONS
 from .observation import Observation
-from .sampler import Network, Plane, Sweep
+from .sampler import Network, State, Sweep
 
 _ENVELOPE_SIGMA = 1.0
 # The relative error varies slowly, so it is given on a grid this much finer than the survey's.
@@ -33,14 +33,14 @@ def _unit(sigma: Array, scale: int) -> Array:
     return pyramid.repeat(sigma / scale**2, scale)
 
 
-def envelope_of(data: Array, seen: Observation) -> Array:
+def envelope_of(data: Array, observation: Observation) -> Array:
     """Return the local brightness of ``data`` in units of the noise, and at least 1."""
-    return namespace(data).sqrt(1 + (smoothing.smooth(data, _ENVELOPE_SIGMA) / seen.sigma) ** 2)
+    return namespace(data).sqrt(1 + (smoothing.smooth(data, _ENVELOPE_SIGMA) / observation.sigma) ** 2)
 
 
-def encode(image: Array, seen: Observation) -> Array:
+def encode(image: Array, observation: Observation) -> Array:
     """Map a fine-grid image in physical units to the space of the flow."""
-    return namespace(image).asinh(image / _unit(seen.sigma, seen.operator.scale))
+    return namespace(image).asinh(image / _unit(observation.sigma, observation.operator.scale))
 
 
 @dataclass(frozen=True)
@@ -49,68 +49,74 @@ class _Answer:
 
     channels: Array
     envelope: Array
-    seen: Observation
+    observation: Observation
 
     def light(self) -> Array:
         """Return the fine pixels as channels, in units of the noise."""
         xp = namespace(self.channels)
-        logarithm = self.channels[:, : self.seen.operator.scale**2]
+        logarithm = self.channels[:, : self.observation.operator.scale**2]
         return self.envelope[:, None] * xp.exp(clipped(logarithm, -20.0, 10.0))
 
     def image(self, light: Array) -> Array:
         """Turn such channels into an image in physical units."""
-        scale = self.seen.operator.scale
-        return pyramid.from_channels(light * (self.seen.cropped(self.seen.sigma) / scale**2)[:, None], scale)
+        scale = self.observation.operator.scale
+        return pyramid.from_channels(
+            light * (self.observation.cropped(self.observation.sigma) / scale**2)[:, None], scale
+        )
 
 
-def _ask(network: Network, seen: Observation, time: Array, hint: Callable[[Array], Array] | None) -> _Answer:
+def _ask(
+    network: Network, observation: Observation, time: Array, hint: Callable[[Array], Array] | None
+) -> _Answer:
     """Show the network the data. ``hint`` makes the state's channels from the local brightness."""
-    xp = namespace(seen.data)
-    pixel_count = seen.operator.scale**2
-    data = smoothing.fill(seen.data, seen.weight > 0)
-    envelope = envelope_of(data, seen)
-    views = [data, *seen.operator.wiener(data, len(kernels.WIENER_NOISE))]
+    xp = namespace(observation.data)
+    pixel_count = observation.operator.scale**2
+    data = smoothing.fill(observation.data, observation.weight > 0)
+    envelope = envelope_of(data, observation)
+    views = [data, *observation.operator.wiener(data, len(kernels.WIENER_NOISE))]
     brightness = xp.log(envelope)
     blank = xp.zeros_like(data)
     features = [
-        *(xp.asinh(view / (2 * envelope * seen.sigma)) for view in views),
+        *(xp.asinh(view / (2 * envelope * observation.sigma)) for view in views),
         clipped(brightness, None, 9.0) / 2 - 0.5,
-        xp.sqrt(clipped(seen.weight, None, 4.0)) - 1,
-        2 * seen.grain - 1,
+        xp.sqrt(clipped(observation.weight, None, 4.0)) - 1,
+        2 * observation.whiteness - 1,
         blank + time,
-        *seen.operator.descriptors(),
+        *observation.operator.descriptors(),
         *([blank] * pixel_count if hint is None else xp.unstack(hint(brightness), axis=1)),
     ]
     channels = network(xp.stack(xp.broadcast_arrays(*features), axis=1))
-    return _Answer(seen.cropped(channels), seen.cropped(envelope), seen)
+    return _Answer(observation.cropped(channels), observation.cropped(envelope), observation)
 
 
-def predict(network: Network, seen: Observation, state: Array | None, time: Array) -> Array:
+def predict(network: Network, observation: Observation, state: Array | None, time: Array) -> Array:
     """Predict, in physical units and for the core, where the flow through ``state`` at ``time`` ends.
 
     At time zero the state is noise that says nothing of the sky and may be `None`. The
     prediction is then the network's estimate of the posterior mean.
     """
     if state is None:
-        answer = _ask(network, seen, time, None)
+        answer = _ask(network, observation, time, None)
         return answer.image(answer.light())
     xp = namespace(state)
-    scale = seen.operator.scale
+    scale = observation.operator.scale
     pixels = pyramid.to_channels(state, scale)
-    when = (xp.zeros_like(seen.data) + time)[:, None]
-    answer = _ask(network, seen, time, lambda brightness: when * (pixels - when * brightness[:, None]))
-    pull = (0.5 + 0.5 * xp.tanh(answer.channels[:, scale**2, None])) * seen.cropped(when)
-    encoded = xp.asinh(answer.light()) * (1 - pull * seen.cropped(when)) + pull * seen.cropped(pixels)
+    when = (xp.zeros_like(observation.data) + time)[:, None]
+    answer = _ask(network, observation, time, lambda brightness: when * (pixels - when * brightness[:, None]))
+    pull = (0.5 + 0.5 * xp.tanh(answer.channels[:, scale**2, None])) * observation.cropped(when)
+    encoded = xp.asinh(answer.light()) * (1 - pull * observation.cropped(when)) + pull * observation.cropped(
+        pixels
+    )
     return answer.image(xp.sinh(encoded))
 
 
-def mean_and_spread(network: Network, seen: Observation) -> tuple[Array, Array]:
+def mean_and_spread(network: Network, observation: Observation) -> tuple[Array, Array]:
     """Return a joint network's posterior mean, and the relative error that `standard_deviation` takes."""
-    xp = namespace(seen.data)
-    answer = _ask(network, seen, 0.0, None)
+    xp = namespace(observation.data)
+    answer = _ask(network, observation, 0.0, None)
     spread = xp.exp(clipped(answer.channels[:, -(_SPREAD_SCALE**2) :], -12.0, 6.0))
     spread = pyramid.repeat(
-        pyramid.from_channels(spread, _SPREAD_SCALE), seen.operator.scale // _SPREAD_SCALE
+        pyramid.from_channels(spread, _SPREAD_SCALE), observation.operator.scale // _SPREAD_SCALE
     )
     return answer.image(answer.light()), spread
 
@@ -121,15 +127,17 @@ def standard_deviation(image: Array, spread: Array, sigma: Array) -> Array:
     return spread * namespace(image).sqrt(image**2 + floor**2)
 
 
-def jump(network: Network, noise: Array, *, seen: Observation) -> Array:
+def jump(network: Network, noise: Array, *, observation: Observation) -> Array:
     """Carry fine-grid ``noise`` to the end of the flow in one pass of a joint network."""
-    answer = _ask(network, seen, _JUMP_TIME, lambda _: pyramid.to_channels(noise, seen.operator.scale))
+    answer = _ask(
+        network, observation, _JUMP_TIME, lambda _: pyramid.to_channels(noise, observation.operator.scale)
+    )
     return answer.image(answer.light())
 
 
-def velocity(end: Array, state: Array, time: Array, seen: Observation) -> Array:
+def velocity(end: Array, state: Array, time: Array, observation: Observation) -> Array:
     """Return the straight-line velocity from ``state`` to a predicted ``end`` image."""
-    return (encode(end, seen) - state) / (1 - time)
+    return (encode(end, observation) - state) / (1 - time)
 
 
 @dataclass(frozen=True)
@@ -158,19 +166,19 @@ class Faithful:
         """Count the sweeps that `sample` makes."""
         return steps * (len(CORRECTIONS) + 2) - 1
 
-    def sample(self, sweep: Sweep[Plane], network: Network, steps: int, noise: Callable[[], Plane]) -> Plane:
+    def sample(self, sweep: Sweep[State], network: Network, steps: int, noise: Callable[[], State]) -> State:
         """Predict the end point, correct it towards the data, and move straight at it.
 
         The last step arrives, so a single step is the posterior mean and needs no noise.
         """
 
-        def guess(state: Array | None = None, *, seen: Observation, time: float) -> Array:
-            return predict(network, seen, state, time)
+        def guess(state: Array | None = None, *, observation: Observation, time: float) -> Array:
+            return predict(network, observation, state, time)
 
-        def euler(state: Array, end: Array, *, seen: Observation, time: float) -> Array:
-            return state + velocity(end, state, time, seen) / steps
+        def euler(state: Array, end: Array, *, observation: Observation, time: float) -> Array:
+            return state + velocity(end, state, time, observation) / steps
 
-        state: list[Plane] = []
+        state: list[State] = []
         for index in range(steps):
             end = sweep(partial(guess, time=index / steps), *state)
             for correction in CORRECTIONS:

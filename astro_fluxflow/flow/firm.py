@@ -14,7 +14,7 @@ from ..arrays.types import Array, namespace
 from ..optics.solve import DataStep
 from .faithful import envelope_of
 from .observation import Observation
-from .sampler import Network, Plane, Sweep
+from .sampler import Network, State, Sweep
 
 # A sharpened star peaks at a few of these units.
 _UNIT = 10.0
@@ -28,10 +28,13 @@ class Units:
     flux: Array
 
     @classmethod
-    def of(cls, seen: Observation) -> "Units":
+    def of(cls, observation: Observation) -> "Units":
         """Measure an observation."""
-        envelope, scale = envelope_of(smoothing.fill(seen.data, seen.weight > 0), seen), seen.operator.scale
-        return cls(envelope, pyramid.expand(_UNIT * envelope * seen.sigma / scale**2, scale))
+        envelope, scale = (
+            envelope_of(smoothing.fill(observation.data, observation.weight > 0), observation),
+            observation.operator.scale,
+        )
+        return cls(envelope, pyramid.expand(_UNIT * envelope * observation.sigma / scale**2, scale))
 
 
 def denoise(network: Network, image: Array, state: Array, time: Array, units: Units) -> Array:
@@ -70,8 +73,8 @@ class Firm:
         return (1 - self.beta) * consistent + self.beta * denoised
 
     def end_point(
-        self, state: Plane, solve: Callable[[Plane], Plane], refine: Callable[[Plane], Plane]
-    ) -> Plane:
+        self, state: State, solve: Callable[[State], State], refine: Callable[[State], State]
+    ) -> State:
         """Alternate the data step and the `damped` network, starting from the state."""
         for _ in range(self.passes):
             state = refine(solve(state))
@@ -81,19 +84,19 @@ class Firm:
         """Count the sweeps that `sample` makes."""
         return steps * (2 * self.passes + 1) + 1
 
-    def sample(self, sweep: Sweep[Plane], network: Network, steps: int, noise: Callable[[], Plane]) -> Plane:
+    def sample(self, sweep: Sweep[State], network: Network, steps: int, noise: Callable[[], State]) -> State:
         """Take Euler steps of the velocity ``(z - x_t) / (1 - t)``."""
 
-        def solve(image: Array, *, seen: Observation) -> Array:
-            return DataStep(seen.operator, seen.data, seen.weight, self.rho)(image)
+        def solve(image: Array, *, observation: Observation) -> Array:
+            return DataStep(observation.operator, observation.data, observation.weight, self.rho)(image)
 
-        def refine(state: Array, image: Array, *, seen: Observation, time: float) -> Array:
-            return self.damped(image, denoise(network, image, state, time, Units.of(seen)))
+        def refine(state: Array, image: Array, *, observation: Observation, time: float) -> Array:
+            return self.damped(image, denoise(network, image, state, time, Units.of(observation)))
 
-        def euler(state: Array, end: Array, *, seen: Observation, left: int) -> Array:
+        def euler(state: Array, end: Array, *, observation: Observation, left: int) -> Array:
             return state + (end - state) / left
 
-        state = sweep(lambda values, seen: values * Units.of(seen).flux, noise())
+        state = sweep(lambda values, observation: values * Units.of(observation).flux, noise())
         for index in range(steps):
             end = self.end_point(
                 state, partial(sweep, solve), partial(sweep, partial(refine, time=index / steps), state)

@@ -11,7 +11,7 @@ from ..arrays.types import Array, namespace
 from ..errors import InputError
 from ..optics.operator import FineOperator, gaussian_transfer
 from .observation import Observation
-from .sampler import Network, Plane, Sweep
+from .sampler import Network, State, Sweep
 
 CORRECTIONS = ("wiener", "adjoint", "none")
 #: The noise of Appendix G's bridge start.
@@ -68,15 +68,16 @@ class FluxFlow:
         """Count the state, the interpolated input and the time; and the velocity."""
         return 3, 1
 
-    def observed(self, seen: Observation) -> Array:
+    def observed(self, observation: Observation) -> Array:
         """Return the normalised input, with its holes filled."""
         return normalised(
-            smoothing.fill(seen.data, (seen.weight > 0) | (seen.data != 0)), self.observed_range
+            smoothing.fill(observation.data, (observation.weight > 0) | (observation.data != 0)),
+            self.observed_range,
         )
 
-    def guide(self, seen: Observation) -> Array:
+    def guide(self, observation: Observation) -> Array:
         """Return the network's condition on the fine grid."""
-        return pyramid.bicubic(self.observed(seen), seen.operator.scale)
+        return pyramid.bicubic(self.observed(observation), observation.operator.scale)
 
     def start(self, noise: Array, guide: Array) -> Array:
         """Return the state at time zero."""
@@ -101,21 +102,21 @@ class FluxFlow:
         """Count the sweeps that `sample` makes."""
         return steps * (1 + (self.correction != "none")) + self.bridge + 1
 
-    def sample(self, sweep: Sweep[Plane], network: Network, steps: int, noise: Callable[[], Plane]) -> Plane:
+    def sample(self, sweep: Sweep[State], network: Network, steps: int, noise: Callable[[], State]) -> State:
         """Run Algorithm 1, and return to nanomaggies."""
 
-        def euler(state: Array, *, seen: Observation, time: float) -> Array:
-            return state + self.velocity(network, state, time, self.guide(seen)) / steps
+        def euler(state: Array, *, observation: Observation, time: float) -> Array:
+            return state + self.velocity(network, state, time, self.guide(observation)) / steps
 
-        def correct(state: Array, *, seen: Observation, time: float) -> Array:
-            return self.correct(state, self.observed(seen), self.eta * (1 - time))
+        def correct(state: Array, *, observation: Observation, time: float) -> Array:
+            return self.correct(state, self.observed(observation), self.eta * (1 - time))
 
         state = noise()
         if self.bridge:
-            state = sweep(lambda values, seen: self.start(values, self.guide(seen)), state)
+            state = sweep(lambda values, observation: self.start(values, self.guide(observation)), state)
         for index in range(steps):
             state = sweep(partial(euler, time=index / steps), state)
             if self.correction != "none":
                 state = sweep(partial(correct, time=index / steps), state)
         low, high = self.sharp_range
-        return sweep(lambda values, seen: low + (high - low) * values, state)
+        return sweep(lambda values, observation: low + (high - low) * values, state)

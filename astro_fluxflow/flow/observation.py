@@ -31,7 +31,7 @@ class Observation:
     data: Array
     sigma: Array
     weight: Array
-    grain: Array
+    whiteness: Array
     operator: Operator
     core: tuple[slice, slice] | None = None
 
@@ -55,7 +55,7 @@ def stacked(bands: Sequence[Observation]) -> Observation:
     xp = namespace(bands[0].data)
     maps = {
         name: xp.concat([getattr(band, name) for band in bands])
-        for name in ("data", "sigma", "weight", "grain")
+        for name in ("data", "sigma", "weight", "whiteness")
     }
     return Observation(
         **maps, operator=stacked_operator([band.operator for band in bands]), core=bands[0].core

@@ -5,22 +5,22 @@ from typing import ClassVar, Protocol, TypeVar
 
 from ..arrays.types import Array
 
-Plane = TypeVar("Plane")
+State = TypeVar("State")
 #: Maps ``(batch, input channels, H, W)`` to ``(batch, output channels, H, W)``.
 Network = Callable[[Array], Array]
 
 
-class Sweep(Protocol[Plane]):
+class Sweep(Protocol[State]):
     """Applies an operation of limited reach to fine-grid planes of any size.
 
     Every operation covers the whole field before the next begins, which keeps the result free of
     the tiling however many steps there are.
     """
 
-    def __call__(self, operation: Callable[..., Array], *planes: Plane) -> Plane:
+    def __call__(self, operation: Callable[..., Array], *states: State) -> State:
         """Return the plane of ``operation(*windows of planes, seen=observation)``."""
 
-    def correct(self, correction: Callable[..., Array], plane: Plane) -> Plane:
+    def correct(self, correction: Callable[..., Array], state: State) -> State:
         """Add one of `corrections.CORRECTIONS` to a plane, which is used up."""
 
 
@@ -46,5 +46,5 @@ class Recipe(Protocol):
     def sweep_count(self, steps: int) -> int:
         """Count the sweeps that `sample` makes."""
 
-    def sample(self, sweep: Sweep[Plane], network: Network, steps: int, noise: Callable[[], Plane]) -> Plane:
+    def sample(self, sweep: Sweep[State], network: Network, steps: int, noise: Callable[[], State]) -> State:
         """Follow the flow from unit Gaussian ``noise()`` to an image in physical units."""

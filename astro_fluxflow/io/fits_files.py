@@ -15,7 +15,7 @@ from astropy.utils.data import get_readable_fileobj
 from astropy.utils.exceptions import AstropyWarning
 from scipy import ndimage
 
-from ..arrays.out_of_core import Plane, View, scratch_folder, writing_scratch
+from ..arrays.out_of_core import ImageLike, View, scratch_folder, writing_scratch
 from ..arrays.types import Array, Shape
 from ..arrays.windows import Window, whole
 from ..errors import FluxFlowError, InputError, NoDataError, UsageError
@@ -156,7 +156,7 @@ def array_planes(array: Array) -> list[Array]:
     return [array[index] for index in np.ndindex(array.shape[:-2])]
 
 
-def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[Plane]:
+def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[ImageLike]:
     """List an HDU's bands. ``lazy`` ones are read on demand from its open file, ``name`` in errors."""
     _check_shape(hdu.shape)
     if not lazy:

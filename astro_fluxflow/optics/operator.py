@@ -32,7 +32,7 @@ class Component:
 
     transfers: Array
     descriptors: Array
-    share: Array = 1.0
+    fraction: Array = 1.0
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Operator:
 
     def blur(self, light: Array) -> Array:
         """Observe light that is already reduced to the survey grid."""
-        modes = sum(part.transfers[0] * spectrum(part.share * light) for part in self.components)
+        modes = sum(part.transfers[0] * spectrum(part.fraction * light) for part in self.components)
         return from_spectrum(modes, light.shape)
 
     def forward(self, image: Array) -> Array:
@@ -75,11 +75,11 @@ class Operator:
 
     def descriptors(self) -> Array:
         """Return the descriptors of the local PSF."""
-        return sum(part.share * part.descriptors for part in self.components)
+        return sum(part.fraction * part.descriptors for part in self.components)
 
     def _filter(self, modes: Array, transfers: Sequence[Array], like: Array) -> Array:
         pairs = zip(self.components, transfers, strict=True)
-        return sum(part.share * from_spectrum(modes * gain, like.shape) for part, gain in pairs)
+        return sum(part.fraction * from_spectrum(modes * gain, like.shape) for part, gain in pairs)
 
 
 def stacked_operator(operators: Sequence[Operator]) -> Operator:
@@ -87,14 +87,14 @@ def stacked_operator(operators: Sequence[Operator]) -> Operator:
     xp = namespace(operators[0].components[0].transfers)
     components = []
     for parts in zip_longest(*(each.components for each in operators)):
-        absent = replace(next(part for part in parts if part is not None), share=0.0)
+        absent = replace(next(part for part in parts if part is not None), fraction=0.0)
         parts = tuple(part or absent for part in parts)
-        shares = (part.share * xp.ones((1, 1, 1), dtype=xp.float32) for part in parts)
+        fractions = (part.fraction * xp.ones((1, 1, 1), dtype=xp.float32) for part in parts)
         components.append(
             Component(
                 xp.concat([part.transfers for part in parts], axis=1),
                 xp.concat([part.descriptors for part in parts], axis=1),
-                xp.concat(list(xp.broadcast_arrays(*shares))),
+                xp.concat(list(xp.broadcast_arrays(*fractions))),
             )
         )
     return Operator(components, operators[0].scale)

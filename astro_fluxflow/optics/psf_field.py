@@ -17,7 +17,7 @@ class PSFField:
     """
 
     stamps: Image
-    shares: Image
+    fractions: Image
     source: str
     star_count: int = 0
     bright_count: int = 0
@@ -30,12 +30,12 @@ class PSFField:
     def used_in(self, window: tuple[slice, slice], shape: Shape) -> list[int]:
         """Index the stamps that have a share in a window of the field, whose size is ``shape``."""
         cells = []
-        for span, count, length in zip(window, self.shares.shape[1:], shape, strict=True):
+        for span, count, length in zip(window, self.fractions.shape[1:], shape, strict=True):
             first, last = np.clip(np.array([span.start, span.stop]) * count / length - 0.5, 0, count - 1)
             cells.append(slice(int(first), int(last) + 2))
-        return np.flatnonzero(self.shares[:, *cells].any(axis=(1, 2))).tolist()
+        return np.flatnonzero(self.fractions[:, *cells].any(axis=(1, 2))).tolist()
 
     def fwhm_arcsec(self) -> Image:
         """Return the FWHM at each node of the mesh."""
-        blends = np.tensordot(self.shares.reshape(len(self.stamps), -1).T, self.stamps, 1)
+        blends = np.tensordot(self.fractions.reshape(len(self.stamps), -1).T, self.stamps, 1)
         return np.array([psf.fwhm(blend) for blend in blends]) * psf.SURVEY_PIXEL

@@ -30,7 +30,7 @@ def aperture_fluxes(scene: Scene, zoom: int, positions: Image, radii: Sequence[f
     band, result = scene.band, np.zeros((2, len(radii), len(positions)))
     xy, covered = positions[:, ::-1], band.flags & Flag.NO_DATA == 0
     variance = np.divide(1, band.invvar, out=scene.sky.sigma.full() ** 2, where=band.invvar > 0)
-    seeing_area = (zoom > 1) * scene.shares(positions) @ (1 / (band.psf.stamps**2).sum(axis=(1, 2)))
+    seeing_area = (zoom > 1) * scene.fractions(positions) @ (1 / (band.psf.stamps**2).sum(axis=(1, 2)))
     for row, radius in enumerate(radii):
         area = np.pi * radius**2
         flux = _sum(band.image, (xy + 0.5) * zoom - 0.5, radius * zoom) - area * scene.sky.level.sample(

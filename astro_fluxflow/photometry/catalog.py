@@ -10,7 +10,7 @@ import numpy as np
 from astropy import units
 from astropy.table import QTable
 
-from ..arrays.out_of_core import new_plane, resized
+from ..arrays.out_of_core import allocate_image, resized
 from ..arrays.types import Image
 from ..errors import InputError, UsageError
 from ..io.atomic import check_destination
@@ -185,7 +185,7 @@ def measure(
         labels = None
         if segmentation is not None:
             check_destination(Path(segmentation), overwrite=overwrite, inputs=digests(frame.files))
-            labels = new_plane(frame.bands[0].image.shape, np.int32)
+            labels = allocate_image(frame.bands[0].image.shape, np.int32)
         rows = detected_rows(frame, radii, labels, include_unsupported=include_unsupported)
     if segmentation is not None:
         y, x = np.divide(frame.shape, frame.survey_shape)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from astropy.wcs import WCS
 
-from ..arrays.out_of_core import Plane, View, loaded, part_of
+from ..arrays.out_of_core import ImageLike, View, cutout_view, loaded
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Shape
 from ..arrays.windows import Window, corner, scaled, shape_of, shifted
@@ -28,16 +28,16 @@ class FrameBand:
     """
 
     name: str
-    image: Plane
-    observed: Plane
-    invvar: Plane
-    flags: Plane
-    residual: Plane | None
+    image: ImageLike
+    observed: ImageLike
+    invvar: ImageLike
+    flags: ImageLike
+    residual: ImageLike | None
     psf: PSFField
     psf_window: Window
-    samples: tuple[Plane, ...] = ()
+    samples: tuple[ImageLike, ...] = ()
 
-    def part(self, window: Window, zoom: int) -> "FrameBand":
+    def cutout(self, window: Window, zoom: int) -> "FrameBand":
         """Load a window of the survey grid, on which ``image`` has ``zoom`` pixels to one."""
         image = loaded(self.image, scaled(window, zoom))
         used = self.psf.used_in(shifted(window, -corner(self.psf_window)), shape_of(self.psf_window))
@@ -48,9 +48,9 @@ class FrameBand:
             invvar=loaded(self.invvar, window),
             flags=loaded(self.flags, window),
             residual=None if self.residual is None else loaded(self.residual, window),
-            psf=replace(self.psf, stamps=self.psf.stamps[used], shares=self.psf.shares[used]),
+            psf=replace(self.psf, stamps=self.psf.stamps[used], fractions=self.psf.fractions[used]),
             psf_window=shifted(self.psf_window, -corner(window)),
-            samples=tuple(part_of(each, scaled(window, zoom)) for each in self.samples),
+            samples=tuple(cutout_view(each, scaled(window, zoom)) for each in self.samples),
         )
 
 
@@ -80,13 +80,13 @@ class Frame:
         """The shape of the survey grid."""
         return self.bands[0].flags.shape
 
-    def part(self, window: Window) -> "Frame":
+    def cutout(self, window: Window) -> "Frame":
         """Load a window of the survey grid as arrays. ``shape`` stays that of the whole file."""
-        bands = tuple(band.part(window, self.zoom) for band in self.bands)
+        bands = tuple(band.cutout(window, self.zoom) for band in self.bands)
         return replace(self, bands=bands, wcs=moved(self.wcs, corner(window)))
 
 
-def _binned(image: Plane, factor: int) -> Plane:
+def _binned(image: ImageLike, factor: int) -> ImageLike:
     shape = tuple(length // factor for length in image.shape)
     return View(shape, np.float32, lambda window: bin_pixels(image[scaled(window, factor)], factor))
 
@@ -96,10 +96,10 @@ def frame_from_result(result: Result, band: str | None) -> Frame:
     coadd = result.coadd
 
     def take(index: int) -> FrameBand:
-        plane, found = coadd.planes[index], result.band_records[index]
+        plane, found = coadd.planes[index], result.band_results[index]
         return FrameBand(
             name=plane.name,
-            image=_binned(result.plane(index), result.scale // ZOOM),
+            image=_binned(result.band_image(index), result.scale // ZOOM),
             observed=plane.data,
             invvar=found.invvar,
             flags=found.flags,
@@ -107,7 +107,7 @@ def frame_from_result(result: Result, band: str | None) -> Frame:
             psf=found.psf,
             psf_window=found.psf_window,
             samples=tuple(
-                _binned(result.plane(index, each), result.scale // ZOOM)
+                _binned(result.band_image(index, each), result.scale // ZOOM)
                 for each in range(result.sample_count)
             ),
         )

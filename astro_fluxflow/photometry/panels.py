@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import spatial
 
-from ..arrays.out_of_core import Plane
+from ..arrays.out_of_core import ImageLike
 from ..arrays.types import Image
 from ..arrays.windows import Tile, corner, holds, panels, scaled, widened
 from ..io.output.bands import Flag
@@ -25,7 +25,7 @@ def _panels(frame: Frame, radii: Sequence[float]) -> list[Tile]:
     return panels(frame.survey_shape, max(_MARGIN, int(1.05 * max(radii, default=0) / SURVEY_PIXEL) + 2))
 
 
-def _draw(labels: Plane, found: Found, first_id: int, tile: Tile, zoom: int) -> None:
+def _draw(labels: ImageLike, found: Found, first_id: int, tile: Tile, zoom: int) -> None:
     window, pixels = scaled(tile.window, zoom), found.footprints
     values = labels[window]
     values[pixels.rows, pixels.columns] = pixels.owner + first_id
@@ -33,14 +33,14 @@ def _draw(labels: Plane, found: Found, first_id: int, tile: Tile, zoom: int) -> 
 
 
 def detected_rows(
-    frame: Frame, radii: Sequence[float], labels: Plane | None, *, include_unsupported: bool
+    frame: Frame, radii: Sequence[float], labels: ImageLike | None, *, include_unsupported: bool
 ) -> Rows:
     """Find and measure the sources, and draw their row numbers on ``labels``, a plane like the image."""
     parts: list[Rows] = []
     for tile in _panels(frame, radii):
         if parts and all((band.flags[tile.core] & Flag.NO_DATA).all() for band in frame.bands):
             continue
-        part, origin = frame.part(tile.window), corner(tile.window)
+        part, origin = frame.cutout(tile.window), corner(tile.window)
         skies = [measure_sky(band) for band in part.bands]
         found = find_sources(part, skies)
         scene, places = found.sources[found.supported], found.sources.position + origin
@@ -62,7 +62,7 @@ def forced_rows(frame: Frame, radii: Sequence[float], centres: Image) -> Rows:
     parts: list[Rows] = []
     for tile in _panels(frame, radii):
         if len(chosen := np.flatnonzero(holds(tile.core, nearest))) or not (len(centres) or parts):
-            part, origin = frame.part(tile.window), corner(tile.window)
+            part, origin = frame.cutout(tile.window), corner(tile.window)
             skies = [measure_sky(band) for band in part.bands]
             found, places = find_sources(part, skies), centres[chosen] - origin
             targets = at_positions(found, places, seeing_pixels(part))

@@ -81,7 +81,7 @@ def measure_rows(
     for index, (band, sky) in enumerate(zip(frame.bands, skies, strict=True)):
         divided = Scene(frame, index, sky, scene)
         sums = divided.sums(sources)
-        measured.append(Measured(sums, band.psf.stamps, divided.shares(sources.position)))
+        measured.append(Measured(sums, band.psf.stamps, divided.fractions(sources.position)))
         circles.append(aperture_fluxes(divided, frame.zoom, centres, pixels))
         flags |= pixel_faults(band, sources, seeing)
         flags[

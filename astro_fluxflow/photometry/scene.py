@@ -108,10 +108,10 @@ class Scene:
         self._calibrate((claimed < 4 * UNCLAIMED * self._sigma) & (band.invvar > 0))
         self.sky_error = max(self.sky_error, sky.error)
 
-    def shares(self, positions: Image) -> Image:
+    def fractions(self, positions: Image) -> Image:
         """Return the share of each of the band's PSFs at each position."""
         start, stop = np.transpose([(span.start, span.stop) for span in self.band.psf_window])
-        meshes = (Mesh(values, tuple(stop - start)) for values in self.band.psf.shares)
+        meshes = (Mesh(values, tuple(stop - start)) for values in self.band.psf.fractions)
         return np.stack([mesh.sample(positions - start) for mesh in meshes], axis=1)
 
     def _own(self, stamps: Stamps) -> Image:
@@ -122,8 +122,10 @@ class Scene:
         shape = light.shape[1:]
         if stamps.size not in self._transfers:
             self._transfers[stamps.size] = transfer(self._blurs, shape)
-        shares = self.shares(stamps.sources.position).astype(np.float32)
-        return from_spectrum(spectrum(light) * np.tensordot(shares, self._transfers[stamps.size], 1), shape)
+        fractions = self.fractions(stamps.sources.position).astype(np.float32)
+        return from_spectrum(
+            spectrum(light) * np.tensordot(fractions, self._transfers[stamps.size], 1), shape
+        )
 
     def _variance(self, stamps: Stamps) -> Image:
         """Return the variance of each pixel. An unknown one is as uncertain as the model is bright."""

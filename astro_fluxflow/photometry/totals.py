@@ -38,7 +38,7 @@ class Measured:
 
     sums: Sums
     stamps: Image
-    shares: Image
+    fractions: Image
 
 
 def _sersic(index: float, ratio: float, size: float = 1) -> Image:
@@ -128,7 +128,7 @@ def total_fluxes(bands: Sequence[Measured], snr: Image, detected: Array) -> Imag
             for band, (point, galaxies) in zip(bands, responses, strict=True):
                 kinds = (point, _POINT_MISFIT), (galaxies[:, usable], _GALAXY_MISFIT)
                 parts = [
-                    _fit(band.sums, at, np.tensordot(band.shares[at], r, 1), misfit) for r, misfit in kinds
+                    _fit(band.sums, at, np.tensordot(band.fractions[at], r, 1), misfit) for r, misfit in kinds
                 ]
                 fits.append(np.concatenate(parts, axis=-1))
             flux, variance, chi_square, evidence = np.stack(fits, axis=1)

@@ -23,7 +23,7 @@ _BLACK, _LINEAR, _WHITE, _MISFIT = -2, 3, 350, 5
 
 def _window(result: Result, position: Image | None, side: int) -> Window:
     """Return the square at ``position``, or else the nearest to the middle that mostly holds data."""
-    shape, band = result.coadd.shape, result.band_records[0]
+    shape, band = result.coadd.shape, result.band_results[0]
     if position is None:
         if max(shape) <= side:
             return whole(shape)
@@ -61,12 +61,12 @@ def comparison_figure(result: Result, center: Any, size: Any) -> NotebookFigure:
     position = None if center is None else pixel_of(read_position(center), coadd)
     window = _window(result, position, _WIDEST if size is None else side_pixels(size, coadd.wcs))
     chosen = _shown(coadd.bands)
-    bands, names = [result.band_records[each] for each in chosen], [coadd.bands[each] for each in chosen]
+    bands, names = [result.band_results[each] for each in chosen], [coadd.bands[each] for each in chosen]
     # One scale for all bands keeps their colours; a typical galaxy is brighter in the redder ones.
     noise = np.mean([band.noise for band in bands]) * np.array([1.5, 1, 0.6] if len(bands) > 1 else [1])
     sky = np.reshape([band.sky for band in bands], (-1, 1, 1))
     before = np.array([coadd.planes[each].data[window] for each in chosen])
-    after = np.array([result.plane(each)[scaled(window, scale)] for each in chosen]) * scale**2
+    after = np.array([result.band_image(each)[scaled(window, scale)] for each in chosen]) * scale**2
     misfit = sum(band.residual[window] for band in bands) / np.sqrt(len(bands))
 
     rows, columns = shape_of(window)

@@ -10,7 +10,7 @@ from ..arrays.fourier import radii, taper
 from ..arrays.mesh import Mesh
 from ..arrays.types import Array, Image, Mask, Shape
 from ..arrays.windows import corner
-from ..background.sky import Subtracted
+from ..background.sky import SkySubtracted
 from ..io.images import legacy_surveys
 from ..io.images.coadd import Band, Coadd
 from ..optics import psf
@@ -90,8 +90,8 @@ def _varying(stars: StarStamps, peaks: Peaks, shape: Shape) -> PSFField:
     if not kept:
         return PSFField.uniform(stamps[0], "stars")
     amounts[amounts < 0.03 * amounts.sum(axis=1, keepdims=True)] = 0
-    shares = (amounts / amounts.sum(axis=1, keepdims=True)).T.reshape(-1, *cells)
-    return PSFField(np.array(stamps), shares, "stars")
+    fractions = (amounts / amounts.sum(axis=1, keepdims=True)).T.reshape(-1, *cells)
+    return PSFField(np.array(stamps), fractions, "stars")
 
 
 def _with_typical_wings(stamp: Image) -> Image:
@@ -135,17 +135,17 @@ def prior_for(coadd: Coadd, band: Band) -> Prior:
     return replace(camera, crowding=float(depth**1.5))
 
 
-def _peaks_on_coadd(image: Subtracted) -> Peaks:
+def _peaks_on_coadd(image: SkySubtracted) -> Peaks:
     peaks = find_peaks(np.where(image.usable, image.data / image.noise.sigma.full(), 0), image.usable)
     return replace(peaks, position=peaks.position + corner(image.window))
 
 
-def _fit(image: Subtracted, stars: Peaks) -> PSFField:
+def _fit(image: SkySubtracted, stars: Peaks) -> PSFField:
     stars = replace(stars, position=stars.position - corner(image.window))
     return fit_psf(image.data, image.usable, image.noise.sigma, stars)
 
 
-def fit_to_stars(images: Sequence[Subtracted], priors: Sequence[Prior]) -> list[PSFField | None]:
+def fit_to_stars(images: Sequence[SkySubtracted], priors: Sequence[Prior]) -> list[PSFField | None]:
     """Return each image's PSF, or None where no source is surely a star."""
     chosen = choose_stars([_peaks_on_coadd(image) for image in images], priors)
     return [

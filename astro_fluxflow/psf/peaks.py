@@ -144,8 +144,8 @@ def find_peaks(significance: Image, usable: Mask) -> Peaks:
     diameter = 2 * np.exp(fits[:, 4]) * np.sqrt(2 ** (1 / _BETA) - 1)
     width, minor_width = diameter / (1 - stretch**2) ** 0.25, diameter / np.sqrt(1 + stretch)
     # A peak that an edge or a hole cuts loses signal, and its centre is harder to tell from its width.
-    seen = cutouts(usable, centres, 3).mean(axis=(1, 2))
-    snr = np.maximum(0.75 * height * width * seen**2, 1e-3)
+    coverage = cutouts(usable, centres, 3).mean(axis=(1, 2))
+    snr = np.maximum(0.75 * height * width * coverage**2, 1e-3)
     # Blends and saturated cores leave more than noise and a Moffat's usual misfit.
     fitting = (residuals**2).sum(axis=(1, 2)) < 1.6 * weights.sum(axis=(1, 2)) + (0.05 * height * width) ** 2
     fitting &= (snr > _LEAST_SNR / 2) & (abs(fits[:, 2:4]) < 2).all(axis=1) & (minor_width > _WIDTH_RANGE[0])

@@ -68,7 +68,7 @@ class Evidence:
     log_odds: Image
     seeings: Image
 
-    def chance_near(self, width: float, tolerance: float) -> float:
+    def probability_near(self, width: float, tolerance: float) -> float:
         """Return the probability that the seeing is within a fraction ``tolerance`` of ``width`` pixels."""
         inside = (tolerance - abs(_LOG_WIDTHS - np.log(width))) / np.diff(_LOG_WIDTHS[:2]) + 0.5
         return float(self.seeings @ inside.clip(0, 1))
@@ -137,9 +137,9 @@ def weigh(peaks: Peaks, prior: Prior, support: Image | float = 0.0) -> Evidence:
     before = special.logit(np.interp(np.log(peaks.snr), _LOG_SNR, _STAR_SHARE))
     before += np.log(prior.crowding) + _odds_of_wings(peaks) + support
     best = np.argsort(-peaks.snr)[:_MOST_PEAKS]
-    share = special.expit(before[best]).astype("f4")[:, None, None, None]
-    stars = share * _as_stars(peaks[best])
-    either = stars + (1 - share) * _as_galaxies(peaks[best]) + _ARTEFACTS
+    fraction = special.expit(before[best]).astype("f4")[:, None, None, None]
+    stars = fraction * _as_stars(peaks[best])
+    either = stars + (1 - fraction) * _as_galaxies(peaks[best]) + _ARTEFACTS
     log_posterior = _log_prior(prior) + np.log(either).sum(axis=0)
     # However many galaxies are alike, they do not outvote a narrower source.
     log_posterior[np.log(widest_seeing(peaks)) < _LOG_WIDTHS] = -np.inf

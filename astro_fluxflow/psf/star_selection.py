@@ -45,11 +45,11 @@ def _shared_odds(peaks: Peaks, bands: Sequence[Peaks], log_odds: Sequence[Image]
     total, weight, count = np.zeros((3, len(peaks)))
     for band, odds in zip(bands, log_odds, strict=True):
         distance, match = spatial.KDTree(band.position).query(peaks.position)
-        seen = distance < _SAME_SOURCE
-        clarity = np.minimum(band.snr[match[seen]], _CLEAR_SNR) ** 2
-        total[seen] += clarity * odds[match[seen]]
-        weight[seen] += clarity
-        count += seen
+        matched = distance < _SAME_SOURCE
+        clarity = np.minimum(band.snr[match[matched]], _CLEAR_SNR) ** 2
+        total[matched] += clarity * odds[match[matched]]
+        weight[matched] += clarity
+        count += matched
     return total / weight * count**0.25
 
 
@@ -61,7 +61,7 @@ def _likely_stars(peaks: Peaks, prior: Prior, support: Image) -> Peaks | None:
     if np.linalg.norm(stars.snr) < _LEAST_TOTAL_SNR:
         return None
     width = np.average(stars.width, weights=np.hypot(stars.width_error, 0.02) ** -2)
-    return stars if evidence.chance_near(float(width), _TOLERANCE) > _CONFIDENCE else None
+    return stars if evidence.probability_near(float(width), _TOLERANCE) > _CONFIDENCE else None
 
 
 def _stars_on_light(peaks: Peaks) -> Peaks | None:

@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..arrays import pyramid, windows
-from ..arrays.out_of_core import Plane, new_plane, resized, stored
+from ..arrays.out_of_core import ImageLike, allocate_image, resized, stored
 from ..arrays.types import Shape
 from ..arrays.windows import (
     Window,
@@ -29,13 +29,13 @@ from ..arrays.windows import (
 from ..flow import uncertainty
 from ..flow.faithful import Faithful
 from ..io.images.coadd import Band
-from ..io.output.bands import BandRecord, Flag, without
+from ..io.output.bands import BandResult, Flag, without
 from ..runtime.backends import HOST, backend_for
 from .field import Field
 from .plan import Plan
-from .sampling import Key, draw_image, draw_sample, draw_with_errors, sample_sweep_count, sweep_count
+from .sampling import Key, follow_flow, image_with_errors, posterior_sample, sample_sweep_count, sweep_count
 from .sweeps import CubeSweep, Tiler, Workers
-from .tiling import Blocks, Tile, divide
+from .tiling import Tile, TiledImage, divide
 
 _STRIP_PIXELS = 1 << 21
 # No PSF is known better than this fraction of a pixel's light. With it, bright stars on real DECam
@@ -46,7 +46,7 @@ _PSF_ERROR = 0.1
 _SURROUNDINGS = 64
 
 
-def store(tiler: Tiler, image: Blocks, output: Plane, *, with_sky: bool) -> float:
+def store(tiler: Tiler, image: TiledImage, output: ImageLike, *, with_sky: bool) -> float:
     """Write an image into a plane over the coadd, and return its sum."""
     field = tiler.field
     scale = tiler.scale
@@ -71,20 +71,20 @@ def store(tiler: Tiler, image: Blocks, output: Plane, *, with_sky: bool) -> floa
     return sum(tiler.workers.map(work, list(itertools.product(down, across)), 0.5))
 
 
-def compare(tiler: Tiler, image: Blocks, band: Band) -> tuple[Plane, float, float]:
+def compare(tiler: Tiler, image: TiledImage, band: Band) -> tuple[ImageLike, float, float]:
     """Return the residual in sigma, the input's flux, and the chi-square a pixel where no flag is set."""
     field = tiler.field
     light = tiler.light(image)
-    residual = new_plane(band.data.shape)
+    residual = allocate_image(band.data.shape)
 
     def work(tile: Tile) -> list[float]:
-        seen = tiler.observe(tile)
-        model = seen.operator.blur(tiler.window(tile, light))
+        observation = tiler.observe(tile)
+        model = observation.operator.blur(tiler.window(tile, light))
         data, model = (
-            tiler.workers.backend.download(seen.cropped(each * seen.weight**0.5) / seen.cropped(seen.sigma))[
-                0
-            ]
-            for each in (seen.data, model)
+            tiler.workers.backend.download(
+                observation.cropped(each * observation.weight**0.5) / observation.cropped(observation.sigma)
+            )[0]
+            for each in (observation.data, model)
         )
         misfit = data - model
         variance = 1 + (_PSF_ERROR * np.maximum(abs(data), abs(model))) ** 2
@@ -104,13 +104,13 @@ class Outputs:
     """The planes that one ``band``'s image, its errors and its samples are written to."""
 
     band: Band
-    image: Plane
-    errors: Plane | None
-    samples: Sequence[Plane]
+    image: ImageLike
+    errors: ImageLike | None
+    samples: Sequence[ImageLike]
 
 
 @dataclass(frozen=True)
-class Member:
+class BandTask:
     """A band's name and field. Without ``outputs``, it only informs the other bands."""
 
     name: str
@@ -143,14 +143,14 @@ def _sweep_over(
     return CubeSweep(plan.model, tiling, tilers, workers)
 
 
-def _recorded(tiler: Tiler, image: Blocks, outputs: Outputs, plan: Plan) -> BandRecord:
+def _recorded(tiler: Tiler, image: TiledImage, outputs: Outputs, plan: Plan) -> BandResult:
     """Write a band's image, and describe it."""
     field = tiler.field
     shape = outputs.band.data.shape
     flux = store(tiler, image, outputs.image, with_sky=True)
     residual, observed, chi_square = compare(tiler, image, outputs.band)
     flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
-    return BandRecord(
+    return BandResult(
         residual=residual,
         flags=stored(without(flags, Flag.UNSHARPENED) if plan.recipe.caveat else flags),
         invvar=stored(field.on_coadd(shape, field.invvar)),
@@ -161,13 +161,13 @@ def _recorded(tiler: Tiler, image: Blocks, outputs: Outputs, plan: Plan) -> Band
         noise=field.noise,
         noise_ratio=field.noise_ratio,
         sky=field.sky_level,
-        grain=float(np.median(field.grain.values)),
+        whiteness=float(np.median(field.whiteness.values)),
         flux_ratio=flux / observed if observed else np.nan,
         chi_square=chi_square,
     )
 
 
-def _store_scatter(outputs: Outputs, errors: Plane, record: BandRecord, scale: int) -> None:
+def _store_scatter(outputs: Outputs, errors: ImageLike, record: BandResult, scale: int) -> None:
     """Write the errors that a band's samples imply."""
     invvar = resized(record.invvar, errors.shape, np.float32)
     sky = record.sky / scale**2
@@ -182,20 +182,20 @@ def _store_scatter(outputs: Outputs, errors: Plane, record: BandRecord, scale: i
 
 def _write_images(
     sweep: CubeSweep, written: dict[int, Outputs], plan: Plan, keys: Sequence[Key]
-) -> dict[int, BandRecord]:
+) -> dict[int, BandResult]:
     if plan.std and plan.recipe.joint:
-        cube, errors = draw_with_errors(sweep, plan.recipe, plan.steps, keys)
+        cube, errors = image_with_errors(sweep, plan.recipe, plan.steps, keys)
         for index, outputs in written.items():
             store(sweep.tilers[index], errors[index], outputs.errors, with_sky=False)
     else:
-        cube = draw_image(sweep, plan.recipe, plan.steps, keys)
+        cube = follow_flow(sweep, plan.recipe, plan.steps, keys)
     return {index: _recorded(sweep.tilers[index], cube[index], each, plan) for index, each in written.items()}
 
 
 def _write_sample(
     sweep: CubeSweep, written: dict[int, Outputs], plan: Plan, keys: Sequence[Key], number: int
 ) -> None:
-    cube = draw_sample(sweep, plan.recipe, keys)
+    cube = posterior_sample(sweep, plan.recipe, keys)
     for index, outputs in written.items():
         store(sweep.tilers[index], cube[index], outputs.samples[number], with_sky=True)
 
@@ -210,7 +210,7 @@ def _sweeps_in_all(plan: Plan, band_count: int, written_count: int) -> float:
     return band_count * drawing + written_count * storing + 1e-6
 
 
-def sharpen_together(members: Sequence[Member], shape: Shape, plan: Plan) -> list[BandRecord]:
+def sharpen_together(members: Sequence[BandTask], shape: Shape, plan: Plan) -> list[BandResult]:
     """Fill the outputs of those ``members`` that have them, and return their records."""
     written = {index: member.outputs for index, member in enumerate(members) if member.outputs}
 

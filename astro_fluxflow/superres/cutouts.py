@@ -24,7 +24,7 @@ from .field import Field, fields_of
 _CELL, _MARGIN = 900, 128
 
 
-def _seen_from(field: Field, place: Window) -> Field:
+def _in_cutout(field: Field, place: Window) -> Field:
     """Give a field the coordinates of a part, and flag the part's edge, which cuts sources as any other."""
     inner = widened(
         shifted(place, -corner(field.window)), -round(float(np.median(field.fwhm)) / SURVEY_PIXEL)
@@ -41,7 +41,7 @@ def _seen_from(field: Field, place: Window) -> Field:
     )
 
 
-class Regions:
+class Cutouts:
     """Cuts squares of ``size`` out of an image. ``psf`` and ``fwhm`` are as for `superresolve`."""
 
     def __init__(self, image: Coadd | OpenCoadd, size: Any, psf: Any, fwhm: Any) -> None:
@@ -63,19 +63,19 @@ class Regions:
         )
         window = overlap(widened(cell, margin), self._image.shape)[0]
         if self._last is None or self._last[0] != window:
-            surroundings = self._image.part(window)
+            surroundings = self._image.cutout(window)
             # A band without a PSF is refused only where a part needs it.
             self._last = window, surroundings, fields_of(surroundings, *self._seeing, assume=True)
         _, coadd, fields = self._last
         position = (position - corner(window) + 0.5) * np.divide(coadd.shape, shape_of(window)) - 0.5
-        part = coadd.part(place := square(position, side_pixels(self._size, coadd.wcs)))
+        part = coadd.cutout(place := square(position, side_pixels(self._size, coadd.wcs)))
         kept = with_data([(band, int(band.known.sum())) for band in part.planes], 1)
         own = []
         for band, field in zip(part.planes, fields, strict=True):
             if any(band is each for each in kept):
                 if field.psf.source == "assumed":
                     raise no_seeing(band)
-                own.append(_seen_from(field, place))
+                own.append(_in_cutout(field, place))
         return replace(part, planes=tuple(kept)), iter(own)
 
     def around(self, target: Targets) -> tuple[Coadd, Iterator[Field]]:

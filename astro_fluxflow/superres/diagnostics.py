@@ -14,7 +14,7 @@ from ..io.images.coadd import Coadd
 from ..io.images.inputs import output_hdu
 from ..io.images.labels import KINDS, kind_of
 from ..io.images.reader import read_coadd
-from ..io.output.bands import BandRecord
+from ..io.output.bands import BandResult
 from ..io.output.summary import PSF_ORIGINS, noise_text, seeing_text
 from ..io.output.writer import file_bytes
 from ..io.wcs import pixel_arcsec
@@ -41,7 +41,7 @@ def cautions(field: Field, card: ModelCard, unit: str | None) -> Iterator[str]:
         yield f"a background of {field.sky_level:.3g} a survey pixel stays in the image, as in the input"
 
 
-def misfits(band: BandRecord) -> Iterator[str]:
+def misfits(band: BandResult) -> Iterator[str]:
     """Yield a warning if a PSF that was not fitted to the stars leaves the data poorly fitted."""
     if band.psf.source != "stars" and band.chi_square > _POOR_CHI_SQUARE:
         origin = PSF_ORIGINS[band.psf.source]

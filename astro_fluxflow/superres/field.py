@@ -14,11 +14,11 @@ from scipy import ndimage
 
 from ..arrays import windows
 from ..arrays.mesh import Mesh, cell_counts
-from ..arrays.out_of_core import Plane, View, new_plane
+from ..arrays.out_of_core import ImageLike, View, allocate_image
 from ..arrays.types import Image, Mask, Shape
 from ..arrays.windows import Tile, Window, corner, cut, holds, shape_of, shifted, strips, widened
 from ..background import coverage
-from ..background.sky import Subtracted, subtract_sky
+from ..background.sky import SkySubtracted, subtract_sky
 from ..errors import InputError
 from ..io.images.coadd import Band, Coadd
 from ..io.output.bands import Flag
@@ -35,7 +35,7 @@ _HOLE_REACH = 2
 # So are bad pixels in patches up to twice this wide, since resampling makes one of them seven.
 _PATCH_REACH = 4
 #: The maps of a `Field`, and their types.
-MAPS = {"data": "f4", "sky": "f4", "weight": "f4", "bluntness": "f4", "modelled": "?", "flags": "u1"}
+MAPS = {"data": "f4", "sky": "f4", "weight": "f4", "unsharpened": "f4", "modelled": "?", "flags": "u1"}
 
 log = logging.getLogger(__name__)
 
@@ -67,14 +67,14 @@ class Field:
     """
 
     window: Window
-    data: Plane
-    sky: Plane
-    weight: Plane
-    modelled: Plane
-    bluntness: Plane
-    flags: Plane
+    data: ImageLike
+    sky: ImageLike
+    weight: ImageLike
+    modelled: ImageLike
+    unsharpened: ImageLike
+    flags: ImageLike
     sigma: Mesh
-    grain: Mesh
+    whiteness: Mesh
     noise_ratio: float | None
     sky_level: float
     psf: PSFField
@@ -94,14 +94,14 @@ class Field:
         """Say where the output has pixels."""
         return cut(self.flags, window, Flag.NO_DATA) & Flag.NO_DATA == 0
 
-    def on_coadd(self, shape: Shape, plane: Plane, outside: int = 0) -> View:
+    def on_coadd(self, shape: Shape, plane: ImageLike, outside: int = 0) -> View:
         """Place one of the field's maps on the whole coadd."""
         return View(
             shape, plane.dtype, lambda window: cut(plane, shifted(window, -corner(self.window)), outside)
         )
 
 
-def extent(known: Plane) -> Window:
+def extent(known: ImageLike) -> Window:
     """Return the window that holds all known pixels, with a margin."""
     rows, columns = np.zeros(known.shape[0], bool), np.zeros(known.shape[1], bool)
     for strip in strips(known.shape):
@@ -111,7 +111,7 @@ def extent(known: Plane) -> Window:
     return widened((down, across), _MARGIN)
 
 
-def with_psf(image: Subtracted, psf: PSFField) -> Field:
+def with_psf(image: SkySubtracted, psf: PSFField) -> Field:
     """Decide where an image with this PSF can be sharpened."""
     known, cores, noise = image.known, image.cores, image.noise
     fwhm = psf.fwhm_arcsec()
@@ -134,18 +134,18 @@ def with_psf(image: Subtracted, psf: PSFField) -> Field:
         sky=image.sky.full(),
         weight=noise.weight * known,
         sigma=noise.sigma,
-        grain=noise.grain,
+        whiteness=noise.whiteness,
         noise_ratio=noise.ratio,
         sky_level=float(np.median(image.sky.values)),
         psf=psf,
         fwhm=fwhm,
         modelled=coverage.grow(covered, _MARGIN),
-        bluntness=1 - sharpness,
+        unsharpened=1 - sharpness,
         flags=flags,
     )
 
 
-def _sky_subtracted(band: Band, window: Window) -> Subtracted:
+def _sky_subtracted(band: Band, window: Window) -> SkySubtracted:
     pixels = band.cut(window)
     return subtract_sky(window, pixels.data, pixels.known, pixels.saturated, pixels.invvar, pixels.cores)
 
@@ -213,36 +213,36 @@ class _Patchwork:
 
 def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
     shape = shape_of(window)
-    maps = {name: new_plane(shape, dtype, tiled=True) for name, dtype in MAPS.items()}
+    maps = {name: allocate_image(shape, dtype, tiled=True) for name, dtype in MAPS.items()}
     for rows in strips(shape):
         maps["flags"][rows] = np.full((rows.stop - rows.start, shape[1]), Flag.NO_DATA, np.uint8)
     noise = _Patchwork(shape, windows.PANEL_SIDE // 58)
-    shares = _Patchwork(shape, max(windows.PANEL_SIDE // _PANEL_CELLS, max(shape) // _MOST_CELLS))
+    fractions = _Patchwork(shape, max(windows.PANEL_SIDE // _PANEL_CELLS, max(shape) // _MOST_CELLS))
     stamps, widths, ratios, levels, sources, stars = {}, [], [], [], [], 0
     for tile, part in parts:
         origin = corner(tile.window) + corner(part.window)
         for name, plane in maps.items():
             outside = Flag.NO_DATA if name == "flags" else 0
             plane[tile.core] = cut(getattr(part, name), shifted(tile.core, -origin), outside)
-        for name in ("sigma", "grain"):
+        for name in ("sigma", "whiteness"):
             noise.add(name, getattr(part, name), tile.core, origin)
-        for stamp, share in zip(part.psf.stamps, part.psf.shares, strict=True):
+        for stamp, fraction in zip(part.psf.stamps, part.psf.fractions, strict=True):
             stamps[key := hash(stamp.tobytes())] = stamp
-            shares.add(key, Mesh(share, part.data.shape), tile.core, origin)
+            fractions.add(key, Mesh(fraction, part.data.shape), tile.core, origin)
         widths.append(part.fwhm)
         ratios.append(part.noise_ratio)
         levels.append(part.sky_level)
         sources.append(part.psf.source)
         stars += part.psf.star_count
         del part
-    sigma, grain = (Mesh(layer, shape) for layer in noise.layers())
+    sigma, whiteness = (Mesh(layer, shape) for layer in noise.layers())
     return Field(
         window=window,
         sigma=sigma,
-        grain=grain,
+        whiteness=whiteness,
         noise_ratio=None if ratios[0] is None else float(np.median(np.array(ratios))),
         sky_level=float(np.median(levels)),
-        psf=PSFField(np.array([*stamps.values()]), shares.layers(), sources[0], stars),
+        psf=PSFField(np.array([*stamps.values()]), fractions.layers(), sources[0], stars),
         fwhm=np.concatenate(widths),
         **maps,
     )

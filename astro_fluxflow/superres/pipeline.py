@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..arrays.out_of_core import Layer, new_plane, scratch_folder, scratch_in
+from ..arrays.out_of_core import StackedImage, allocate_image, scratch_folder, scratch_in
 from ..arrays.windows import whole
 from ..errors import InputError, UsageError
 from ..flow.fluxflow import FluxFlow
@@ -23,8 +23,8 @@ from ..io.output.writer import check_name, file_bytes
 from ..io.tables.positions import Targets, read_position
 from ..psf.seeing import psf_files
 from ..warning_filters import restoring_filters
-from .bands import Member, Outputs, sharpen_together
-from .cutouts import Regions
+from .bands import BandTask, Outputs, sharpen_together
+from .cutouts import Cutouts
 from .diagnostics import cautions, misfits
 from .field import Field, fields_in_turn
 from .options import Method, Options, Reading, Resources, Seeing
@@ -66,21 +66,22 @@ def sharpen(
 
     count = len(coadd.planes)
     rows, columns = (side * scale for side in coadd.shape)
-    image = new_plane((count * rows, columns))
-    errors = new_plane((count * rows, columns)) if plan.std else None
-    drawn = new_plane((plan.samples * count * rows, columns)) if plan.samples else None
+    image = allocate_image((count * rows, columns))
+    errors = allocate_image((count * rows, columns)) if plan.std else None
+    sample_stack = allocate_image((plan.samples * count * rows, columns)) if plan.samples else None
     members = []
     for index, (band, field) in enumerate(zip(coadd.planes, fields, strict=True)):
         _warn(band, cautions(field, model.card, coadd.unit))
         outputs = Outputs(
             band=band,
-            image=Layer(image, index, count),
-            errors=Layer(errors, index, count) if plan.std else None,
+            image=StackedImage(image, index, count),
+            errors=StackedImage(errors, index, count) if plan.std else None,
             samples=[
-                Layer(drawn, each * count + index, plan.samples * count) for each in range(plan.samples)
+                StackedImage(sample_stack, each * count + index, plan.samples * count)
+                for each in range(plan.samples)
             ],
         )
-        members.append(Member(band.name or str(index), field, outputs))
+        members.append(BandTask(band.name or str(index), field, outputs))
     groups = [members] if plan.together else [[member] for member in members]
     records = [record for group in groups for record in sharpen_together(group, coadd.shape, plan)]
     for band, record in zip(coadd.planes, records, strict=True):
@@ -88,9 +89,9 @@ def sharpen(
     result = Result(
         image=image,
         errors=errors,
-        drawn=drawn,
+        sample_stack=sample_stack,
         coadd=coadd,
-        band_records=tuple(records),
+        band_results=tuple(records),
         target=model.card.target_psf,
         provenance=provenance,
         files=files,
@@ -280,11 +281,11 @@ def superresolve_with(source: Any, options: Options, output: Path | None, overwr
     with scratch_in(_scratch_folder(options, output and output.parent)):
         with blaming(name_of(source)), opened(source, options.reading) as file:
             if options.center is None:
-                coadd = file if isinstance(file, Coadd) else file.part(whole(file.shape))
+                coadd = file if isinstance(file, Coadd) else file.cutout(whole(file.shape))
                 fields = fields_in_turn(coadd, seeing.psf, seeing.fwhm)
             else:
                 center = read_position(options.center)
-                coadd, fields = Regions(file, options.size, seeing.psf, seeing.fwhm).around(center)
+                coadd, fields = Cutouts(file, options.size, seeing.psf, seeing.fwhm).around(center)
         del file
         plan = make_plan(coadd.shape, len(coadd.planes), options.method, options.resources)
         with blaming(name_of(source)):
@@ -297,14 +298,14 @@ def superresolve_with(source: Any, options: Options, output: Path | None, overwr
 Sharpener = Callable[[Options, Path, bool], Result]
 
 
-def superresolve_parts(
+def superresolve_cutouts(
     source: Any, targets: Targets, options: Options, output_dir: Path
 ) -> Iterator[tuple[int, Sharpener]]:
     """Open an input once, and yield the index of each target on it with a function that sharpens it."""
 
     def sharpen_part(index: int, own: Options, output: Path, overwrite: bool) -> Result:
         with blaming(f"{name_of(source)}, target {index + 1}"):
-            coadd, fields = regions.around(targets[index])
+            coadd, fields = cutouts.around(targets[index])
             plan = make_plan(coadd.shape, len(coadd.planes), own.method, own.resources)
             return sharpen(
                 coadd, fields, plan, psf=own.seeing.psf, cards=own.cards, output=output, overwrite=overwrite
@@ -315,6 +316,6 @@ def superresolve_parts(
         blaming(name_of(source)),
         opened(source, options.reading) as file,
     ):
-        regions = Regions(file, options.size, options.seeing.psf, options.seeing.fwhm)
-        for index in regions.held(targets):
+        cutouts = Cutouts(file, options.size, options.seeing.psf, options.seeing.fwhm)
+        for index in cutouts.held(targets):
             yield index, partial(sharpen_part, index)

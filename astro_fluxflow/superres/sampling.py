@@ -20,7 +20,7 @@ from ..flow.sampler import Recipe
 from ..flow.uncertainty import SAMPLE_STEPS
 from .field import Field
 from .sweeps import Cube, CubeSweep, Tiler
-from .tiling import Blocks, Tile
+from .tiling import Tile, TiledImage
 
 Key = tuple[int, ...]
 
@@ -29,12 +29,12 @@ _NOISE_CELL = 256
 
 
 def sweep_count(recipe: Recipe, steps: int) -> int:
-    """Count the sweeps of each band that `draw_image` makes."""
+    """Count the sweeps of each band that `follow_flow` makes."""
     return recipe.sweep_count(steps) + (0 if recipe.caveat else 2)
 
 
 def sample_sweep_count(recipe: Recipe) -> int:
-    """Count those that `draw_sample` makes."""
+    """Count those that `posterior_sample` makes."""
     return sweep_count(recipe, 1) if recipe.joint else sweep_count(recipe, SAMPLE_STEPS) + 1
 
 
@@ -67,24 +67,26 @@ def _with_more_noise(field: Field, key: Key) -> Field:
     return replace(field, data=stored(View(field.data.shape, np.float32, read)))
 
 
-def _conserve_band(tiler: Tiler, image: Blocks) -> None:
+def _conserve_band(tiler: Tiler, image: TiledImage) -> None:
     field = tiler.field
     light = tiler.light(image)
 
-    def is_blunt(tile: Tile) -> bool:
-        return bool(cut(field.bluntness, tile.core).any() or not field.covered(tile.core).all())
+    def is_unsharpened(tile: Tile) -> bool:
+        return bool(cut(field.unsharpened, tile.core).any() or not field.covered(tile.core).all())
 
     def withdraw(tile: Tile, core: Array) -> Array:
         covered = tiler.upload(field.covered(tile.window))
-        sharpness = 1 - tiler.window(tile, field.bluntness)
-        return withdrawal(core, tiler.window(tile, light), covered, sharpness, seen=tiler.observe(tile))
+        sharpness = 1 - tiler.window(tile, field.unsharpened)
+        return withdrawal(
+            core, tiler.window(tile, light), covered, sharpness, observation=tiler.observe(tile)
+        )
 
-    tiler.add(image, withdraw, is_blunt)
+    tiler.add(image, withdraw, is_unsharpened)
     kept = tiler.light(image)
 
     def give_back(tile: Tile, core: Array) -> Array:
-        after, before, bluntness = (tiler.window(tile, each) for each in (kept, light, field.bluntness))
-        return conserve_flux(core, after, before, 1 - bluntness, seen=tiler.observe(tile))
+        after, before, unsharpened = (tiler.window(tile, each) for each in (kept, light, field.unsharpened))
+        return conserve_flux(core, after, before, 1 - unsharpened, observation=tiler.observe(tile))
 
     tiler.add(image, give_back)
 
@@ -98,13 +100,13 @@ def _finish(sweep: CubeSweep, cube: Cube, corrections: Sequence[Callable[..., Ar
     return cube
 
 
-def draw_image(sweep: CubeSweep, recipe: Recipe, steps: int, keys: Sequence[Key]) -> Cube:
+def follow_flow(sweep: CubeSweep, recipe: Recipe, steps: int, keys: Sequence[Key]) -> Cube:
     """Follow the flow in so many ``steps``."""
     cube = recipe.sample(sweep, sweep.network, steps, partial(_start, sweep, keys))
     return cube if recipe.caveat else _finish(sweep, cube)
 
 
-def _errors(tiler: Tiler, image: Blocks, mean: Blocks, spread: Blocks) -> Blocks:
+def _errors(tiler: Tiler, image: TiledImage, mean: TiledImage, spread: TiledImage) -> TiledImage:
     def core(tile: Tile) -> Array:
         middle = mean.read(tile)
         sigma = tiler.upload(tiler.field.sigma.at(*tile.core))
@@ -114,18 +116,18 @@ def _errors(tiler: Tiler, image: Blocks, mean: Blocks, spread: Blocks) -> Blocks
     return tiler.new_image(core)
 
 
-def draw_with_errors(sweep: CubeSweep, recipe: Recipe, steps: int, keys: Sequence[Key]) -> tuple[Cube, Cube]:
-    """Return what `draw_image` does, and the error of each pixel, from a joint network.
+def image_with_errors(sweep: CubeSweep, recipe: Recipe, steps: int, keys: Sequence[Key]) -> tuple[Cube, Cube]:
+    """Return what `follow_flow` does, and the error of each pixel, from a joint network.
 
     The network gives the error of its mean. An image of several steps also has its distance from that.
     """
     mean, spread = sweep.several(partial(faithful.mean_and_spread, sweep.network), 2)
     _finish(sweep, mean, CORRECTIONS)
-    cube = mean if steps == 1 else draw_image(sweep, recipe, steps, keys)
+    cube = mean if steps == 1 else follow_flow(sweep, recipe, steps, keys)
     return cube, list(map(_errors, sweep.tilers, cube, mean, spread))
 
 
-def draw_sample(sweep: CubeSweep, recipe: Recipe, keys: Sequence[Key]) -> Cube:
+def posterior_sample(sweep: CubeSweep, recipe: Recipe, keys: Sequence[Key]) -> Cube:
     """Draw a posterior sample.
 
     The corrections would give all samples the same fluxes. So each is held to the data plus a fresh

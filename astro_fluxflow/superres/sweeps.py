@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from ..arrays import pyramid
 from ..arrays.fourier import transfer
 from ..arrays.mesh import Mesh
-from ..arrays.out_of_core import Plane, new_plane
+from ..arrays.out_of_core import ImageLike, allocate_image
 from ..arrays.types import Array, Image, Shape, namespace
 from ..arrays.windows import cut, paste, scaled, widened
 from ..flow.observation import Observation, stacked
@@ -24,7 +24,7 @@ from ..runtime.backends import HOST, Backend
 from ..runtime.card import ModelCard
 from ..runtime.model import Model
 from .field import Field
-from .tiling import Blocks, Tile, Tiling, round_up
+from .tiling import Tile, TiledImage, Tiling, round_up
 
 # Enough for the PSFs of the four panels of a mosaic that one tile can touch.
 _CACHED_PSFS = 24
@@ -84,22 +84,22 @@ class Tiler:
         """Put a tile's values on the device."""
         return self._xp.asarray(values)[None]
 
-    def window(self, tile: Tile, plane: Plane) -> Array:
+    def window(self, tile: Tile, plane: ImageLike) -> Array:
         """Cut a tile's window out of a survey-grid plane."""
         return self.upload(cut(plane, tile.window))
 
-    def fine_window(self, tile: Tile, image: Blocks) -> Array:
+    def fine_window(self, tile: Tile, image: TiledImage) -> Array:
         """Cut a tile's window out of a fine image."""
         return self.upload(image.cut(scaled(tile.window, self.scale)))
 
-    def _allocate(self, shape: Shape, *, tiled: bool = False) -> Plane:
+    def _allocate(self, shape: Shape, *, tiled: bool = False) -> ImageLike:
         if self.workers.backend is HOST:
-            return new_plane(shape, tiled=tiled)
+            return allocate_image(shape, tiled=tiled)
         return self._xp.zeros(shape, dtype=self._xp.float32)
 
-    def blank_image(self) -> Blocks:
+    def blank_image(self) -> TiledImage:
         """Return a fine image of zeros."""
-        return Blocks(self.tiling, self.scale, self._allocate)
+        return TiledImage(self.tiling, self.scale, self._allocate)
 
     def observe(self, tile: Tile) -> Observation:
         """Cut a tile's observation out of the field."""
@@ -112,21 +112,25 @@ class Tiler:
             return self.upload(mesh.at(*tile.window))
 
         used = field.psf.used_in(tile.window, shape)
-        shares = (
-            [interpolated(Mesh(field.psf.shares[each], shape)) for each in used] if len(used) > 1 else [1.0]
+        fractions = (
+            [interpolated(Mesh(field.psf.fractions[each], shape)) for each in used]
+            if len(used) > 1
+            else [1.0]
         )
-        components = [Component(*self._psf(each), share) for each, share in zip(used, shares, strict=True)]
-        seen = Observation(
+        components = [
+            Component(*self._psf(each), fraction) for each, fraction in zip(used, fractions, strict=True)
+        ]
+        observation = Observation(
             data=self.window(tile, field.data),
             sigma=interpolated(field.sigma),
             weight=self.window(tile, field.weight),
-            grain=interpolated(field.grain),
+            whiteness=interpolated(field.whiteness),
             operator=Operator(components, self.scale),
             core=tile.inner,
         )
         if self._keeps:
-            self._observed[tile.index] = seen
-        return seen
+            self._observed[tile.index] = observation
+        return observation
 
     def each(self, work: Callable[[Tile], Answer], sweeps: float = 1) -> Iterator[Answer]:
         """Call ``work`` on every tile, which counts as so many ``sweeps``."""
@@ -137,14 +141,16 @@ class Tiler:
         modelled = cut(self.field.modelled, tile.core)
         return core if modelled.all() else core * pyramid.repeat(self.upload(modelled), self.scale)
 
-    def new_image(self, draw: Callable[[Tile], Array]) -> Blocks:
+    def new_image(self, draw: Callable[[Tile], Array]) -> TiledImage:
         """Store the core that ``draw`` returns for each tile."""
         image = self.blank_image()
         for _ in self.each(lambda tile: image.write(tile, draw(tile)), 0):
             pass
         return image
 
-    def _gathered(self, start: Plane | None, draw: Callable[[Tile], Array | None], sweeps: float) -> Plane:
+    def _gathered(
+        self, start: ImageLike | None, draw: Callable[[Tile], Array | None], sweeps: float
+    ) -> ImageLike:
         """Reduce the cores that ``draw`` returns, and add them to a copy of ``start``."""
         margin = pyramid.REACH * self.scale
         total = self._allocate(self.field.data.shape, tiled=True)
@@ -166,14 +172,14 @@ class Tiler:
                 paste(total, spill, cut(total, spill) + light)
         return total
 
-    def light(self, image: Blocks) -> Plane:
+    def light(self, image: TiledImage) -> ImageLike:
         """Return an image reduced to the survey grid."""
         if image.light is None:
             image.light = self._gathered(None, image.read, 0)
         return image.light
 
     def add(
-        self, image: Blocks, change: Callable[[Tile, Array], Array], only: Callable[[Tile], bool] = bool
+        self, image: TiledImage, change: Callable[[Tile, Array], Array], only: Callable[[Tile], bool] = bool
     ) -> None:
         """Add ``change(tile, core)`` to an image, in ``only`` some tiles."""
 
@@ -187,16 +193,17 @@ class Tiler:
 
         image.light = self._gathered(self.light(image), draw, 1)
 
-    def correct(self, correction: Callable[..., Array], image: Blocks) -> None:
+    def correct(self, correction: Callable[..., Array], image: TiledImage) -> None:
         """Add one of `corrections.CORRECTIONS` to an image."""
         light = self.light(image)
         self.add(
-            image, lambda tile, core: correction(core, self.window(tile, light), seen=self.observe(tile))
+            image,
+            lambda tile, core: correction(core, self.window(tile, light), observation=self.observe(tile)),
         )
 
 
 #: One image for each band.
-Cube = list[Blocks]
+Cube = list[TiledImage]
 
 
 @dataclass(frozen=True)
@@ -237,14 +244,14 @@ class CubeSweep:
 
         def work(index: int) -> None:
             bands = [(tiler, tiler.tiling.tiles[index]) for tiler in self.tilers]
-            seen = stacked([tiler.observe(tile) for tiler, tile in bands])
+            observation = stacked([tiler.observe(tile) for tiler, tile in bands])
             windows = [
-                namespace(seen.data).concat(
+                namespace(observation.data).concat(
                     [tiler.fine_window(tile, image) for (tiler, tile), image in zip(bands, cube, strict=True)]
                 )
                 for cube in cubes
             ]
-            for cube, values in zip(outputs, operation(*windows, seen=seen), strict=True):
+            for cube, values in zip(outputs, operation(*windows, observation=observation), strict=True):
                 for (tiler, tile), image, core in zip(bands, cube, self._core(values), strict=True):
                     image.write(tile, tiler.where_modelled(tile, core[None]))
 
@@ -254,7 +261,9 @@ class CubeSweep:
 
     def __call__(self, operation: Callable[..., Array], *cubes: Cube) -> Cube:
         """Apply one of the sampler's operations."""
-        return self.several(lambda *windows, seen: [operation(*windows, seen=seen)], 1, *cubes)[0]
+        return self.several(
+            lambda *windows, observation: [operation(*windows, observation=observation)], 1, *cubes
+        )[0]
 
     def correct(self, correction: Callable[..., Array], cube: Cube) -> Cube:
         """Hold each band to its own data."""

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from ..arrays import windows
-from ..arrays.out_of_core import Plane
+from ..arrays.out_of_core import ImageLike
 from ..arrays.types import Array, Shape, namespace
 from ..arrays.windows import Window, corner, overlap, scaled, shape_of, shifted
 from ..flow import conservation, corrections, faithful
@@ -69,17 +69,17 @@ def divide(area: Window, is_wanted: Callable[[Window], bool], card: ModelCard, t
     return Tiling(tiles, shape_of(tiles[0].core), shape_of(tiles[0].window))
 
 
-class Blocks:
+class TiledImage:
     """The cores of a `Tiling`, ``scale`` times finer, in a plane that ``allocate`` makes.
 
     ``light`` is the image reduced to the survey grid, once something has needed it.
     """
 
-    def __init__(self, tiling: Tiling, scale: int, allocate: Callable[[Shape], Plane]) -> None:
+    def __init__(self, tiling: Tiling, scale: int, allocate: Callable[[Shape], ImageLike]) -> None:
         self._shape = tuple(side * scale for side in tiling.core)
         self._corners = np.array([corner(scaled(tile.core, scale)) for tile in tiling.tiles])
         self._plane = allocate((len(self._corners) * self._shape[0], self._shape[1]))
-        self.light: Plane = None
+        self.light: ImageLike = None
 
     def _rows(self, index: int) -> slice:
         return slice(index * self._shape[0], (index + 1) * self._shape[0])

@@ -24,7 +24,7 @@ class Batch:
     of all scenes. ``members`` has a row for each scene, with a 1 for each of its bands.
     """
 
-    seen: Observation
+    observation: Observation
     truth: Tensor
     truth_weight: Tensor
     sources: Tensor

@@ -18,7 +18,7 @@ _MOST_FITTED = 256
 def _pairs(batches: Batches) -> Iterator[tuple[Image, Image]]:
     """Yield each observed image and its truth in nanomaggies, NaN where unknown."""
     for batch in batches.each():
-        layers = (batch.seen.data, batch.seen.weight), (batch.truth, batch.truth_weight)
+        layers = (batch.observation.data, batch.observation.weight), (batch.truth, batch.truth_weight)
         observed, truth = (
             (image * batch.depth).where(weight > 0, np.nan)[0].cpu().numpy() for image, weight in layers
         )

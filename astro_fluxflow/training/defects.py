@@ -5,20 +5,20 @@ import torch
 from torch import Tensor
 
 from ..simulation.noise import correlate
-from .random_numbers import Chance
+from .random_numbers import BatchRandom
 
 # The cutoffs of white noise, of DECam's and of BASS's, and how often each is drawn.
 _CUTOFFS, _CAMERA_SHARES = np.array([(1.0, 2.0), (0.38, 0.6), (0.22, 0.38)]), (0.15, 0.6, 0.25)
 
 
-def _noise(chance: Chance, size: int) -> tuple[Tensor, Tensor]:
+def _noise(chance: BatchRandom, size: int) -> tuple[Tensor, Tensor]:
     rng, count = chance.rng, chance.count
     cutoff = rng.uniform(*rng.choice(_CUTOFFS, count, p=_CAMERA_SHARES).T)
-    noise, grain = correlate(chance.normal(size, size), cutoff, rng.uniform(4, 14, count))
-    return noise, chance.each(grain)
+    noise, whiteness = correlate(chance.normal(size, size), cutoff, rng.uniform(4, 14, count))
+    return noise, chance.each(whiteness)
 
 
-def _sky_error(chance: Chance, steps: Tensor) -> Tensor:
+def _sky_error(chance: BatchRandom, steps: Tensor) -> Tensor:
     """Draw what is left of the sky after its subtraction: an offset of either sign, a swell and a step."""
     down, across = (
         0.5 * chance.normal(1, 1) * torch.cos(2 * np.pi * (axis / len(steps) + chance.uniform(0, 1)))
@@ -29,7 +29,7 @@ def _sky_error(chance: Chance, steps: Tensor) -> Tensor:
     return smooth + stepped * 0.5 * chance.normal(1, 1)
 
 
-def _band(chance: Chance, steps: Tensor, width: Tensor) -> Tensor:
+def _band(chance: BatchRandom, steps: Tensor, width: Tensor) -> Tensor:
     down, across = chance.rng.choice(
         [(0, 1), (1, 0), (1, 1), (-1, 1)], chance.count, p=[0.4, 0.4, 0.1, 0.1]
     ).T
@@ -41,7 +41,7 @@ def _grown(mask: Tensor) -> Tensor:
     return mask | mask.roll(1, -1) | mask.roll(-1, -1) | mask.roll(1, -2) | mask.roll(-1, -2)
 
 
-def _weight(chance: Chance, steps: Tensor) -> Tensor:
+def _weight(chance: BatchRandom, steps: Tensor) -> Tensor:
     """Draw relative weight maps with depth steps, edges, bad columns and small holes."""
     size, damaged = len(steps), chance.happens(0.14)
     step = chance.happens(0.15) & _band(chance, steps, chance.uniform(4, size / 2))
@@ -57,17 +57,17 @@ def _weight(chance: Chance, steps: Tensor) -> Tensor:
     return weight * ~holes
 
 
-def _inside_edges(scenes: Chance, steps: Tensor) -> Tensor:
+def _inside_edges(scenes: BatchRandom, steps: Tensor) -> Tensor:
     """Draw the edges of cutouts, which all the bands of a scene share."""
     return ~(scenes.happens(0.1) & _band(scenes, steps, scenes.choice([2, 14, 26])))
 
 
-def degrade(chance: Chance, clean: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def degrade(chance: BatchRandom, clean: Tensor, members: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Turn blurred images, with the ``members`` of `Batch`, into a coadd's ``(data, weight, grain)``."""
     steps = torch.arange(clean.shape[-1], device=clean.device)
-    inside = _inside_edges(Chance(chance.rng, len(members), chance.device), steps)
+    inside = _inside_edges(BatchRandom(chance.rng, len(members), chance.device), steps)
     weight = _weight(chance, steps) * inside[members.argmax(0)]
-    scatter, grain = _noise(chance, len(steps))
+    scatter, whiteness = _noise(chance, len(steps))
     photons = 1 + clean.clamp(min=0) / 10 ** chance.uniform(1.5, 3)
     data = clean + _sky_error(chance, steps) + (photons / weight.where(weight > 0, 1)).sqrt() * scatter
     # Rough resampling, as in older viewer cutouts, leaves noise in proportion to the light.
@@ -80,4 +80,4 @@ def degrade(chance: Chance, clean: Tensor, members: Tensor) -> tuple[Tensor, Ten
     ceiling = ceiling.where((peak > 1500) & chance.happens(0.2), np.inf)
     # A cutout without invvar does not say what saturated.
     weight = weight * ~(chance.happens(0.7) & _grown(data > ceiling))
-    return data.minimum(ceiling) * (weight > 0), weight, grain
+    return data.minimum(ceiling) * (weight > 0), weight, whiteness

@@ -62,40 +62,46 @@ def flux_divergence(image: Tensor, truth: Tensor) -> Tensor:
 
 def _known(batch: Batch) -> Tensor:
     """Weigh the pixels that have data nearby; nothing can be learnt about the others."""
-    return (4 * smoothing.smooth((batch.seen.weight > 0).float(), 1.5) - 1).clamp(0, 1)
+    return (4 * smoothing.smooth((batch.observation.weight > 0).float(), 1.5) - 1).clamp(0, 1)
 
 
 def trusted(batch: Batch) -> Tensor:
     """Weigh the fine pixels that have a truth, and data nearby."""
-    return pyramid.repeat(_known(batch), batch.seen.operator.scale) * batch.truth_weight.clamp(max=1)
+    return pyramid.repeat(_known(batch), batch.observation.operator.scale) * batch.truth_weight.clamp(max=1)
 
 
 def flow_loss(network: Network, batch: Batch, time: Tensor, noise: Tensor) -> Tensor:
     """Match the velocity along the straight path from ``noise`` to the truth, at ``time``."""
-    seen = batch.seen
-    end = faithful.encode(batch.truth, seen)
+    observation = batch.observation
+    end = faithful.encode(batch.truth, observation)
     state = (1 - time) * noise + time * end
-    velocity = faithful.velocity(faithful.predict(network, seen, state, time), state, time, seen)
+    velocity = faithful.velocity(
+        faithful.predict(network, observation, state, time), state, time, observation
+    )
     errors = weighted_flow_matching(velocity, end - noise, trusted(batch), (end > _SOURCE_LEVEL).float())
     return batch.average(errors)
 
 
-def _level(seen: Observation) -> Tensor:
+def _level(observation: Observation) -> Tensor:
     """Return the local brightness. Weights follow the data alone, since knowing the truth would bias them."""
-    return smoothing.smooth(smoothing.fill(seen.data, seen.weight > 0), 2.0).clamp(min=0)
+    return smoothing.smooth(smoothing.fill(observation.data, observation.weight > 0), 2.0).clamp(min=0)
 
 
-def _corrected(image: Tensor, seen: Observation, corrections: Sequence[Callable[..., Tensor]]) -> Tensor:
+def _corrected(
+    image: Tensor, observation: Observation, corrections: Sequence[Callable[..., Tensor]]
+) -> Tensor:
     for correction in corrections:
-        image = image + correction(image, pyramid.reduce(image, seen.operator.scale), seen=seen)
+        image = image + correction(
+            image, pyramid.reduce(image, observation.operator.scale), observation=observation
+        )
     return image
 
 
-def finished(image: Tensor, seen: Observation) -> Tensor:
+def finished(image: Tensor, observation: Observation) -> Tensor:
     """Correct a prediction and conserve its flux, as ``superres`` does."""
-    image = _corrected(image, seen, CORRECTIONS)
-    light = pyramid.reduce(image, seen.operator.scale)
-    return image + conserve_flux(image, light, light, torch.ones_like(light), seen=seen)
+    image = _corrected(image, observation, CORRECTIONS)
+    light = pyramid.reduce(image, observation.operator.scale)
+    return image + conserve_flux(image, light, light, torch.ones_like(light), observation=observation)
 
 
 def _averaged(error: Tensor, weight: Tensor, batch: Batch) -> Tensor:
@@ -113,27 +119,27 @@ def _source_weight(level: Tensor) -> Tensor:
 def _spread_error(predicted: Tensor, spread: Tensor, batch: Batch) -> Tensor:
     """Return the quantile loss that is least when the error bars cover the truth as often as they should."""
     with torch.no_grad():
-        image = finished(predicted, batch.seen)
-    bar = faithful.standard_deviation(image, spread, batch.seen.sigma)
+        image = finished(predicted, batch.observation)
+    bar = faithful.standard_deviation(image, spread, batch.observation.sigma)
     excess = torch.log((abs(image - batch.truth) / bar).clamp(min=1e-6))
     return torch.maximum(_COVERAGE * excess, (_COVERAGE - 1) * excess)
 
 
 def mean_loss(network: Network, batch: Batch, *, with_spread: bool) -> Tensor:
     """Make the first step, before and after its corrections, the posterior mean of the flux."""
-    seen = batch.seen
-    area = seen.operator.scale**2
-    level = _level(seen)
+    observation = batch.observation
+    area = observation.operator.scale**2
+    level = _level(observation)
     if with_spread:
-        predicted, spread = faithful.mean_and_spread(network, seen)
+        predicted, spread = faithful.mean_and_spread(network, observation)
         loss = _SPREAD_WEIGHT * _averaged(
             _spread_error(predicted, spread, batch), _source_weight(level), batch
         )
     else:
-        predicted = faithful.predict(network, seen, None, 0.0)
+        predicted = faithful.predict(network, observation, None, 0.0)
         loss = torch.zeros(())
     truth = batch.truth * area
-    error = 0.8 * flux_divergence(_corrected(predicted, seen, _CORRECTIONS) * area, truth)
+    error = 0.8 * flux_divergence(_corrected(predicted, observation, _CORRECTIONS) * area, truth)
     error = error + 0.2 * flux_divergence(predicted * area, truth)
     # Bright sources would drown the rest.
     return loss + _averaged(error, (1 + level / 8) ** -0.8, batch)
@@ -160,15 +166,17 @@ def sample_loss(network: Network, batch: Batch, normal: Callable[[Tensor], Tenso
 
     The score is least when the samples scatter as the truth does. ``normal`` draws noise like an image.
     """
-    seen = batch.seen
-    scale = seen.operator.scale
-    error_bar = seen.sigma * seen.weight.where(seen.weight > 0, np.inf) ** -0.5
+    observation = batch.observation
+    scale = observation.operator.scale
+    error_bar = observation.sigma * observation.weight.where(observation.weight > 0, np.inf) ** -0.5
 
     def sample() -> list[Tensor]:
-        perturbed = replace(seen, data=seen.data + error_bar * normal(seen.data))
-        return _measured(finished(faithful.jump(network, normal(batch.truth), seen=seen), perturbed), scale)
+        perturbed = replace(observation, data=observation.data + error_bar * normal(observation.data))
+        return _measured(
+            finished(faithful.jump(network, normal(batch.truth), observation=observation), perturbed), scale
+        )
 
-    weight = _source_weight(_level(seen))
+    weight = _source_weight(_level(observation))
     scores = [
         _averaged(abs(first - truth) + abs(second - truth) - _DIVERSITY * abs(first - second), weight, batch)
         for first, second, truth in zip(sample(), sample(), _measured(batch.truth, scale), strict=True)

@@ -71,7 +71,7 @@ class PairBatches:
             return np.pad(patches, [(0, 0), padding, padding])
 
         rows = self._pairs.table[[pick[0] for pick in picks]]
-        depth, grain = (np.float32(rows[name])[:, None, None] for name in ("noise", "grain"))  # type: ignore[index]
+        depth, whiteness = (np.float32(rows[name])[:, None, None] for name in ("noise", "grain"))  # type: ignore[index]
         kernels = (self._kernels(index, turn) for index, turn in picks)
         psfs = [(transfer(each.stack, (frame, frame)), each.descriptors) for each in kernels]
         data, weight = convert(framed("GROUND", 1) / depth), convert(framed("GROUNDIV", 1) * depth**2)
@@ -79,7 +79,7 @@ class PairBatches:
         trust = framed("SHARPIV", self._scale)
         typical = np.array([np.median(each[each > 0]) if each.any() else 1 for each in trust])[:, None, None]
         return Batch(
-            Observation(data, torch.ones_like(data), weight, convert(grain), operator),
+            Observation(data, torch.ones_like(data), weight, convert(whiteness), operator),
             convert(framed("SHARP", self._scale) / depth),
             convert(trust / typical),
             convert(framed("LABELS", self._scale) > 0),

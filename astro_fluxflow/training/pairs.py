@@ -19,7 +19,7 @@ from ..arrays.windows import Window, corner, cut, overlap, scaled, shape_of, shi
 from ..errors import InputError
 from ..evaluation.alignment import align, project, sky_offset
 from ..evaluation.detection import segment, without_background
-from ..evaluation.images import MismatchError, Picture, PictureFile, open_picture
+from ..evaluation.images import MismatchError, SkyImage, SkyImageFile, open_sky_image
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
 from ..io.images.reader import read_coadd
@@ -49,7 +49,7 @@ def _blocks(shared: Window, size: int) -> Iterator[Window]:
 
 
 def _sharp_block(
-    ground: Picture, mosaic: PictureFile, scale: int, fit_offset: bool
+    ground: SkyImage, mosaic: SkyImageFile, scale: int, fit_offset: bool
 ) -> tuple[Image, Image, Image]:
     """Return the mosaic and its weights on the fine grid of ``ground``, and the offset taken out."""
     assert ground.wcs is not None
@@ -76,22 +76,22 @@ def _label(image: Image, weight: Image) -> tuple[Image, Any, Any]:
 def _ground_patch(field: Field, wcs: WCS, window: Window) -> tuple[dict[str, Image], dict[str, float]]:
     """Return the ground planes and the table row of a window of the field, whose grid is ``wcs``."""
     middle = corner(window)[None] + (np.array(shape_of(window)) - 1) / 2
-    shares = [Mesh(each, field.data.shape).sample(middle)[0] for each in field.psf.shares]
-    stamp, sky = np.tensordot(shares, field.psf.stamps, 1), wcs.pixel_to_world(*middle[0, ::-1]).icrs
+    fractions = [Mesh(each, field.data.shape).sample(middle)[0] for each in field.psf.fractions]
+    stamp, sky = np.tensordot(fractions, field.psf.stamps, 1), wcs.pixel_to_world(*middle[0, ::-1]).icrs
     planes = {"GROUND": cut(field.data, window), "GROUNDIV": cut(field.invvar, window), "PSF": stamp}
     row = {"ra": sky.ra.deg, "dec": sky.dec.deg, "fwhm": psf.fwhm(stamp) * psf.SURVEY_PIXEL}
-    return planes, row | {"noise": field.sigma.sample(middle)[0], "grain": field.grain.sample(middle)[0]}
+    return planes, row | {"noise": field.sigma.sample(middle)[0], "grain": field.whiteness.sample(middle)[0]}
 
 
 def _patches(
-    field: Field, wcs: WCS, mosaic: PictureFile, shared: Window, size: int, scale: int, fit_offset: bool
+    field: Field, wcs: WCS, mosaic: SkyImageFile, shared: Window, size: int, scale: int, fit_offset: bool
 ) -> Iterator[Patch]:
     for block in _blocks(shared, size):
         around = widened(block, _MARGIN)
         data = np.where(cut(field.weight, around) > 0, cut(field.data, around), np.nan)
         if np.isfinite(data).sum() < _LEAST_COVERAGE * size**2:
             continue
-        ground = Picture(data, moved(wcs, corner(around)), NANOMAGGY, ("", ""))
+        ground = SkyImage(data, moved(wcs, corner(around)), NANOMAGGY, ("", ""))
         try:
             image, weight, offset = _sharp_block(ground, mosaic, scale, fit_offset)
         except MismatchError as error:
@@ -132,7 +132,7 @@ def cut_pairs(
             )
         (field,) = fields_of(coadd, psf, fwhm)
     wcs, names = moved(coadd.wcs, corner(field.window)), {"field": number, "ground": ascii_text(ground.name)}
-    with open_picture(space, role="hst", **space_options) as mosaic:
+    with open_sky_image(space, role="hst", **space_options) as mosaic:
         if mosaic.wcs is None or mosaic.unit != NANOMAGGY:
             raise InputError("it needs a celestial WCS and a zero point; add them, or give --zero-point.")
         covered = overlap(footprint(mosaic.wcs, mosaic.shape, coadd.wcs), coadd.shape)[0]

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..arrays.types import Array
 
 
-class Chance:
+class BatchRandom:
     """Draws for a batch of ``count`` examples. Everything follows from ``rng``."""
 
     def __init__(self, rng: Generator, count: int, device: torch.device) -> None:
@@ -25,13 +25,13 @@ class Chance:
         """Draw a number for each example."""
         return self.each(self.rng.uniform(low, high, self.count))
 
-    def choice(self, values: Sequence[float], shares: Sequence[float] | None = None) -> Tensor:
+    def choice(self, values: Sequence[float], fractions: Sequence[float] | None = None) -> Tensor:
         """Choose a number for each example."""
-        return self.each(self.rng.choice(values, self.count, p=shares))
+        return self.each(self.rng.choice(values, self.count, p=fractions))
 
-    def happens(self, share: float) -> Tensor:
+    def happens(self, fraction: float) -> Tensor:
         """Pick this share of the examples."""
-        return self.uniform(0, 1) < share
+        return self.uniform(0, 1) < fraction
 
     def normal(self, *shape: int) -> Tensor:
         """Draw unit Gaussian noise of ``shape`` for each example."""

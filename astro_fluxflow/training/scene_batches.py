@@ -17,7 +17,7 @@ from ..optics.operator import Component, Operator
 from ..simulation.scene_file import RELATIVE_NOISE, SCALES, SKY_SCALE, read_scenes
 from . import defects
 from .batches import Batch, Origin, membership, tensor
-from .random_numbers import Chance
+from .random_numbers import BatchRandom
 from .settings import Settings
 
 #: The range of sky noise, in nanomaggies a survey pixel.
@@ -51,7 +51,7 @@ class SceneBatches:
     def __len__(self) -> int:
         return len(self._scenes)
 
-    def _depths(self, chance: Chance, band_counts: Array, bands: Array) -> Tensor:
+    def _depths(self, chance: BatchRandom, band_counts: Array, bands: Array) -> Tensor:
         """Draw each image's noise: its scene's depth times its band's. A few bands are far shallower."""
         if self._noise:
             return chance.uniform(*self._noise)
@@ -70,7 +70,7 @@ class SceneBatches:
             [np.resize(rng.permutation(self._scenes.shape[1]), each) for each in band_counts]
         )
         count = len(bands)
-        chance = Chance(rng, count, self._device)
+        chance = BatchRandom(rng, count, self._device)
         depths = self._depths(chance, band_counts, bands)
         scenes = (
             self._scenes[np.repeat(picks, band_counts), bands].float().rot90(int(rng.integers(4)), (1, 2))
@@ -84,15 +84,15 @@ class SceneBatches:
             each[chosen].transpose(0, 1) for each in (self._transfers, self._descriptors)
         )
         members = membership(band_counts, self._device)
-        data, weight, grain = defects.degrade(
+        data, weight, whiteness = defects.degrade(
             chance, Operator([Component(transfers, None)], scale).forward(truth), members
         )
         # The noise level and its grain are measured on real images, so they are never exact.
         sigma, error = (torch.exp(0.06 * chance.normal(1, 1)) for _ in range(2))
         operator = Operator([Component(transfers[1:], descriptors)], scale)
-        seen = Observation(data, sigma.expand_as(data), weight, grain * error, operator)
+        observation = Observation(data, sigma.expand_as(data), weight, whiteness * error, operator)
         sources = (truth > _SOURCE_LEVEL / scale**2 / depths).float()
-        return Batch(seen, truth, torch.ones_like(truth), sources, depths, whole(self._shape), members)
+        return Batch(observation, truth, torch.ones_like(truth), sources, depths, whole(self._shape), members)
 
     def __call__(self, rng: Generator, count: int, *, joint: bool = False) -> Batch:
         """Draw a batch of ``count`` scenes."""

@@ -17,7 +17,7 @@ from ..flow.sampler import Network
 from ..optics.solve import DataStep
 from . import fluxflow_network, losses, network
 from .batches import Batch, Batches
-from .random_numbers import Chance
+from .random_numbers import BatchRandom
 from .settings import Settings
 
 
@@ -26,7 +26,7 @@ def _like(values: Any, batch: Batch) -> Tensor:
 
 
 def _noise(rng: Generator, image: Tensor) -> Tensor:
-    return Chance(rng, len(image), image.device).normal(*image.shape[1:])
+    return BatchRandom(rng, len(image), image.device).normal(*image.shape[1:])
 
 
 def _around_peak(layers: Tensor, side: int, rng: Generator) -> Tensor:
@@ -118,7 +118,7 @@ class FluxFlowTrainer(Trainer):
     def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
         """Return Eq. 5 on the straight path from the start to the normalised truth."""
         settings, recipe = self.settings, self.recipe
-        guide = recipe.guide(replace(batch.seen, data=batch.seen.data * batch.depth))
+        guide = recipe.guide(replace(batch.observation, data=batch.observation.data * batch.depth))
         end = normalised(batch.truth * batch.depth, recipe.sharp_range)
         weight = torch.ones_like(end) if settings.no_weight_map else batch.truth_weight
         layers = torch.stack([guide, end, weight, batch.sources * (not settings.no_source_weight)], 1)
@@ -149,7 +149,7 @@ class FirmTrainer(Trainer):
 
     def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
         """Return the time-weighted error of the end point, in the units of the flow."""
-        seen, recipe, units = batch.seen, self.recipe, Units.of(batch.seen)
+        observation, recipe, units = batch.observation, self.recipe, Units.of(batch.observation)
         time = _like(rng.random((len(batch.truth), 1, 1)), batch)
         state = time * batch.truth + (1 - time) * units.flux * _noise(rng, batch.truth)
 
@@ -159,7 +159,9 @@ class FirmTrainer(Trainer):
         if done < self._WITHOUT_DATA:
             end = denoise(run, state, state, time, units)
         else:
-            solve = DataStep(seen.operator, seen.data, seen.weight, recipe.rho, self._ITERATIONS)
+            solve = DataStep(
+                observation.operator, observation.data, observation.weight, recipe.rho, self._ITERATIONS
+            )
             end = recipe.end_point(state, solve, refine)
         return (losses.trusted(batch) * losses.firm_error((end - batch.truth) / units.flux, time)).mean()
 

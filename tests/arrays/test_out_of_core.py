@@ -3,10 +3,10 @@ import pickle
 import numpy as np
 import pytest
 
-from astro_fluxflow.arrays.out_of_core import ColumnPlane, DiskPlane
+from astro_fluxflow.arrays.out_of_core import DiskImage, TiledDiskImage
 
 
-@pytest.mark.parametrize("kind", [DiskPlane, ColumnPlane])
+@pytest.mark.parametrize("kind", [DiskImage, TiledDiskImage])
 @pytest.mark.parametrize("dtype", ["f4", "u1"])
 def test_a_plane_on_disk_acts_as_an_array(kind, dtype):
     rng, shape = np.random.default_rng(0), (40, 700)

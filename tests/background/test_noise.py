@@ -14,14 +14,14 @@ def test_a_galaxy_filling_the_field_is_not_noise():
     image = fields.noise(SHAPE) + fields.galaxy(SHAPE, 96, 128, 2e4, 12)
     noise = measure_noise(image, KNOWN, None)
     assert np.median(noise.sigma.values) == pytest.approx(fields.NOISE, rel=0.06)
-    assert np.median(noise.grain.values) == pytest.approx(1, abs=0.08)
+    assert np.median(noise.whiteness.values) == pytest.approx(1, abs=0.08)
 
 
 def test_correlated_noise_is_not_mistaken_for_depth():
     image = fields.noise(SHAPE, smoothing=0.6)
     noise = measure_noise(image, KNOWN, None)
     assert np.median(noise.sigma.values) == pytest.approx(fields.NOISE, rel=0.2)
-    assert np.median(noise.grain.values) < 0.5
+    assert np.median(noise.whiteness.values) < 0.5
 
 
 def test_the_level_is_measured_where_weights_were_added_twice():

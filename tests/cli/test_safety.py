@@ -33,7 +33,7 @@ def contents(folder):
 
 
 SIGNAL_MIDWAY = """
-from astro_fluxflow.io import writer
+from astro_fluxflow.io.output import writer
 signal.signal(signal.SIGINT, signal.default_int_handler)
 append = writer.append_image
 def append_and_signal(*arguments):

@@ -3,7 +3,7 @@ import pytest
 
 from astro_fluxflow import InputError, compare, evaluate, superresolve
 from astro_fluxflow.evaluation.alignment import align
-from astro_fluxflow.evaluation.images import read_picture
+from astro_fluxflow.evaluation.images import read_sky_image
 from astro_fluxflow.evaluation.metrics import matched
 
 from .. import fields
@@ -35,7 +35,7 @@ HST = {"BUNIT": "ELECTRONS/S", "PHOTFLAM": 7.092e-20, "PHOTPLAM": 8045.5}
 @pytest.mark.parametrize("pixel", [0.03, 0.0655, 0.1, 0.16])
 def test_reprojection_conserves_flux_and_finds_the_offset(pixel):
     image, reference = (
-        read_picture(each, band=None, zero_point=None, role="")
+        read_sky_image(each, band=None, zero_point=None, role="")
         for each in (draw(0.131), draw(pixel, degrees=25, east=0.2, factor=1 / 0.0422, noise=1e-3, **HST))
     )
     pair = align(image, reference, fit_offset=True)

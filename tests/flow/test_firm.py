@@ -65,6 +65,6 @@ def test_sampling_recovers_both_modes_of_a_bimodal_posterior():
         with torch.no_grad():
             for index in range(50):
                 state += (end_point(state, torch.full((4000, 1), index / 50), y) - state) / (50 - index)
-        shares = [((state[:, 1] - mode).abs() < 0.5).float().mean().item() for mode in (1, -1)]
-        assert shares == pytest.approx([upper, 1 - upper], abs=0.05)
+        fractions = [((state[:, 1] - mode).abs() < 0.5).float().mean().item() for mode in (1, -1)]
+        assert fractions == pytest.approx([upper, 1 - upper], abs=0.05)
         assert state[:, 0].mean().item() == pytest.approx(y, abs=0.05)

@@ -37,13 +37,13 @@ def test_the_sampler_is_algorithm_1(correction, bridge, scale):
     data, noise = rng.normal(1, 2, (1, 24, 24)), rng.normal(size=(1, side, side))
     tuning = {"correction": correction, "bridge": bridge, "psf_sigma": 1.7, "snr": 30, "eta": 0.6}
     recipe = FluxFlow(observed_range=(-1, 3), sharp_range=(-0.5, 2), **tuning)
-    seen = Observation(data, 1.0, np.ones_like(data), 1.0, Operator([], scale))
+    observation = Observation(data, 1.0, np.ones_like(data), 1.0, Operator([], scale))
 
     def network(features):
         return np.sin(features[:, :1]) + features[:, 1:2] * features[:, 2:]
 
     result = recipe.sample(
-        lambda operation, *planes: operation(*planes, seen=seen), network, 7, lambda: noise
+        lambda operation, *planes: operation(*planes, observation=observation), network, 7, lambda: noise
     )
 
     y = (data[0].clip(-1, 3) + 1) / 4

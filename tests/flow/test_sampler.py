@@ -26,9 +26,11 @@ def observe(truth, scale, *, sky=0.0, hole=None):
     return Observation(data, fields.NOISE * ones, weight, ones, operator)
 
 
-def correct(image, seen):
+def correct(image, observation):
     for correction in CORRECTIONS:
-        image = image + correction(image, pyramid.reduce(image, seen.operator.scale), seen=seen)
+        image = image + correction(
+            image, pyramid.reduce(image, observation.operator.scale), observation=observation
+        )
     return image
 
 
@@ -45,23 +47,25 @@ def test_pixels_of_zero_weight_have_no_say(truth, scale):
 
 @pytest.mark.parametrize("sky", [-0.01, 0.01])
 def test_light_that_the_prediction_lacks_is_given_back(truth, scale, sky):
-    seen, light = observe(truth, scale, sky=sky), pyramid.reduce(0.9 * truth, scale)
-    added = conserve_flux(0.9 * truth, light, light, np.ones_like(light), seen=seen)
-    assert (0.9 * truth + added).sum() == pytest.approx(seen.data.sum(), rel=1e-4)
+    observation, light = observe(truth, scale, sky=sky), pyramid.reduce(0.9 * truth, scale)
+    added = conserve_flux(0.9 * truth, light, light, np.ones_like(light), observation=observation)
+    assert (0.9 * truth + added).sum() == pytest.approx(observation.data.sum(), rel=1e-4)
 
 
 def test_euler_steps_follow_the_straight_path(truth, scale, monkeypatch):
-    seen, start, states = observe(truth, scale), np.random.default_rng(0).normal(size=truth.shape), {}
+    observation, start, states = observe(truth, scale), np.random.default_rng(0).normal(size=truth.shape), {}
 
-    def oracle(network, seen, state, time):
+    def oracle(network, observation, state, time):
         states[time] = state
         return truth
 
     def sweep(operation, *planes):
-        return operation(*planes, seen=seen)
+        return operation(*planes, observation=observation)
 
     sweep.correct = lambda correction, image: image + sweep(correction, image, pyramid.reduce(image, scale))
     monkeypatch.setattr(faithful, "predict", oracle)
     end = faithful.Faithful().sample(sweep, None, 4, lambda: start)
     np.testing.assert_allclose(end, truth, atol=1e-6)
-    np.testing.assert_allclose(states[0.75], 0.25 * start + 0.75 * faithful.encode(truth, seen), atol=1e-5)
+    np.testing.assert_allclose(
+        states[0.75], 0.25 * start + 0.75 * faithful.encode(truth, observation), atol=1e-5
+    )

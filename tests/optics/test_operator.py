@@ -12,9 +12,9 @@ from .. import fields
 SHAPE = (80, 96)
 
 
-def make_operator(scale, stamps, shares):
+def make_operator(scale, stamps, fractions):
     kernels = [build_kernels(psf.standardise(stamp), psf.ACS_F814W, scale) for stamp in stamps]
-    pairs = zip(kernels, shares, strict=True)
+    pairs = zip(kernels, fractions, strict=True)
     return Operator([Component(transfer(k.stack, SHAPE), k.descriptors, share) for k, share in pairs], scale)
 
 

@@ -43,7 +43,7 @@ def test_a_nucleus_is_not_a_star():
 def test_a_gradient_in_the_seeing_is_followed():
     shape = (384, 768)
     fitted = fit(sum(fields.star(shape, y, x, 40, 1 + 0.4 * x / 768) for y, x in fields.grid(shape, 64)))
-    widths = fitted.fwhm_arcsec().reshape(fitted.shares.shape[1:])
+    widths = fitted.fwhm_arcsec().reshape(fitted.fractions.shape[1:])
     nodes = (np.arange(widths.shape[1]) + 0.5) / widths.shape[1]
     np.testing.assert_allclose(widths.mean(axis=0), 1 + 0.4 * nodes, rtol=0.035)
 
@@ -80,7 +80,7 @@ def test_the_psf_steps_with_the_seeing(worse, is_worse):
     fitted = fit(
         sum(fields.star(shape, *place, 20, fwhm) for place, fwhm in zip(places, seeing, strict=True))
     )
-    widths = Mesh(fitted.fwhm_arcsec().reshape(fitted.shares.shape[1:]), shape)
+    widths = Mesh(fitted.fwhm_arcsec().reshape(fitted.fractions.shape[1:]), shape)
     np.testing.assert_allclose(widths.sample(places), seeing, rtol=0.03)
 
 

@@ -90,6 +90,6 @@ def test_a_lone_star_on_a_galaxy_does_not_take_its_light_for_wings():
     ring = 4 * fields.NOISE * np.exp(-0.5 * ((np.hypot(*np.indices(shape) - 80.0) - 40) / 9) ** 2)
     image = fields.noise(shape) + ring + fields.star(shape, 80, 120, 15, beta=2.5)
     result = superresolve(fields.hdus(image))
-    assert fields.aperture(result.band_records[0].psf.stamps[0], 31, 31, 2.75)[0] == pytest.approx(
+    assert fields.aperture(result.band_results[0].psf.stamps[0], 31, 31, 2.75)[0] == pytest.approx(
         0.965, abs=0.015
     )

@@ -51,7 +51,7 @@ def test_tiles_bound_to_the_network_give_the_hosts_result(hdus, steps, monkeypat
     for name in ("__array__", "__array_wrap__"):
         monkeypatch.setattr(torch.Tensor, name, refuse)
     result = superresolve(hdus, steps=steps, tile_size=96, device="cpu")
-    assert len(result.band_records[0].psf.stamps) > 1
+    assert len(result.band_results[0].psf.stamps) > 1
     assert shapes == [1] * 10 * steps
     assert_agree(result, expected, 1e-3)
     np.testing.assert_allclose(result.residual, expected.residual, rtol=1e-2, atol=0.05)

@@ -18,7 +18,7 @@ def test_tiles_agree_with_a_bright_star_on_the_seam_and_a_varying_psf(steps, sca
     whole, tiled = (
         superresolve(fields.hdus(image), scale=scale, steps=steps, tile_size=size) for size in (400, 200)
     )
-    assert len(whole.band_records[0].psf.stamps) > 1
+    assert len(whole.band_results[0].psf.stamps) > 1
     assert_agree(tiled.data, whole.data, scale)
 
 

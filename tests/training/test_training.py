@@ -15,7 +15,7 @@ from astro_fluxflow.training import defects, losses, network
 from astro_fluxflow.training.batches import membership
 from astro_fluxflow.training.checkpoint import load_checkpoint
 from astro_fluxflow.training.loop import train
-from astro_fluxflow.training.random_numbers import Chance
+from astro_fluxflow.training.random_numbers import BatchRandom
 from astro_fluxflow.training.settings import Settings
 
 TINY = Settings(scale=2, steps=8, batch_size=1, widths=(8, 8, 8))
@@ -38,18 +38,20 @@ runpy.run_module("astro_fluxflow", run_name="__main__")
 
 
 def test_simulated_noise_has_the_level_and_the_grain_that_superres_would_measure():
-    data, weight, grain = defects.degrade(
-        Chance(np.random.default_rng(0), 24, torch.device("cpu")), torch.zeros(24, 128, 128), torch.eye(24)
+    data, weight, whiteness = defects.degrade(
+        BatchRandom(np.random.default_rng(0), 24, torch.device("cpu")),
+        torch.zeros(24, 128, 128),
+        torch.eye(24),
     )
-    assert grain.min() < 0.4 < 0.9 < grain.max()
+    assert whiteness.min() < 0.4 < 0.9 < whiteness.max()
     assert (weight == 0).any()
     assert not data[weight == 0].any()
     for image, stated in zip(
-        *(each[(weight == 1).all((1, 2))].numpy() for each in (data, grain)), strict=True
+        *(each[(weight == 1).all((1, 2))].numpy() for each in (data, whiteness)), strict=True
     ):
         noise = measure_noise(image, np.ones(image.shape, bool), None)
         assert np.median(noise.sigma.values) == pytest.approx(1, abs=0.2)
-        assert np.median(noise.grain.values) == pytest.approx(stated.item(), abs=0.1)
+        assert np.median(noise.whiteness.values) == pytest.approx(stated.item(), abs=0.1)
 
 
 def test_a_mock_coadd_has_the_flux_of_its_truth(run):
@@ -95,8 +97,8 @@ def test_the_network_sees_no_further_than_it_declares():
     module = network.UNet(1, 1, (8, 8, 8), joint=True).eval()
     features = torch.randn(2, 1, 128, 128, requires_grad=True)
     module(features)[..., 64:68, 64:68].sum().backward()
-    seen = features.grad.nonzero()[:, 2:]
-    assert network.REACH / 2 < max(64 - seen.min(), seen.max() - 67) <= network.REACH
+    observation = features.grad.nonzero()[:, 2:]
+    assert network.REACH / 2 < max(64 - observation.min(), observation.max() - 67) <= network.REACH
 
 
 def test_the_rim_that_is_left_out_changes_nothing_within_reach():

@@ -6,7 +6,7 @@ import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from ...arrays.out_of_core import Plane, loaded
+from ...arrays.out_of_core import ImageLike, loaded
 from ...arrays.types import Array, Image, Shape
 from ...arrays.windows import Window, corner, cut, shape_of, strips
 from ...errors import InputError
@@ -49,11 +49,11 @@ class Band:
     """
 
     name: str
-    data: Plane
-    known: Plane
-    invvar: Plane | None
-    saturated: Plane
-    cores: Plane | None = None
+    data: ImageLike
+    known: ImageLike
+    invvar: ImageLike | None
+    saturated: ImageLike
+    cores: ImageLike | None = None
     seeing: tuple[float, str] | None = None
     psf: Stamp | None = field(default=None, repr=False)
     place: tuple[int, int] = (0, 1)
@@ -66,7 +66,7 @@ class Band:
             sum(int(np.count_nonzero(self.known[each])) for each in strips((rows, columns))) / rows / columns
         )
 
-    def arrays(self) -> dict[str, Plane]:
+    def arrays(self) -> dict[str, ImageLike]:
         """Return the maps that it has, by name."""
         return {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
 
@@ -115,7 +115,7 @@ class Coadd:
     input_pixel: float
     input_shape: Shape
     factor: float
-    maskbits: Plane | None
+    maskbits: ImageLike | None
     files: dict[str, tuple[str, str]]
 
     @property
@@ -165,7 +165,7 @@ class Coadd:
             planes.append(replace(band, data=np.where(kept, values, 0), known=loaded(band.known) & finite))
         return replace(self, planes=tuple(planes))
 
-    def part(self, window: Window) -> "Coadd":
+    def cutout(self, window: Window) -> "Coadd":
         """Copy a window, which is unknown where it reaches outside, into memory."""
         wcs = moved(self.wcs, corner(window))
         wcs.array_shape = shape = shape_of(window)
@@ -177,6 +177,6 @@ class Coadd:
             maskbits=None if self.maskbits is None else cut(self.maskbits, window),
         )
 
-    def stacked(self, planes: list[Plane]) -> Array:
+    def stacked(self, planes: list[ImageLike]) -> Array:
         """Arrange one map of each band as `data` is."""
         return np.stack([np.asarray(each) for each in planes]) if self.is_cube else np.asarray(planes[0])

@@ -11,7 +11,7 @@ from astropy.io import fits
 from astropy.wcs import WCS
 from scipy import ndimage
 
-from ...arrays.out_of_core import Plane, loaded
+from ...arrays.out_of_core import ImageLike, loaded
 from ...arrays.types import Array, Shape
 from ...arrays.windows import corner, holds, shape_of, shifted, strips, whole
 from ...errors import InputError
@@ -32,25 +32,25 @@ _OWNER_KEYS = ("BRICK", "BAND", "FILTER", "FILTERX", "EXTVER")
 
 
 @dataclass(kw_only=True)
-class Layer:
+class RawBand:
     """One band's image, its uncertainty map, a mask that is true where pixels are unknown, and its PSF."""
 
     name: str
-    data: Plane
-    weights: Plane | None = None
-    masked: Plane | None = None
+    data: ImageLike
+    weights: ImageLike | None = None
+    masked: ImageLike | None = None
     psf: Stamp | None = None
 
 
 @dataclass(kw_only=True)
-class Layers:
+class RawImage:
     """The bands and what they share, gathered step by step.
 
     ``weight_kind`` is a key of `WEIGHT_POWERS`, ``hdu`` the index of the first image in its file,
     and ``files`` the name and SHA-256 of each file read, by role.
     """
 
-    bands: list[Layer]
+    bands: list[RawBand]
     header: fits.Header
     hdu: int | None = None
     weight_kind: str = "invvar"
@@ -74,7 +74,7 @@ def _sampled(plane: Array, positions: Array, order: int) -> Array:
     return ndimage.map_coordinates(plane, positions.T, order=order, mode="nearest")
 
 
-def join_bricks(pieces: Sequence[Layers]) -> Layers:
+def join_bricks(pieces: Sequence[RawImage]) -> RawImage:
     """Extend the grid of the largest piece, whose pixels are kept, and interpolate the others onto it."""
     pieces = sorted(pieces, key=lambda piece: -math.prod(piece.shape))
     main, skies = pieces[0], [wcs_from_header(piece.header) for piece in pieces]
@@ -95,7 +95,7 @@ def join_bricks(pieces: Sequence[Layers]) -> Layers:
         for band in piece.bands:
             if band.name not in bands:
                 data, weights = np.full(shape, np.nan, np.float32), np.zeros(shape, np.float32)
-                bands[band.name] = Layer(name=band.name, data=data, weights=weights, psf=band.psf)
+                bands[band.name] = RawBand(name=band.name, data=data, weights=weights, psf=band.psf)
                 filled[band.name] = np.zeros(shape, bool)
             new = holds(whole(piece.shape), positions) & ~filled[band.name][*pixels.T]
             place, source, joined = tuple(pixels[new].T), positions[new], bands[band.name]
@@ -116,7 +116,7 @@ def join_bricks(pieces: Sequence[Layers]) -> Layers:
     )
 
 
-def attach_weights(bands: Sequence[Layer], planes: Sequence[Plane]) -> None:
+def attach_weights(bands: Sequence[RawBand], planes: Sequence[ImageLike]) -> None:
     """Give each band its plane of an uncertainty map."""
     ours, theirs = (
         (len(each), *each[0].shape)[len(each) == 1 :] for each in ([band.data for band in bands], planes)
@@ -188,7 +188,7 @@ def full_header(hdus: fits.HDUList, hdu: Any) -> fits.Header:
     return header
 
 
-def _check_sense(mask: Plane, data: Plane) -> None:
+def _check_sense(mask: ImageLike, data: ImageLike) -> None:
     balance = 0
     for rows in strips(mask.shape):
         measured = np.nan_to_num(data[rows]) != 0
@@ -214,9 +214,9 @@ def _own_psf(hdus: fits.HDUList, sky: Any, band: str) -> Stamp | None:
     return Stamp(image=image, band=band, header=found[0].header)
 
 
-def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bool) -> Layers:
+def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bool) -> RawImage:
     """Gather images on one grid, each with its own maps."""
-    layers = Layers(bands=[], header=full_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
+    layers = RawImage(bands=[], header=full_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
     for hdu in sky:
         check_size(hdu.shape[-2:])
         if hdu.shape != sky[0].shape:
@@ -224,7 +224,7 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
         planes = hdu_planes(hdu, lazy=lazy)
         names = band_names(full_header(hdus, hdu), len(planes))
         bands = [
-            Layer(name=name, data=plane, psf=_own_psf(hdus, hdu, name))
+            RawBand(name=name, data=plane, psf=_own_psf(hdus, hdu, name))
             for name, plane in zip(names, planes, strict=True)
         ]
         if weights and (found := _partner(hdus, hdu, WEIGHT_POWERS)) is not None:
@@ -243,9 +243,9 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
     return layers
 
 
-def find_layers(
+def find_image(
     hdus: fits.HDUList, *, lazy: bool, hdu: int | str | None = None, weights: bool = True
-) -> Layers:
+) -> RawImage:
     """Sort out a brick, a viewer cutout or a plain image. See `hdu_planes` for ``lazy``."""
     bricks: dict[str, list[Any]] = {}
     for each in _sky_hdus(hdus, hdu):

@@ -12,7 +12,7 @@ from astropy import units
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from ...arrays.out_of_core import Plane, loaded
+from ...arrays.out_of_core import ImageLike, loaded
 from ...arrays.windows import strips
 from ...errors import InputError
 from ..checksums import identify
@@ -22,7 +22,7 @@ from ..output.result import Result
 from ..wcs import celestial, read_wcs, wcs_from_header
 from . import legacy_surveys
 from .calibration import is_viewer
-from .hdus import Layer, Layers, attach_weights, find_layers
+from .hdus import RawBand, RawImage, attach_weights, find_image
 from .labels import KINDS, WEIGHT_POWERS, band_names, choose_bands, kind_of
 
 _OWN_OUTPUT = (
@@ -41,7 +41,7 @@ def output_hdu(hdus: fits.HDUList) -> Any:
     return next((hdu for hdu in hdus if "AFFFMT" in hdu.header), None)
 
 
-def _check_match(header: fits.Header, layers: Layers) -> None:
+def _check_match(header: fits.Header, layers: RawImage) -> None:
     if "CTYPE1" in header and "CTYPE1" in layers.header:
         ours, theirs = layers.wcs or wcs_from_header(layers.header), wcs_from_header(header)
         x, y = [0, layers.shape[1], 0], [0, 0, layers.shape[0]]
@@ -50,7 +50,9 @@ def _check_match(header: fits.Header, layers: Layers) -> None:
             raise InputError("it covers other sky than the image; give the matching file.")
 
 
-def _open_map(layers: Layers, role: str, path: Path, stack: ExitStack) -> tuple[fits.Header, list[Plane]]:
+def _open_map(
+    layers: RawImage, role: str, path: Path, stack: ExitStack
+) -> tuple[fits.Header, list[ImageLike]]:
     """Open the file of an ``invvar``, ``maskbits`` or ``psfsize`` map."""
     with blaming(name := f"{role} file {path}"):
         if not (images := image_hdus(stack.enter_context(open_fits(path)))):
@@ -67,10 +69,10 @@ def _open_map(layers: Layers, role: str, path: Path, stack: ExitStack) -> tuple[
         return hdu.header, hdu_planes(hdu, lazy=True, name=name)
 
 
-def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: bool) -> Layers:
+def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: bool) -> RawImage:
     if output_hdu(hdus := stack.enter_context(open_fits(path))) is not None:
         raise InputError(_OWN_OUTPUT)
-    layers = find_layers(hdus, lazy=True, hdu=hdu, weights=weights)
+    layers = find_image(hdus, lazy=True, hdu=hdu, weights=weights)
     named_as_map = hdu is None and MAP_NAME.search(path.name) and len(image_hdus(hdus)) == 1
     if named_as_map and not any((layers.bands[0].data[rows] < 0).any() for rows in strips(layers.shape)):
         raise InputError("its name and values are a weight map's; give the sky image, or insist with --hdu.")
@@ -91,7 +93,7 @@ def _is_card(key: object, value: object) -> bool:
     )
 
 
-def _from_array(source: Any) -> Layers:
+def _from_array(source: Any) -> RawImage:
     """Take a CCDData, a Cutout2D, a Quantity, or a plain or masked array."""
     values = source.data if hasattr(source, "wcs") else source
     planes = array_planes(data := np.asarray(values))
@@ -108,8 +110,8 @@ def _from_array(source: Any) -> Layers:
     if isinstance(unit, units.UnitBase) and unit.to_string() and (physical or not is_viewer(header)):
         header["BUNIT"] = unit.to_string()
     names = band_names(header, len(planes))
-    bands = [Layer(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
-    layers = Layers(bands=bands, header=header, wcs=getattr(source, "wcs", None))
+    bands = [RawBand(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
+    layers = RawImage(bands=bands, header=header, wcs=getattr(source, "wcs", None))
     if (mask := getattr(source, "mask", getattr(values, "mask", None))) is not None:
         for band, plane in zip(bands, array_planes(np.broadcast_to(mask, data.shape)), strict=True):
             band.masked = plane
@@ -121,16 +123,16 @@ def _from_array(source: Any) -> Layers:
     return layers
 
 
-def from_memory(source: Any, hdu: int | str | None = None, *, weights: bool = True) -> Layers:
+def from_memory(source: Any, hdu: int | str | None = None, *, weights: bool = True) -> RawImage:
     """Take an HDU list, an HDU, or an array of any kind."""
     if isinstance(source, fits.PrimaryHDU | fits.ImageHDU | fits.CompImageHDU):
         source = fits.HDUList([source])
     if isinstance(source, fits.HDUList):
-        return find_layers(source, lazy=False, hdu=hdu, weights=weights)
+        return find_image(source, lazy=False, hdu=hdu, weights=weights)
     return _from_array(source)
 
 
-def _digest(layers: Layers) -> str:
+def _digest(layers: RawImage) -> str:
     digest = hashlib.sha256()
     for band in layers.bands:
         for rows in strips(layers.shape):
@@ -138,7 +140,7 @@ def _digest(layers: Layers) -> str:
     return digest.hexdigest()
 
 
-def replace_weights(layers: Layers, chosen: list[Layer], invvar: Any, stack: ExitStack) -> None:
+def replace_weights(layers: RawImage, chosen: list[RawBand], invvar: Any, stack: ExitStack) -> None:
     """Attach a map of every band, or of the ``chosen`` ones."""
     layers.weight_kind = "invvar"
     if isinstance(invvar, str | os.PathLike):
@@ -154,7 +156,7 @@ def replace_weights(layers: Layers, chosen: list[Layer], invvar: Any, stack: Exi
 @contextmanager
 def gather(
     source: Any, *, band: str | None, hdu: int | str | None, wcs: Any, invvar: Any
-) -> Iterator[tuple[Layers, list[Layer], WCS]]:
+) -> Iterator[tuple[RawImage, list[RawBand], WCS]]:
     """Open all that belongs to ``source``, and choose bands; ``wcs`` and ``invvar`` replace its own."""
     with ExitStack() as stack:
         if isinstance(source, str | os.PathLike):

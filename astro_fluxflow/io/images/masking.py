@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from ...arrays.out_of_core import new_plane
+from ...arrays.out_of_core import allocate_image
 from ...arrays.types import Array, Image, Mask
 from ...arrays.windows import Window, corner, panels, shifted, widened
 from ...background import artifacts, coverage
@@ -17,7 +17,7 @@ from ..cards import number
 from ..fits_files import DAMAGED, zero_areas
 from . import legacy_surveys
 from .coadd import Band
-from .hdus import Layer, Layers
+from .hdus import RawBand, RawImage
 from .labels import WEIGHT_POWERS
 
 #: How many pixels around one decide whether it is known.
@@ -107,7 +107,7 @@ def _inverse_variance(stored: Array, kind: str, factor: float) -> Image:
     return invvar
 
 
-def take_band(layers: Layers, layer: Layer, window: Window, factor: float) -> Band:
+def take_band(layers: RawImage, layer: RawBand, window: Window, factor: float) -> Band:
     """Read a window of one band on the file's own grid, with its flux multiplied by ``factor``."""
     stored = layer.data[window]
     known = _finite(stored)
@@ -174,11 +174,11 @@ def mask_artifacts(bands: Sequence[Band], *, survey_pixels: bool) -> list[Band]:
     Only an image with ``survey_pixels`` is sure to be sampled finely enough for a step to be a fault.
     """
     shape = bands[0].data.shape
-    cores = new_plane(shape, bool)
+    cores = allocate_image(shape, bool)
     masked = []
     for band in bands:
-        known = new_plane(shape, bool)
-        saturated = new_plane(shape, bool)
+        known = allocate_image(shape, bool)
+        saturated = allocate_image(shape, bool)
         for panel in panels(shape, _MARGIN):
             measured = band.known[panel.window]
             if not measured.any():

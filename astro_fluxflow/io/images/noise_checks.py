@@ -10,7 +10,7 @@ from ...background.noise import rough_noise
 from ...errors import InputError
 from ...optics.psf import SURVEY_PIXEL
 from .coadd import Band
-from .hdus import Layers
+from .hdus import RawImage
 from .labels import KINDS, WEIGHT_POWERS
 
 log = logging.getLogger(__name__)
@@ -21,10 +21,10 @@ LEGACY_NOISE = (1e-4, 0.15)
 _WORKABLE = (1e-14, 1e12)
 # Noise at a lag of one pixel over that at four. It is 0.1 in our outputs, whose sky is smoothed with a
 # sigma of 2.5 pixels, and over 0.4 in BASS coadds, the smoothest real ones.
-_LEAST_GRAIN = 0.15
+_LEAST_WHITENESS = 0.15
 
 
-def stored_noise(layers: Layers, pixel: float) -> float:
+def stored_noise(layers: RawImage, pixel: float) -> float:
     """Return the rough noise of the deepest band as it is stored, in pixels ``pixel`` arcsec wide."""
     lag = max(round(2 * SURVEY_PIXEL / pixel), 1)
     levels = []
@@ -63,7 +63,7 @@ def check_unsmoothed(bands: Sequence[Band]) -> None:
         if data.min() >= 0:  # A simulation without noise.
             continue
         sky = known & (data < np.median(data[known]))
-        if rough_noise(data, sky, 1) < _LEAST_GRAIN * rough_noise(data, sky, 4):
+        if rough_noise(data, sky, 1) < _LEAST_WHITENESS * rough_noise(data, sky, 4):
             raise InputError(
                 "its noise has been smoothed away, as in a cut or a copy of an output of astro-fluxflow; "
                 "give the whole file that `superres` wrote, or the original coadd."

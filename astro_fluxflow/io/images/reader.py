@@ -13,7 +13,7 @@ import numpy as np
 from astropy.wcs import WCS
 
 from ...arrays import regrid
-from ...arrays.out_of_core import new_plane, part_of, resized, stored
+from ...arrays.out_of_core import allocate_image, cutout_view, resized, stored
 from ...arrays.types import Array, Shape
 from ...arrays.windows import Window, corner, shape_of, shifted, strips, whole
 from ...errors import InputError, NoDataError
@@ -25,7 +25,7 @@ from ..wcs import moved, pixel_arcsec, zoomed
 from . import joining, legacy_surveys, masking, noise_checks
 from .calibration import Calibration, calibrate
 from .coadd import Band, Coadd
-from .hdus import Layer, Layers
+from .hdus import RawBand, RawImage
 from .inputs import gather
 from .labels import WEIGHT_POWERS, choose_bands
 from .masking import mask_artifacts
@@ -76,14 +76,14 @@ def _read_band(
             part = _regridded(part, strip, interpolated=interpolated)
         for name, values in part.arrays().items():
             if name not in planes:
-                planes[name] = new_plane(new, values.dtype)
+                planes[name] = allocate_image(new, values.dtype)
             if values.any():
                 planes[name][rows] = values
         count += int(np.count_nonzero(part.known))
     return replace(part, **planes), count
 
 
-def _stated_seeing(layers: Layers) -> tuple[float, str] | None:
+def _stated_seeing(layers: RawImage) -> tuple[float, str] | None:
     if layers.psfsize is not None:
         return layers.psfsize / legacy_surveys.PSFSIZE_RATIO, "psfsize"
     stated = number(layers.header, "SEEING") or 0
@@ -109,8 +109,8 @@ def with_data(bands: list[tuple[Band, int]], fewest: int = _FEWEST_PIXELS) -> li
 class CoaddFile:
     """An open input, on its own grid. Its weights are checked against its noise unless ``insisted`` on."""
 
-    layers: Layers
-    chosen: list[Layer]
+    layers: RawImage
+    chosen: list[RawBand]
     is_cube: bool
     wcs: WCS
     pixel: float
@@ -122,7 +122,7 @@ class CoaddFile:
         """The shape of each band, as stored."""
         return self.layers.shape
 
-    def _take(self, layer: Layer, origin: Array, window: Window) -> Band:
+    def _take(self, layer: RawBand, origin: Array, window: Window) -> Band:
         layers, factor = self.layers, self.units.factor
         part = masking.take_band(layers, layer, shifted(window, origin), factor)
         if not self.insisted:
@@ -130,7 +130,7 @@ class CoaddFile:
         index = [each is layer for each in layers.bands].index(True)
         return replace(part, seeing=_stated_seeing(layers), psf=layer.psf, place=(index, len(layers.bands)))
 
-    def part(self, window: Window) -> Coadd:
+    def cutout(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid."""
         layers, units, origin, old = self.layers, self.units, corner(window), shape_of(window)
         new = _survey_shape(old, pixel_arcsec(self.wcs))
@@ -140,7 +140,9 @@ class CoaddFile:
         noise_checks.check_unsmoothed(bands)
         survey_pixels = old == new or legacy_surveys.is_legacy(layers.header)
         bands = mask_artifacts(bands, survey_pixels=survey_pixels)
-        bits = None if layers.maskbits is None else resized(part_of(layers.maskbits, window), new, np.int32)
+        bits = (
+            None if layers.maskbits is None else resized(cutout_view(layers.maskbits, window), new, np.int32)
+        )
         return Coadd(
             planes=tuple(bands),
             is_cube=self.is_cube,
@@ -175,7 +177,7 @@ class CoaddFiles:
         """The shape of each band, as stored."""
         return self.files[0].shape
 
-    def part(self, window: Window) -> Coadd:
+    def cutout(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid, leaving out the files that have no data there."""
         names = tuple(name for file in self.files for name in file.layers.names)
         wanted = [names[index] for index in choose_bands(names, self.band)]
@@ -186,7 +188,7 @@ class CoaddFiles:
                 continue
             try:
                 with blaming(name):
-                    parts.append(replace(file, chosen=chosen).part(window))
+                    parts.append(replace(file, chosen=chosen).cutout(window))
             except NoDataError:
                 log.warning("%s has no data and is left out", name)
         if not parts:
@@ -322,4 +324,4 @@ def read_coadd(
         blaming(name_of(source)),
         open_coadd(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar, **reading) as file,
     ):
-        return file.part(whole(file.shape))
+        return file.cutout(whole(file.shape))

@@ -5,7 +5,7 @@ from enum import IntFlag
 
 import numpy as np
 
-from ...arrays.out_of_core import Plane, View
+from ...arrays.out_of_core import ImageLike, View
 from ...arrays.windows import Window, strips
 from ...optics.psf_field import PSFField
 
@@ -25,13 +25,13 @@ class Flag(IntFlag):
     EDGE = 16
 
 
-def without(flags: Plane, bit: Flag) -> View:
+def without(flags: ImageLike, bit: Flag) -> View:
     """Clear one bit of a mask."""
     return View(flags.shape, flags.dtype, lambda window: flags[window] & (0xFF ^ bit.value))
 
 
 @dataclass(frozen=True, kw_only=True)
-class BandRecord:
+class BandResult:
     """What was found and used in one band. Maps are on the survey grid.
 
     ``psf`` spans ``psf_window``, and ``fwhm`` is its least, median and greatest width in arcsec.
@@ -42,9 +42,9 @@ class BandRecord:
     PSF's error is added to the noise.
     """
 
-    residual: Plane
-    flags: Plane
-    invvar: Plane
+    residual: ImageLike
+    flags: ImageLike
+    invvar: ImageLike
     psf: PSFField
     psf_window: Window
     fwhm: tuple[float, float, float]
@@ -52,7 +52,7 @@ class BandRecord:
     noise: float
     noise_ratio: float | None
     sky: float
-    grain: float
+    whiteness: float
     flux_ratio: float
     chi_square: float
 

@@ -80,7 +80,7 @@ def _band_cards(result: "Result") -> fits.Header:
     header, names = fits.Header(), [ascii_text(name) for name in result.coadd.bands]
     if all(names):
         header["BANDS" if result.coadd.is_cube else "FILTER"] = ",".join(names)
-    for index, (name, band) in enumerate(zip(names, result.band_records, strict=True)):
+    for index, (name, band) in enumerate(zip(names, result.band_results, strict=True)):
         least, median, greatest = band.fwhm
         for key, value, comment in (
             ("BAND", name, "band of this plane"),
@@ -97,7 +97,7 @@ def _band_cards(result: "Result") -> fits.Header:
                 "that noise over what the input's weights claim",
             ),
             ("SKY", float(f"{band.sky:.4g}"), "sky a survey pixel, left in the image"),
-            ("GRAIN", round(band.grain, 3), "pixel-scale over seeing-scale noise"),
+            ("GRAIN", round(band.whiteness, 3), "pixel-scale over seeing-scale noise"),
             ("FLUXR", round(band.flux_ratio, 5), "output's sum over the input's"),
             ("CHISQ", round(band.chi_square, 4), "chi-square a pixel, with the PSF's error"),
         ):

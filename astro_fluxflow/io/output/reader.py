@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from ...arrays.out_of_core import Plane, View, resized, stored
+from ...arrays.out_of_core import ImageLike, View, resized, stored
 from ...arrays.types import Array
 from ...arrays.windows import Window, strips
 from ...errors import InputError
@@ -27,7 +27,7 @@ from ..images.inputs import opened_from, output_hdu
 from ..images.labels import choose_bands
 from ..images.reader import name_of
 from ..wcs import pixel_arcsec, wcs_from_header, zoomed
-from .bands import BandRecord, Flag
+from .bands import BandResult, Flag
 from .headers import FORMAT_VERSION, describes_data
 from .result import Result
 
@@ -36,17 +36,17 @@ _FLUX_TOLERANCE = 0.004
 _PARTIAL = "it is a cropped or partial copy of an output; give the whole file that `superres` wrote."
 
 
-def _mapped(plane: Plane, dtype: Any, function: Callable[[Array], Array]) -> View:
+def _mapped(plane: ImageLike, dtype: Any, function: Callable[[Array], Array]) -> View:
     return View(plane.shape, dtype, lambda window: function(plane[window]))
 
 
-def _times(plane: Plane | None, factor: float) -> Plane | None:
+def _times(plane: ImageLike | None, factor: float) -> ImageLike | None:
     if plane is None or factor == 1:
         return plane
     return _mapped(plane, np.float32, lambda values: values * factor)
 
 
-def _one_above_another(planes: Sequence[Plane]) -> View:
+def _one_above_another(planes: Sequence[ImageLike]) -> View:
     height, width = planes[0].shape
 
     def read(window: Window) -> Array:
@@ -71,15 +71,15 @@ def _scaled(result: Result, image: float, others: float) -> Result:
         replace(
             band, invvar=_times(band.invvar, others**-2), noise=band.noise * others, sky=band.sky * others
         )
-        for band in result.band_records
+        for band in result.band_results
     )
     return replace(
         result,
         image=_times(result.image, image),
         errors=_times(result.errors, others),
-        drawn=_times(result.drawn, others),
+        sample_stack=_times(result.sample_stack, others),
         coadd=replace(result.coadd, planes=planes),
-        band_records=records,
+        band_results=records,
     )
 
 
@@ -106,8 +106,8 @@ def _possible_factors(header: fits.Header, observed: fits.Header) -> list[float]
 
 def _sums(result: Result, index: int) -> tuple[float, float, float]:
     """Return a band's flux, the flux that its input and its recorded ratio imply, and the input's noise."""
-    band = result.band_records[index]
-    sharp = result.plane(index)
+    band = result.band_results[index]
+    sharp = result.band_image(index)
     image = sum(sharp[rows].sum(dtype=float) for rows in strips(sharp.shape))
     observed = sum(
         result.coadd.planes[index].data[rows].sum(dtype=float, where=band.flags[rows] & Flag.NO_DATA == 0)
@@ -118,7 +118,7 @@ def _sums(result: Result, index: int) -> tuple[float, float, float]:
 
 def _in_one_unit(result: Result, factors: list[float]) -> Result:
     """Multiply the extensions by whichever of ``factors`` the image was, and refuse any other change."""
-    recorded = [index for index, band in enumerate(result.band_records) if not math.isnan(band.flux_ratio)]
+    recorded = [index for index, band in enumerate(result.band_results) if not math.isnan(band.flux_ratio)]
     image, expected, noise = np.reshape([_sums(result, index) for index in recorded], (-1, 3)).T
     factor = min(factors, key=lambda each: abs(image / each - expected).sum())
     # Lossy compression moves the sums by far less than the noise does.
@@ -130,27 +130,29 @@ def _in_one_unit(result: Result, factors: list[float]) -> Result:
     return _scaled(result, 1, factor)
 
 
-def _band_record(hdus: fits.HDUList, header: fits.Header, index: int, maps: dict[str, Plane]) -> BandRecord:
-    stamps, shares = (hdus[f"{each}{index}"].data.astype(np.float32) for each in ("SEEING", "SHARES"))
+def _band_result(
+    hdus: fits.HDUList, header: fits.Header, index: int, maps: dict[str, ImageLike]
+) -> BandResult:
+    stamps, fractions = (hdus[f"{each}{index}"].data.astype(np.float32) for each in ("SEEING", "SHARES"))
     span = hdus[f"SHARES{index}"].header
-    return BandRecord(
+    return BandResult(
         residual=maps["RESID"],
         flags=resized(maps["MASK"], maps["OBSERVED"].shape, np.uint8),
         invvar=maps["INVVAR"],
-        psf=PSFField(stamps.astype(float), shares, header[f"PSFSRC{index}"], header[f"NSTARS{index}"]),
+        psf=PSFField(stamps.astype(float), fractions, header[f"PSFSRC{index}"], header[f"NSTARS{index}"]),
         psf_window=(slice(span["YSTART"], span["YSTOP"]), slice(span["XSTART"], span["XSTOP"])),
         fwhm=(header[f"FWHMLO{index}"], header[f"FWHM{index}"], header[f"FWHMHI{index}"]),
         fwhm_in_range=header[f"FWHMOK{index}"],
         noise=header[f"NOISE{index}"],
         noise_ratio=number(header, f"NRATIO{index}"),
         sky=header[f"SKY{index}"],
-        grain=header[f"GRAIN{index}"],
+        whiteness=header[f"GRAIN{index}"],
         flux_ratio=header.get(f"FLUXR{index}", math.nan),
         chi_square=header.get(f"CHISQ{index}", math.nan),
     )
 
 
-def _input_band(name: str, observed: Plane, record: BandRecord) -> Band:
+def _input_band(name: str, observed: ImageLike, record: BandResult) -> Band:
     return Band(
         name=name,
         data=observed,
@@ -176,13 +178,13 @@ def _as_stored(
     inputs = []
     for index in chosen:
         own = {name: planes[index] for name, planes in maps.items()}
-        records.append(_band_record(hdus, header, index, own))
+        records.append(_band_result(hdus, header, index, own))
         inputs.append(_input_band(names[index], own["OBSERVED"], records[-1]))
     image, *samples = (
         hdu_planes(hdu, lazy=lazy)
         for hdu in (main, *(each for each in hdus if each.name.startswith("SAMPLE")))
     )
-    drawn = [planes[index] for planes in samples for index in chosen]
+    sample_stack = [planes[index] for planes in samples for index in chosen]
     errors = hdu_planes(hdus["STD"], lazy=lazy) if "STD" in hdus else None
     provenance = fits.Header([each for each in header.cards if not describes_data(each.keyword)], copy=True)
     provenance["NSAMPLES"] = len(samples)
@@ -190,7 +192,7 @@ def _as_stored(
     return Result(
         image=_one_above_another([image[index] for index in chosen]),
         errors=_one_above_another([errors[index] for index in chosen]) if errors else None,
-        drawn=_one_above_another(drawn) if drawn else None,
+        sample_stack=_one_above_another(sample_stack) if sample_stack else None,
         coadd=Coadd(
             planes=tuple(inputs),
             is_cube=header["NAXIS"] == 3 and band is None,
@@ -205,7 +207,7 @@ def _as_stored(
             maskbits=hdu_planes(hdus["MASKBITS"], lazy=lazy)[0] if "MASKBITS" in hdus else None,
             files=files,
         ),
-        band_records=tuple(records),
+        band_results=tuple(records),
         target=tuple(zip(target["FRAC?"].values(), target["SIGMA?"].values(), strict=True)),
         provenance=provenance,
         files=files,
@@ -248,16 +250,16 @@ def _detached(result: Result) -> Result:
     )
     records = tuple(
         replace(record, residual=stored(record.residual), flags=stored(record.flags), invvar=band.invvar)
-        for record, band in zip(result.band_records, planes, strict=True)
+        for record, band in zip(result.band_results, planes, strict=True)
     )
     maskbits = result.coadd.maskbits
     return replace(
         result,
         image=stored(result.image),
         errors=None if result.errors is None else stored(result.errors),
-        drawn=None if result.drawn is None else stored(result.drawn),
+        sample_stack=None if result.sample_stack is None else stored(result.sample_stack),
         coadd=replace(result.coadd, planes=planes, maskbits=None if maskbits is None else stored(maskbits)),
-        band_records=records,
+        band_results=records,
     )
 
 

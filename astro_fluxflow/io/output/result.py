@@ -12,12 +12,12 @@ from astropy.wcs import WCS
 from numpy.typing import NDArray
 
 from ...arrays import pyramid
-from ...arrays.out_of_core import Layer, Plane, View, loaded, resized
+from ...arrays.out_of_core import ImageLike, StackedImage, View, loaded, resized
 from ...arrays.types import Image, Shape
 from ...optics.psf import GaussianMixture
 from ..images.coadd import Coadd
 from ..wcs import zoomed
-from .bands import BandRecord, Flag
+from .bands import BandResult, Flag
 from .headers import primary_cards
 from .summary import summary_lines
 from .writer import target_psf, write_result
@@ -51,11 +51,11 @@ class Result:
         The name and SHA-256 of each file read, by role.
     """
 
-    image: Plane
-    errors: Plane | None
-    drawn: Plane | None
+    image: ImageLike
+    errors: ImageLike | None
+    sample_stack: ImageLike | None
     coadd: Coadd
-    band_records: tuple[BandRecord, ...]
+    band_results: tuple[BandResult, ...]
     target: GaussianMixture
     provenance: fits.Header
     files: dict[str, tuple[str, str]]
@@ -100,26 +100,26 @@ class Result:
     @property
     def shape(self) -> Shape:
         """The shape of the output image or cube."""
-        count = len(self.band_records)
+        count = len(self.band_results)
         plane = self.image.shape[0] // count, self.image.shape[1]
         return (count, *plane) if self.coadd.is_cube else plane
 
     @property
     def sample_count(self) -> int:
         """The number of posterior samples."""
-        return 0 if self.drawn is None else self.drawn.shape[0] // self.image.shape[0]
+        return 0 if self.sample_stack is None else self.sample_stack.shape[0] // self.image.shape[0]
 
-    def plane(self, index: int, sample: int | None = None) -> Plane:
+    def band_image(self, index: int, sample: int | None = None) -> ImageLike:
         """Return the image of one band, or one of its samples."""
-        count = len(self.band_records)
+        count = len(self.band_results)
         if sample is None:
-            return Layer(self.image, index, count)
-        return Layer(self.drawn, sample * count + index, self.sample_count * count)
+            return StackedImage(self.image, index, count)
+        return StackedImage(self.sample_stack, sample * count + index, self.sample_count * count)
 
-    def std_plane(self, index: int) -> Plane:
+    def band_std(self, index: int) -> ImageLike:
         """Return the error of one band's image. It is NaN where there is no data."""
-        errors = Layer(self.errors, index, len(self.band_records))
-        flags = resized(self.band_records[index].flags, errors.shape, np.uint8)
+        errors = StackedImage(self.errors, index, len(self.band_results))
+        flags = resized(self.band_results[index].flags, errors.shape, np.uint8)
         return View(
             errors.shape,
             np.float32,
@@ -154,24 +154,24 @@ class Result:
     @property
     def mask(self) -> NDArray[np.uint8]:
         """The `Flag` bits of each output pixel."""
-        return pyramid.repeat(self.coadd.stacked([band.flags for band in self.band_records]), self.scale)
+        return pyramid.repeat(self.coadd.stacked([band.flags for band in self.band_results]), self.scale)
 
     @property
     def residual(self) -> Image:
         """The input minus the re-observed output, in sigma, on the survey grid."""
-        return self.coadd.stacked([band.residual for band in self.band_records])
+        return self.coadd.stacked([band.residual for band in self.band_results])
 
     @property
     def std(self) -> Image | None:
         """The error of each pixel of `data`, if it was asked for. The truth is within it 68% of the time."""
         if self.errors is None:
             return None
-        return self.coadd.stacked([loaded(self.std_plane(each)) for each in range(len(self.band_records))])
+        return self.coadd.stacked([loaded(self.band_std(each)) for each in range(len(self.band_results))])
 
     @property
     def samples(self) -> Image | None:
         """The posterior samples, if any, each like `data`."""
-        return None if self.drawn is None else np.asarray(self.drawn).reshape(-1, *self.shape)
+        return None if self.sample_stack is None else np.asarray(self.sample_stack).reshape(-1, *self.shape)
 
     @property
     def psf(self) -> Image:

@@ -4,13 +4,15 @@ from pathlib import Path
 
 from astropy.io import fits
 
-from ...arrays.out_of_core import Plane
+from ...arrays.out_of_core import ImageLike
 from ..atomic import atomic_path
 from ..tables.writer import FORMAT_VERSION
 from .writer import append_image, check_name, in_strips
 
 
-def write_labels(labels: Plane, cards: fits.Header, path: Path, *, overwrite: bool, inputs: set[str]) -> None:
+def write_labels(
+    labels: ImageLike, cards: fits.Header, path: Path, *, overwrite: bool, inputs: set[str]
+) -> None:
     """Write a segmentation map under ``cards``, never over a file whose SHA-256 is in ``inputs``."""
     check_name(path)
     cards["IMTYPE"] = "mask", "each source's pixels hold its catalogue id"

@@ -41,7 +41,7 @@ def summary_lines(result: "Result") -> Iterator[str]:
     samples = f", {result.sample_count} samples" if result.sample_count else ""
     unit = result.coadd.unit or "the input's units"
     yield f"{size} pixels in {unit}, x{result.scale} on {result.device}{samples}"
-    for name, band in zip(result.coadd.bands, result.band_records, strict=True):
+    for name, band in zip(result.coadd.bands, result.band_results, strict=True):
         label = f"band {name}: " if name else ""
         seeing = seeing_text(band.fwhm, band.psf)
         yield f"  {label}seeing {seeing}; noise {noise_text(band.noise, band.noise_ratio)}"

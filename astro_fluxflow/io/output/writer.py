@@ -8,7 +8,7 @@ import numpy as np
 from astropy.io import fits
 
 from ...arrays import pyramid
-from ...arrays.out_of_core import Plane
+from ...arrays.out_of_core import ImageLike
 from ...arrays.types import Array, Image, Shape
 from ...arrays.windows import strips
 from ...errors import OutputError
@@ -52,7 +52,7 @@ def file_bytes(coadd: Coadd, scale: int, extras: int = 0) -> int:
     return each * coadd.shape[0] * coadd.shape[1] + 100_000 * len(coadd.planes)
 
 
-def in_strips(*planes: Plane) -> Iterator[Array]:
+def in_strips(*planes: ImageLike) -> Iterator[Array]:
     """Yield the rows of each plane in turn."""
     return (plane[rows] for plane in planes for rows in strips(plane.shape))
 
@@ -89,7 +89,9 @@ def _note(text: str) -> fits.Header:
     return fits.Header([("COMMENT", text)])
 
 
-def _on_survey_grid(result: "Result", name: str, planes: Sequence[Plane], cards: fits.Header) -> _Extension:
+def _on_survey_grid(
+    result: "Result", name: str, planes: Sequence[ImageLike], cards: fits.Header
+) -> _Extension:
     shape = (len(planes), *planes[0].shape) if result.coadd.is_cube else planes[0].shape
     cards = wcs_cards(result.coadd.wcs) + cards
     return _Extension(name, shape, planes[0].dtype.name, cards, in_strips(*planes))
@@ -98,7 +100,7 @@ def _on_survey_grid(result: "Result", name: str, planes: Sequence[Plane], cards:
 def _mask(result: "Result") -> _Extension:
     cards = wcs_cards(result.coadd.wcs, (result.scale, result.scale))
     cards.extend((f"BIT{bit}", flag.name) for bit, flag in enumerate(Flag))
-    flags = in_strips(*(band.flags for band in result.band_records))
+    flags = in_strips(*(band.flags for band in result.band_results))
     return _Extension(
         "MASK", result.shape, "uint8", cards, (pyramid.repeat(part, result.scale) for part in flags)
     )
@@ -115,29 +117,29 @@ def _target_psf(result: "Result") -> _Extension:
 
 
 def _seeing(result: "Result") -> Iterator[_Extension]:
-    for index, band in enumerate(result.band_records):
+    for index, band in enumerate(result.band_results):
         stamps = band.psf.stamps
         yield _Extension(f"SEEING{index}", stamps.shape, "float32", _note("PSFs of the input."), [stamps])
         cards = _note("Share of each PSF at the centres of equal cells over this pixel range.")
         for axis, span in zip("YX", band.psf_window, strict=True):
             cards[f"{axis}START"] = int(span.start)
             cards[f"{axis}STOP"] = int(span.stop)
-        yield _Extension(f"SHARES{index}", band.psf.shares.shape, "float32", cards, [band.psf.shares])
+        yield _Extension(f"SHARES{index}", band.psf.fractions.shape, "float32", cards, [band.psf.fractions])
 
 
 def _uncertainty(result: "Result") -> Iterator[_Extension]:
     cards = unit_cards(result.coadd.unit) + wcs_cards(result.coadd.wcs, (result.scale, result.scale))
-    bands = range(len(result.band_records))
+    bands = range(len(result.band_results))
     note = _note("Error of each pixel: the truth is within it 68% of the time.")
-    yield _Extension("STD", result.shape, "float32", cards + note, in_strips(*map(result.std_plane, bands)))
+    yield _Extension("STD", result.shape, "float32", cards + note, in_strips(*map(result.band_std, bands)))
     note = _note("A model-generated posterior sample.")
     for number in range(result.sample_count):
-        planes = [result.plane(index, number) for index in bands]
+        planes = [result.band_image(index, number) for index in bands]
         yield _Extension(f"SAMPLE{number}", result.shape, "float32", cards + note, in_strips(*planes))
 
 
 def _extensions(result: "Result") -> Iterator[_Extension]:
-    bands = result.band_records
+    bands = result.band_results
     coadd = result.coadd
     note = _note("Input minus the re-observed output, in sigma.")
     yield _on_survey_grid(result, "RESID", [band.residual for band in bands], note)

@@ -27,7 +27,7 @@ def assert_same(ours, theirs):
 def test_a_result_on_disk_can_be_pickled(duplicate, part, field_file, monkeypatch):
     monkeypatch.setattr(out_of_core, "_MOST_BYTES_IN_MEMORY", 1000)
     result = superresolve(field_file, **part)
-    assert isinstance(result.image, out_of_core.DiskPlane)
+    assert isinstance(result.image, out_of_core.DiskImage)
     assert_same(duplicate(result), result)
 
 
