@@ -1,3 +1,4 @@
+from .batch.download import download as download
 from .batch.jobs import Outcome as Outcome
 from .batch.photometry import measure_many as measure_many
 from .batch.superres import superresolve_many as superresolve_many

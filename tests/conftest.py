@@ -48,3 +48,11 @@ def real_sky():
     if not folder.is_dir():
         pytest.skip("the real survey files are not beside the checkout")
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _no_real_server(monkeypatch):
+    """Make a download that names no server fail before it connects, and keep the others off any proxy."""
+    for name in ("VIEWER", "ARCHIVE"):
+        monkeypatch.setattr(f"astro_fluxflow.survey.client.{name}", "")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")

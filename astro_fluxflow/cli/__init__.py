@@ -5,6 +5,7 @@ import gc
 import click
 
 from .demo import demo
+from .download import download
 from .evaluate import evaluate
 from .export import export
 from .info import info
@@ -16,7 +17,7 @@ from .train import train
 
 
 @click.group(
-    commands=[superres, photometry, evaluate, demo, info, simulate, pairs, train, export],
+    commands=[download, superres, photometry, evaluate, demo, info, simulate, pairs, train, export],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="astro-fluxflow")

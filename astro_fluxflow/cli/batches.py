@@ -15,13 +15,16 @@ _MOST_REPEATED = 10
 #: The name of ``--summary`` that prints it.
 STANDARD_OUTPUT = Path("-")
 
-options = common.stacked(
+output_options = common.stacked(
     click.option("--output-dir", type=PATH, help="Folder for outputs with default names."),
     common.overwrite_option,
     click.option("--resume", is_flag=True, help="Skip outputs that are whole and up to date."),
     click.option(
         "--summary", type=PATH, metavar="FILE.json", help="Write each input's outcome; - prints it."
     ),
+)
+options = common.stacked(
+    output_options,
     click.option("--scheduler", "client", metavar="ADDRESS", help="Run on this Dask scheduler's workers."),
     common.threads_option,
 )

@@ -13,9 +13,10 @@ from .archives import LEGACY, has_viewer_cards, named_layer
 PSFSIZE_RATIO = 1.26
 #: The pixel of the BASS camera, in arcsec.
 BASS_PIXEL = 0.455
+#: The declination, in degrees, from which the survey uses BASS and MzLS above the Galactic plane.
+NORTHERN_LIMIT = 32.375
 
 _BRICK = re.compile(r"(?P<brick>legacysurvey-.+)-image-(?P<band>\w+)\.fits(\.fz|\.gz)?", re.IGNORECASE)
-_NORTH = 32.375
 _FAULT_BITS = {"g": (5, 2), "r": (6, 3), "z": (7, 4), "i": (15, 14)}
 
 
@@ -38,7 +39,7 @@ def may_be_bass(header: fits.Header, band: str, wcs: WCS) -> bool:
     if camera := word(header, "INSTRUME"):
         return camera == "90prime"
     # The viewer's northern layers reach south of the line.
-    is_north = "north" in word(header, "VERSION") or wcs.wcs.crval[wcs.wcs.lat] >= _NORTH
+    is_north = "north" in word(header, "VERSION") or wcs.wcs.crval[wcs.wcs.lat] >= NORTHERN_LIMIT
     return is_legacy(header) and band in ("g", "r") and is_north
 
 

@@ -1,0 +1,1 @@
+"""Downloads from the Legacy Surveys. Nothing else in the package uses the internet."""
