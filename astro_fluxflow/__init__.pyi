@@ -2,6 +2,7 @@ from .batch.download import download as download
 from .batch.jobs import Outcome as Outcome
 from .batch.photometry import measure_many as measure_many
 from .batch.superres import superresolve_many as superresolve_many
+from .cautions import FluxFlowWarning as FluxFlowWarning
 from .errors import DeviceError as DeviceError
 from .errors import FluxFlowError as FluxFlowError
 from .errors import InputError as InputError

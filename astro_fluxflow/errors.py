@@ -1,7 +1,10 @@
-"""The exceptions that the package raises on purpose, and a line for any other."""
+"""The exceptions that the package raises on purpose, and how their messages name an argument."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+from typing import Any
 
 _EXTRAS = {
     "distributed": "distributed",
@@ -10,6 +13,8 @@ _EXTRAS = {
     "onnxscript": "export",
     "torch": "train",
 }
+_command_line: ContextVar[bool] = ContextVar("command_line", default=False)
+_aliases: ContextVar[Mapping[str, str | None] | None] = ContextVar("aliases", default=None)
 
 
 class FluxFlowError(Exception):
@@ -40,6 +45,49 @@ class DeviceError(FluxFlowError, RuntimeError):
     """The requested device cannot run the network."""
 
 
+@contextmanager
+def setting(variable: ContextVar[Any], value: Any) -> Iterator[None]:
+    """Give a context variable a value during the block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def command_line(is_used: bool = True) -> AbstractContextManager[None]:
+    """Word the block's messages for the user of a command."""
+    return setting(_command_line, is_used)
+
+
+def on_command_line() -> bool:
+    """Say whether messages are for the user of a command."""
+    return _command_line.get()
+
+
+def aliasing(aliases: Mapping[str, str | None]) -> AbstractContextManager[None]:
+    """Give the names that the caller has for the block's arguments. `None` means that it lacks one."""
+    return setting(_aliases, aliases)
+
+
+def _alias(name: str) -> str | None:
+    return (_aliases.get() or {}).get(name, name)
+
+
+def has_argument(name: str) -> bool:
+    """Say whether the caller can give an argument, so that a remedy may name it."""
+    return _alias(name) is not None
+
+
+def argument(name: str, value: object = None) -> str:
+    """Spell an argument, and any ``value``, as the caller would: ``zero_point=27`` or ``--zero-point 27``."""
+    name = _alias(name) or name
+    if not on_command_line():
+        return name if value is None else f"{name}={value!r}"
+    flag = "--" + name.replace("_", "-")
+    return flag if value is None or value is True else f"{flag} {value}"
+
+
 def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
     """Refuse a keyword that is not ``known``, and name the likely one."""
     for name in given:
@@ -54,10 +102,12 @@ def explain(error: BaseException, subject: object = None) -> str:
     where = f"{subject}: " if subject else ""
     if isinstance(error, FluxFlowError):
         return str(error)
+    if isinstance(error, UserWarning):  # The user has made a caution an error.
+        return f"{where}{error}"
     if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
         return f"this needs {error.name}; install astro-fluxflow with its [{_EXTRAS[error.name]}] extra."
     if isinstance(error, MemoryError):
-        return f"{where}out of memory; use a smaller field, --tile-size or --threads."
+        return f"{where}out of memory; use a smaller field, {argument('tile_size')} or {argument('threads')}."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or subject}: {error.strerror}; check the path and its permissions."
-    return f"{where}unexpected {error!r}; run with --debug and report it."
+    return f"{where}unexpected {error!r}; run with {argument('debug', True)} and report it."

@@ -12,6 +12,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from .errors import setting
+
 _ignored: ContextVar[tuple[type[Warning], ...]] = ContextVar("ignored", default=())
 _raised: ContextVar[tuple[str, ...]] = ContextVar("raised", default=())
 
@@ -58,17 +60,18 @@ def restoring_filters() -> Iterator[None]:
 
 @contextmanager
 def _adding(variable: ContextVar[tuple[Any, ...]], value: Any) -> Iterator[None]:
-    token = variable.set((*variable.get(), value))
-    try:
-        with restoring_filters():
-            yield
-    finally:
-        variable.reset(token)
+    with setting(variable, (*variable.get(), value)), restoring_filters():
+        yield
 
 
 def ignoring(category: type[Warning] = Warning) -> AbstractContextManager[None]:
     """Ignore this thread's warnings of a category."""
     return _adding(_ignored, category)
+
+
+def ignoring_nothing() -> AbstractContextManager[None]:
+    """Suspend this thread's `ignoring`."""
+    return setting(_ignored, ())
 
 
 def raising(pattern: str) -> AbstractContextManager[None]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from astro_fluxflow.cautions import collecting_cautions
 from astro_fluxflow.cli import main
 
 from . import fields
@@ -27,6 +28,13 @@ def field_file(tmp_path):
     path = tmp_path / "field.fits"
     fields.hdus(fields.star_field()[0], invvar=fields.NOISE**-2).writeto(path)
     return path
+
+
+@pytest.fixture
+def cautions():
+    """The text of each caution that the test has caused so far."""
+    with collecting_cautions() as collected:
+        yield collected
 
 
 @pytest.fixture

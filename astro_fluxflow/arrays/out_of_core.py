@@ -4,14 +4,14 @@ import tempfile
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from ..errors import OutputError
+from ..errors import OutputError, setting
 from .types import Array, Shape
 from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, whole
 
@@ -23,14 +23,9 @@ _COLUMN = 256
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 
 
-@contextmanager
-def scratch_in(folder: Path | None) -> Iterator[None]:
+def scratch_in(folder: Path | None) -> AbstractContextManager[None]:
     """Put the large planes that the block makes in ``folder``, if one is given."""
-    token = _scratch.set(folder or _scratch.get())
-    try:
-        yield
-    finally:
-        _scratch.reset(token)
+    return setting(_scratch, folder or _scratch.get())
 
 
 def scratch_folder() -> Path:

@@ -9,7 +9,7 @@ from scipy import ndimage
 from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Mask, Shape
-from ..errors import InputError
+from ..errors import InputError, argument
 from .coverage import grow
 from .noise_filters import PIXEL_BAND, SEEING_BAND
 
@@ -244,7 +244,9 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
             floor *= ratio
         sigma, fine = np.maximum(sigma, floor), np.where(sigma < floor / 10, floor, fine)
     elif not sigma.any():
-        raise InputError("the image is too small or too smooth to measure its noise; give --invvar.")
+        raise InputError(
+            f"the image is too small or too smooth to measure its noise; give {argument('invvar')}."
+        )
     else:
         sigma = np.where(sigma > 0, sigma, np.median(sigma[sigma > 0]))
     return Noise(Mesh(sigma, data.shape), Mesh(np.clip(fine / sigma, 0, 1.1), data.shape), relative, ratio)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, UsageError, explain
+from ..errors import InputError, UsageError, argument, explain, on_command_line
 from ..runtime.threads import allocated_cpus
 from .jobs import Job, Outcome
 
@@ -25,10 +25,6 @@ _SMALL_BYTES, _THREADS_FOR_LARGE = 6_000_000, 4
 _MOST_ON_A_GPU = 4
 _PATIENCE_SECONDS = 10
 _KILLED = "{}: the process that held it was killed, perhaps for its memory; run it alone."
-_LOST = (
-    "{}: the Dask scheduler was lost or closed before this input was done; "
-    "start it again, and repeat the batch with --resume."
-)
 # A Dask worker gives all its threads, and its memory, to one input.
 _ONE_AT_A_TIME = threading.Lock()
 
@@ -37,7 +33,7 @@ Finished = tuple[int, list[Outcome]]
 
 
 def _elsewhere(job: Job, threads: int | None) -> list[Outcome]:
-    return list(replace(job, options={**job.options, "progress": False}).run(threads))
+    return list(replace(job, options={**job.options, "progress": False}).run(threads, silent=True))
 
 
 def _on_worker(job: Job, threads: int | None) -> list[Outcome]:
@@ -130,7 +126,11 @@ def _outcomes_of(future: Any, job: Job) -> list[Outcome]:
         return [job.failure(_KILLED.format(job.source))]
     except Exception as error:
         if isinstance(error, CancelledError) or future.client.status != "running":
-            return [job.failure(_LOST.format(job.source))]
+            message = (
+                f"{job.source}: the Dask scheduler was lost or closed before this input was done; "
+                f"start it again, and repeat the batch with {argument('resume', True)}."
+            )
+            return [job.failure(message)]
         if job.debug or isinstance(error, UsageError):
             raise
         return [job.failure(explain(error, job.source))]
@@ -170,24 +170,38 @@ def _process_count(jobs: Sequence[Job], threads: int, *, gpu: bool) -> int:
     return min(max(threads // _THREADS_FOR_LARGE, 2 if gpu else 1), threads, len(jobs))
 
 
+def _issue_cautions(outcome: Outcome) -> None:
+    from ..cautions import caution
+
+    for text in outcome.warnings:
+        caution(f"{outcome.input}: {text}")
+
+
+def _in_this_process(jobs: Sequence[Job], threads: int | None) -> Iterator[Outcome]:
+    several = len(jobs) > 1
+    # A command prints each input's name above its cautions. In Python, each warning must hold the name.
+    silent = several and not on_command_line()
+    for job in jobs:
+        if several:
+            log.info("%s", job.source)
+        for outcome in job.run(threads, silent=silent):
+            if silent:
+                _issue_cautions(outcome)
+            outcome.report()
+            yield outcome
+
+
 def run_jobs(jobs: Sequence[Job], *, client: Any, threads: int | None, gpu: bool = False) -> list[Outcome]:
     """Run and report the jobs, and return their outcomes in order."""
-    cpus, outcomes = threads or allocated_cpus(), []
-    if client is None and (processes := _process_count(jobs, cpus, gpu=gpu)) == 1:
-        for job in jobs:
-            if len(jobs) > 1:
-                log.info("%s", job.source)
-            for outcome in job.run(threads):
-                outcome.report()
-                outcomes.append(outcome)
-        return outcomes
+    cpus = threads or allocated_cpus()
+    processes = _process_count(jobs, cpus, gpu=gpu) if client is None else 0
+    if processes == 1:
+        return list(_in_this_process(jobs, threads))
     finished = {}
-    for index, own in (
-        _in_pool(jobs, processes, cpus // processes) if client is None else _on_dask(jobs, client, threads)
-    ):
-        finished[index] = own
-        for outcome in own:
-            for line in outcome.warnings:
-                log.warning("%s: %s", outcome.input, line)
+    running = _in_pool(jobs, processes, cpus // processes) if processes else _on_dask(jobs, client, threads)
+    for index, outcomes in running:
+        finished[index] = outcomes
+        for outcome in outcomes:
+            _issue_cautions(outcome)
             outcome.report()
     return [outcome for index in sorted(finished) for outcome in finished[index]]

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from ..errors import OutputExistsError, UsageError, explain
+from ..errors import OutputExistsError, UsageError, argument, command_line, explain, on_command_line
 from ..io.atomic import all_or_none, check_destination, protect
 from .paths import output_paths
 from .resume import Fingerprint, is_whole
@@ -45,7 +44,7 @@ class Outcome:
     seconds
         The time that it took.
     warnings
-        What was logged as a warning meanwhile.
+        The text of each `FluxFlowWarning` that came up meanwhile.
     details
         For an image the ``device`` and figures of the ``bands``, and for a table its ``rows``, the
         count of each of its ``flags``, and the sizes of any ``residuals``.
@@ -77,23 +76,12 @@ def to_json(outcomes: Sequence[Outcome]) -> str:
     return json.dumps(summary, indent=1, default=str, allow_nan=False)
 
 
-class _Warnings(logging.Handler):
-    def __init__(self) -> None:
-        super().__init__(logging.WARNING)
-        self.lines: list[str] = []
-        self._thread = threading.get_ident()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.thread == self._thread and record.levelno == logging.WARNING:
-            self.lines.append(record.getMessage())
-
-
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """Calls ``work`` on ``source``, with ``options``.
 
     ``keep`` is the batch's lists, and its inputs that an output could be named like. ``started`` is when the
-    batch began.
+    batch began. ``is_command`` tells another process how to word its messages.
     """
 
     work: Callable[["Job"], Iterator[Outcome]]
@@ -105,6 +93,7 @@ class Job:
     resume: bool
     debug: bool
     started: float
+    is_command: bool = field(default_factory=on_command_line)
 
     def failure(self, message: str) -> Outcome:
         """Say that the whole job failed."""
@@ -133,7 +122,7 @@ class Job:
             if self.resume and not overwrite:
                 raise OutputExistsError(
                     f"{main} is of another input, band, part or list of positions, or is damaged; "
-                    "choose another name or folder, or pass --overwrite."
+                    f"choose another name or folder, or pass {argument('overwrite', True)}."
                 )
         check_destination(main, overwrite=overwrite)
         for path in extras:
@@ -171,18 +160,18 @@ class Job:
         except Exception as error:
             yield self._explained(error)
 
-    def run(self, threads: int | None) -> Iterator[Outcome]:
-        """Do the work. An error becomes an outcome."""
-        logger, caught, clock = logging.getLogger("astro_fluxflow"), _Warnings(), time.monotonic()
-        logger.addHandler(caught)
-        try:
-            for outcome in replace(self, options={**self.options, "threads": threads})._outcomes():
-                yield replace(
-                    outcome, seconds=round(time.monotonic() - clock, 3), warnings=tuple(caught.lines)
-                )
-                caught.lines, clock = [], time.monotonic()
-        finally:
-            logger.removeHandler(caught)
+    def run(self, threads: int | None, *, silent: bool) -> Iterator[Outcome]:
+        """Do the work. An error becomes an outcome, which also holds the cautions, ``silent`` or not."""
+        from ..cautions import collecting_cautions, silencing_cautions
+
+        outcomes = replace(self, options={**self.options, "threads": threads})._outcomes()
+        while True:
+            start = time.monotonic()
+            with command_line(self.is_command), silencing_cautions(silent), collecting_cautions() as cautions:
+                outcome = next(outcomes, None)
+            if outcome is None:
+                return
+            yield replace(outcome, seconds=round(time.monotonic() - start, 3), warnings=tuple(cautions))
 
 
 def given_options(options: dict[str, Any]) -> dict[str, Any]:
@@ -209,7 +198,7 @@ def make_jobs(
 ) -> list[Job]:
     """Give each source a job, whose output has its name with a new ``ending``, and is none of ``lists``."""
     if overwrite and resume:
-        raise UsageError("give --resume or --overwrite, not both.")
+        raise UsageError(f"give {argument('resume')} or {argument('overwrite')}, not both.")
     name, folder = (None if each is None else Path(each) for each in (output, output_dir))
     outputs = output_paths(sources, name, folder, ending)
     keep = (*lists, *(path for path in sources if path.resolve().name.endswith(ending)))

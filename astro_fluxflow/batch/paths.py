@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError, UsageError
+from ..errors import InputError, UsageError, argument
 from ..io.filenames import FITS_ENDING, MAP_NAME
 
 log = logging.getLogger(__name__)
@@ -114,9 +114,9 @@ def find_inputs(given: Any, options: Iterable[object], *, outputs: bool) -> list
     """List each image once. In folders, the files among ``options`` do not count, and ``outputs`` may."""
     unwanted = {each.resolve() for each in options if isinstance(each, Path)}
     images = []
-    for argument in as_paths(given):
-        listing = _list_file(argument)
-        for path in [argument] if listing is None else _in_list(listing):
+    for entry in as_paths(given):
+        listing = _list_file(entry)
+        for path in [entry] if listing is None else _in_list(listing):
             images += _in_folder(path, unwanted, outputs=outputs) if path.is_dir() else [path]
     return list({path.absolute(): path for path in images}.values())
 
@@ -129,13 +129,16 @@ def _folded(name: str) -> str:
 def output_paths(inputs: Sequence[Path], output: Path | None, folder: Path | None, ending: str) -> list[Path]:
     """Return ``output``, or each input's name with a new ``ending`` in ``folder``, which is created."""
     if output and (folder or len(inputs) > 1):
-        raise UsageError("-o names one output; use --output-dir alone for several.")
+        raise UsageError(
+            f"{argument('output')} names one file; use {argument('output_dir')} alone for several."
+        )
     outputs = [output or (folder or Path()) / (FITS_ENDING.sub("", path.name, 1) + ending) for path in inputs]
     owners: dict[str, Path] = {}
     for source, path in zip(inputs, outputs, strict=True):
         if (other := owners.setdefault(_folded(path.name), source)) is not source:
             raise UsageError(
-                f"{other} and {source} would share the output {path}; give each its own --output-dir."
+                f"{other} and {source} would share the output {path}; "
+                f"give each its own {argument('output_dir')}."
             )
     if folder:
         folder.mkdir(parents=True, exist_ok=True)

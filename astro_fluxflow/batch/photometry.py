@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError, check_keywords
+from ..errors import UsageError, argument, check_keywords, on_command_line
 from ..warning_filters import restoring_filters
 from .executors import run_jobs
 from .jobs import AnyPath, Job, Outcome, given_options, make_jobs
@@ -80,20 +80,27 @@ def _work(job: Job) -> Iterator[Outcome]:
 def _check(options: dict[str, Any], jobs: list[Job]) -> None:
     comparing = "reference" in options
     for name in set(options) & set(_CATALOG_ONLY if comparing else _REFERENCE_ONLY):
-        raise UsageError(
-            f"--{name.replace('_', '-')} {'does not go with' if comparing else 'needs'} --reference."
+        relation = "does not go with" if comparing else "needs"
+        given = (
+            argument("fit_offset", False) if name == "no_offset" and not on_command_line() else argument(name)
         )
+        raise UsageError(f"{given} {relation} {argument('reference')}.")
     if "plot" in options and options["plot"].suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise UsageError("end the name of --plot in .png, .pdf or .svg.")
+        raise UsageError(f"end the name of {argument('plot')} in .png, .pdf or .svg.")
     if "regions" in options and options["regions"].suffix.lower() != ".reg":
-        raise UsageError("end the name of --regions in .reg.")
+        raise UsageError(f"end the name of {argument('regions')} in .reg.")
     names = [jobs[0].output.resolve(), *(options[name].resolve() for name in _EXTRAS if name in options)]
     if len(names) > 1 and len(jobs) > 1:
-        raise UsageError("--segmentation, --regions and --plot name one file; give one image.")
+        raise UsageError(
+            f"{argument('segmentation')}, {argument('regions')} and {argument('plot')} name one file; "
+            "give one image."
+        )
     if len(set(names)) < len(names):
         raise UsageError("two outputs have the same name.")
     if jobs[0].resume and jobs[0].output.suffix.lower() == ".csv":
-        raise UsageError("a CSV file does not record what made it; for --resume, choose another format.")
+        raise UsageError(
+            f"a CSV file does not say what made it; for {argument('resume')}, choose another format."
+        )
 
 
 @restoring_filters()

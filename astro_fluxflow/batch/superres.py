@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError, NoDataError, UsageError
+from ..errors import InputError, NoDataError, UsageError, argument
 from ..warning_filters import restoring_filters
 from .executors import run_jobs
 from .jobs import AnyPath, Job, Outcome, given_options, make_jobs
@@ -114,9 +114,13 @@ def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
 def _check(options: dict[str, Any], *, targets: bool, named: bool) -> None:
     """Refuse options that contradict each other, and put a part's centre and size in one form."""
     if ("center" in options) + targets != ("size" in options):
-        raise UsageError("give --size with one of --center and --targets.")
+        raise UsageError(
+            f"give {argument('size')} with one of {argument('center')} and {argument('targets')}."
+        )
     if targets and named:
-        raise UsageError("-o names one output; use --output-dir with --targets.")
+        raise UsageError(
+            f"{argument('output')} names one file; use {argument('output_dir')} with {argument('targets')}."
+        )
     if "size" in options:
         from ..io.cutouts import size_arcsec
         from ..io.tables.positions import read_position
@@ -189,7 +193,9 @@ def superresolve_many(
     options = given_options(options)
     _check(options, targets=targets is not None, named=output is not None)
     if columns is not None and targets is None:
-        raise UsageError("columns chooses from a table of targets; give targets too.")
+        raise UsageError(
+            f"{argument('columns')} chooses from a table of targets; give {argument('targets')} too."
+        )
     tables = [Path(targets)] if isinstance(targets, str | Path) else []
     inputs = as_paths(inputs)
     sources = find_inputs(inputs, [*options.values(), *tables], outputs=False)

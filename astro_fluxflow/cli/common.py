@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ..errors import UsageError, explain
+from ..errors import UsageError, command_line, explain
 
 log = logging.getLogger("astro_fluxflow")
 
@@ -129,7 +129,8 @@ def command(body: Callable[..., None]) -> click.Command:
         for number in caught:
             signal.signal(number, _terminate)
         try:
-            body(**options)
+            with command_line():
+                body(**options)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
         except UsageError as error:
@@ -137,7 +138,8 @@ def command(body: Callable[..., None]) -> click.Command:
         except Exception as error:
             if debug:
                 raise
-            log.error("%s", explain(error))
+            with command_line():
+                log.error("%s", explain(error))
             raise click.exceptions.Exit(1) from error
         finally:
             for number in caught:

@@ -1,7 +1,6 @@
 """Read any image on its own grid, to compare it with another."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from ..arrays.out_of_core import ImageLike, View, loaded, resized
 from ..arrays.types import Image
 from ..arrays.windows import Window, corner, overlap, shape_of, whole, widened
 from ..background.noise import rough_noise
-from ..errors import InputError
+from ..errors import InputError, aliasing, argument
 from ..io.checksums import identify
 from ..io.fits_files import blaming, hdu_planes, open_fits
 from ..io.images.calibration import calibrate
@@ -35,11 +34,6 @@ from ..optics.psf import SURVEY_PIXEL
 
 # In arcsec: more than any astrometric offset.
 _MARGIN = 3.0
-_WITHOUT_OPTIONS = {
-    "--hdu": "save the right one alone.",
-    "--wcs": "correct its header.",
-    "--flux-per": "delete BUNIT and MAGZERO if the values are the viewer's, or else SURVEY and BANDS.",
-}
 
 
 class MismatchError(InputError):
@@ -120,7 +114,7 @@ class SkyImageFile:
         self._factor, self.unit, self._doubt_weights = units.factor, units.unit, doubt_weights
         # A reference's filter has a name of its own.
         if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:
-            raise InputError(f"it has {len(chosen)} bands; choose one with --band.")
+            raise InputError(f"it has {len(chosen)} bands; choose one with {argument('band')}.")
         self._layer = layers.bands[chosen[0]]
 
     def _window(self, around: SkyImage | None) -> Window:
@@ -138,7 +132,7 @@ class SkyImageFile:
         if self._doubt_weights:
             check_weights(plane, self._layers.weight_kind, self._factor, 3)
         if not self._trusted and rough_noise(plane.data, plane.known, 2) > LEGACY_NOISE[1]:
-            raise InputError("its noise is not that of nanomaggies; give --zero-point.")
+            raise InputError(f"its noise is not that of nanomaggies; give {argument('zero_point')}.")
         # Zeros are data in a simulation without noise, which has no negative pixel.
         simulated = plane.data.min() >= 0 and plane.data.any() and layer.masked is None
         data = np.where(plane.known | (simulated and layer.data[window] == 0), plane.data, np.nan)
@@ -147,18 +141,14 @@ class SkyImageFile:
         )
 
 
-@contextmanager
-def _options_of(role: str) -> Iterator[None]:
-    """Reword the remedies of reading a coadd for the options that a picture has."""
-    try:
-        yield
-    except InputError as error:
-        cause, _, remedy = str(error).rpartition("; ")
-        for option, other in _WITHOUT_OPTIONS.items():
-            remedy = other if option in remedy else remedy
-        if role != "image":
-            remedy = re.sub(r"--(zero-point|weight)", rf"--{role}-\1", remedy.replace("--invvar", "--weight"))
-        raise InputError(f"{cause}; {remedy}" if cause else remedy) from error
+def _argument_names(role: str) -> dict[str, str | None]:
+    """Say what the caller calls the arguments of `read_coadd` for an image in this role, if it has them."""
+    names: dict[str, str | None] = dict.fromkeys(["hdu", "wcs", "flux_per", "psf", "invvar"])
+    if role != "image":
+        names["zero_point"] = f"{role}_zero_point"
+    if role == "hst":
+        names |= {"invvar": "hst_weight", "weight_kind": "hst_weight_kind"}
+    return names
 
 
 @contextmanager
@@ -173,7 +163,7 @@ def open_sky_image(
 ) -> Iterator[SkyImageFile]:
     """Open an output, a coadd, an HST image or an array. Errors in the block blame it, or the ``role``."""
     name = source if isinstance(source, str | os.PathLike) else role
-    with blaming(name), _options_of(role), ExitStack() as stack:
+    with blaming(name), aliasing(_argument_names(role)), ExitStack() as stack:
         layers, origin = _open(source, stack)
         if invvar is not None:
             replace_weights(layers, layers.bands, invvar, stack)

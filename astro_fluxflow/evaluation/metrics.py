@@ -7,7 +7,7 @@ import sep
 from scipy import spatial
 
 from ..arrays.types import Array, Image, Mask
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
 from ..warning_filters import restoring_filters
@@ -95,8 +95,8 @@ def evaluate(
     theirs = read_sky_image(truth, band=band, zero_point=truth_zero_point, role="truth", around=ours)
     with blaming(f"{ours.origin[0]} and {theirs.origin[0]}"):
         if ours.unit != theirs.unit:
-            option = "--truth-zero-point" if ours.unit == NANOMAGGY else "--zero-point"
-            raise InputError(f"their units differ or one is unknown; give {option} MAG.")
+            option = "truth_zero_point" if ours.unit == NANOMAGGY else "zero_point"
+            raise InputError(f"their units differ or one is unknown; give {argument(option)}.")
         pair = align(ours, theirs, fit_offset=fit_offset)
         flat, rms = without_background(pair.reference, _MESH)
         objects, centres, fragment = _detect(flat, rms)

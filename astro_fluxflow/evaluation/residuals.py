@@ -6,7 +6,7 @@ import numpy as np
 from astropy import units
 from astropy.table import QTable
 
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
 from ..photometry import columns
@@ -65,9 +65,9 @@ def compare(
     theirs = read_sky_image(
         reference, band=band, zero_point=reference_zero_point, role="reference", around=ours
     )
-    for picture, option in ((ours, "--zero-point"), (theirs, "--reference-zero-point")):
+    for picture, option in ((ours, "zero_point"), (theirs, "reference_zero_point")):
         if picture.unit != NANOMAGGY:
-            raise InputError(f"{picture.origin[0]}: it has no zero point; give {option} MAG.")
+            raise InputError(f"{picture.origin[0]}: it has no zero point; give {argument(option)}.")
     if ours.wcs is None:
         raise InputError(f"{ours.origin[0]}: it has no celestial WCS; add one, or use `evaluate`.")
     with blaming(f"{ours.origin[0]} and {theirs.origin[0]}"):

@@ -150,6 +150,10 @@ class Faithful:
     name: ClassVar[str] = "default"
     normalisation: ClassVar[str] = "asinh of the flux a survey pixel over the local noise"
     steps: ClassVar[int] = 1
+    conserves_flux: ClassVar[bool] = True
+    needs_nanomaggies: ClassVar[bool] = False
+    gives_samples: ClassVar[bool] = True
+    runs_on_device: ClassVar[bool] = True
     caveat: ClassVar[str] = ""
 
     joint: bool = False

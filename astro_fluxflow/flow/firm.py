@@ -58,6 +58,10 @@ class Firm:
     normalisation: ClassVar[str] = "flux over the observed local brightness"
     joint: ClassVar[bool] = False
     steps: ClassVar[int] = 2
+    conserves_flux: ClassVar[bool] = False
+    needs_nanomaggies: ClassVar[bool] = False
+    gives_samples: ClassVar[bool] = False
+    runs_on_device: ClassVar[bool] = False
     caveat: ClassVar[str] = "FIRM as published conserves flux only as far as its data step does"
 
     passes: int = 5

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from ..arrays import pyramid, smoothing
 from ..arrays.types import Array, namespace
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..optics.operator import FineOperator, gaussian_transfer
 from .observation import Observation
 from .sampler import Network, State, Sweep
@@ -45,6 +45,10 @@ class FluxFlow:
     normalisation: ClassVar[str] = "global clip and min-max"
     joint: ClassVar[bool] = False
     steps: ClassVar[int] = 10
+    conserves_flux: ClassVar[bool] = False
+    needs_nanomaggies: ClassVar[bool] = True
+    gives_samples: ClassVar[bool] = False
+    runs_on_device: ClassVar[bool] = False
     caveat: ClassVar[str] = "FluxFlow as published clips bright sources and does not conserve flux"
 
     observed_range: Sequence[float]
@@ -60,7 +64,7 @@ class FluxFlow:
             raise InputError(f"correction must be one of {', '.join(CORRECTIONS)}, not {self.correction!r}.")
         for name, (low, high) in _LIMITS.items():
             if not isinstance(value := getattr(self, name), Real) or not low <= float(value) <= high:
-                raise InputError(f"{name} must be a number from {low} to {high}, not {value!r}.")
+                raise InputError(f"{argument(name)} must be a number from {low} to {high}, not {value!r}.")
         if not all(low < high for low, high in (self.observed_range, self.sharp_range)):
             raise InputError("each minimum of the normalisation must lie below its maximum.")
 

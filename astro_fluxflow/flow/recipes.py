@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from ..errors import InputError
+from ..errors import InputError, argument
 from .faithful import Faithful
 from .firm import Firm
 from .fluxflow import FluxFlow
@@ -16,5 +16,7 @@ def build_recipe(name: str, parameters: dict[str, Any], **changes: Any) -> Recip
     """Make a recipe from a model's ``parameters``, with those ``changes`` that are not `None`."""
     changes = {key: value for key, value in changes.items() if value is not None}
     for key in changes.keys() - {field.name for field in fields(RECIPES[name])}:
-        raise InputError(f"--{key.replace('_', '-')} applies only to a FluxFlow model; add --model fluxflow.")
+        raise InputError(
+            f"{argument(key)} applies only to a FluxFlow model; add {argument('model', 'fluxflow')}."
+        )
     return RECIPES[name](**(parameters | changes))

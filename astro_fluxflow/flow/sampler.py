@@ -27,13 +27,29 @@ class Sweep(Protocol[State]):
 class Recipe(Protocol):
     """A frozen dataclass, whose fields a model's card stores.
 
-    ``steps`` is the default number of Euler steps. A recipe with a ``caveat`` is run as published,
-    with no step that conserves its flux.
+    Attributes
+    ----------
+    steps
+        The default number of Euler steps.
+    conserves_flux
+        Its image is finished by `conservation`, which also leaves saturated stars unsharpened.
+    needs_nanomaggies
+        Its network expects fluxes in that unit, so the input must have a zero point.
+    gives_samples
+        Its samples are calibrated as draws from the posterior.
+    runs_on_device
+        Its operations take CuPy's arrays as well as NumPy's.
+    caveat
+        What to tell the user of its images, if anything.
     """
 
     name: ClassVar[str]
     normalisation: ClassVar[str]
     steps: ClassVar[int]
+    conserves_flux: ClassVar[bool]
+    needs_nanomaggies: ClassVar[bool]
+    gives_samples: ClassVar[bool]
+    runs_on_device: ClassVar[bool]
     caveat: ClassVar[str]
 
     @property

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..errors import FluxFlowError, OutputError, OutputExistsError
+from ..errors import FluxFlowError, OutputError, OutputExistsError, argument
 from .checksums import identify
 
 _DESCRIPTORS = Path("/proc/self/fd")
@@ -20,7 +20,9 @@ def check_destination(path: Path, *, overwrite: bool, inputs: Collection[str] = 
     if path.exists() and not path.is_file():
         raise OutputError(f"{path} is {'a folder' if path.is_dir() else 'not a file'}; give a file name.")
     if os.path.lexists(path) and not overwrite:
-        raise OutputExistsError(f"{path} already exists; choose another name or pass --overwrite.")
+        raise OutputExistsError(
+            f"{path} already exists; choose another name or pass {argument('overwrite', True)}."
+        )
     if inputs and path.exists() and identify(path)[1] in inputs:
         raise OutputError(f"{path} is an input; choose another output name.")
     if not path.parent.is_dir():

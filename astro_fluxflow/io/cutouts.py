@@ -8,7 +8,7 @@ from astropy.wcs import WCS
 
 from ..arrays.types import Image
 from ..arrays.windows import holds, whole
-from ..errors import InputError, UsageError
+from ..errors import InputError, UsageError, argument
 from .images.coadd import Coadd
 from .images.reader import OpenCoadd
 from .tables.positions import Targets
@@ -25,7 +25,7 @@ def size_arcsec(size: Any) -> float:
             return arcsec
     except (TypeError, ValueError):
         pass
-    raise UsageError(f"size must be from {_SIZES[0]} to {_SIZES[1]} arcsec, not {size!r}.")
+    raise UsageError(f"{argument('size')} must be from {_SIZES[0]} to {_SIZES[1]} arcsec, not {size!r}.")
 
 
 def side_pixels(size: Any, wcs: WCS) -> int:

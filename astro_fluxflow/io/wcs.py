@@ -1,6 +1,5 @@
 """Celestial coordinates: reading them, and carrying them to another grid."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -12,12 +11,11 @@ from astropy.wcs.utils import wcs_to_celestial_frame
 
 from ..arrays.types import Array, Shape
 from ..arrays.windows import Window
-from ..errors import InputError
+from ..cautions import caution
+from ..errors import InputError, argument, has_argument
 from ..warning_filters import ignoring
 from .cards import card, number, word
 from .fits_files import blaming, open_fits
-
-log = logging.getLogger(__name__)
 
 _SIP = re.compile(r"(A|B|AP|BP)_(\d+)_(\d+)")
 _NUMERIC = re.compile(r"(CRVAL|CRPIX|CDELT|CROTA)[12]|(CD|PC)[12]_[12]|(PV[12]|[AB]_\d+)_\d+")
@@ -36,15 +34,19 @@ _UNITS = ("CUNIT1", "CUNIT2")
 _STRAY_SIP = "ignoring SIP terms that CTYPE does not declare; if they apply, end CTYPE1 and CTYPE2 in -SIP"
 
 
+def _bad_wcs(cause: str, remedy: str) -> InputError:
+    """Refuse a WCS, and offer the argument that replaces it if the caller has one."""
+    other = f", or give a valid WCS with {argument('wcs')}" if has_argument("wcs") else ""
+    return InputError(f"{cause}; {remedy}{other}.")
+
+
 def _check_one_matrix(wcs: WCS) -> None:
     """Refuse a CD and a PC matrix that disagree, since some programs read one and some the other."""
     if wcs.wcs.has_cd() and wcs.wcs.has_pc():
         stated = wcs.wcs.cd[:2, :2]
         scaled = (wcs.wcs.get_cdelt()[:, None] * wcs.wcs.get_pc())[:2, :2]
         if abs(stated - scaled).max() > _ROUNDING * abs(stated).max():
-            raise InputError(
-                "its CD and PC matrices disagree; delete the cards of the stale one, or give --wcs FILE."
-            )
+            raise _bad_wcs("its CD and PC matrices disagree", "delete the cards of the stale one")
 
 
 def _is_drizzled(header: fits.Header) -> bool:
@@ -57,21 +59,21 @@ def _is_drizzled(header: fits.Header) -> bool:
 def celestial(wcs: WCS) -> WCS:
     """Return the sky part of a WCS, refusing one that cannot be carried to a finer grid."""
     if not isinstance(wcs, WCS) or not wcs.has_celestial or {wcs.wcs.lng, wcs.wcs.lat} != {0, 1}:
-        raise InputError("it has no celestial WCS; give one with --wcs FILE.")
+        raise _bad_wcs("it has no celestial WCS", "add one to its header")
     if any(table is not None for table in (wcs.cpdis1, wcs.cpdis2, wcs.det2im1, wcs.det2im2)):
         raise InputError(_LOOKUP)
     _check_one_matrix(wcs)
     wcs = wcs.deepcopy() if wcs.naxis == 2 else wcs.celestial
     if wcs.sip is not None and not wcs.wcs.ctype[0].endswith("-SIP"):
-        log.warning(_STRAY_SIP)
+        caution(_STRAY_SIP)
         wcs.sip = None
     matrix = wcs.pixel_scale_matrix
     if not abs(np.linalg.det(matrix)) > 0.7 * np.hypot(*matrix).prod():
-        raise InputError("its WCS flattens or badly skews the pixels; give a valid one with --wcs FILE.")
+        raise _bad_wcs("its WCS flattens or badly skews the pixels", "correct its header")
     try:
         wcs_to_celestial_frame(wcs)
     except ValueError as error:
-        raise InputError("its WCS is in an unknown frame; give an ICRS one with --wcs FILE.") from error
+        raise _bad_wcs("its WCS is in an unknown frame", "convert it to ICRS") from error
     return wcs
 
 
@@ -80,17 +82,15 @@ def wcs_from_header(header: fits.Header) -> WCS:
     # wcslib would put a default in the place of a card that it cannot parse.
     for key in filter(_NUMERIC.fullmatch, header):
         if number(header, key) is None:
-            raise InputError(f"its {key} card is not a number; correct it or give --wcs FILE.")
+            raise _bad_wcs(f"its {key} card is not a number", "correct it")
     if word(header, "CTYPE1").endswith(("tnx", "zpx")):
-        raise InputError(
-            "its WCS has IRAF's distortions; reproject it, or give a SIP or TPV one with --wcs FILE."
-        )
+        raise _bad_wcs("its WCS has IRAF's distortions", "reproject it or convert them to SIP or TPV")
     declared = word(header, "CTYPE1").endswith("-sip")
     if not _is_drizzled(header):
         if any(map(_LOOKUP_CARD.fullmatch, header)):
             raise InputError(_LOOKUP)
         if "A_ORDER" in header and not declared:
-            log.warning(_STRAY_SIP)
+            caution(_STRAY_SIP)
     keys = (key for key in header if _SKY_CARD.fullmatch(key) or (declared and _ANY_SIP.fullmatch(key)))
     header = fits.Header({key: value for key in keys if (value := card(header, key)) is not None})
     header.update({key: word(header, key).upper() for key in _UPPER_CASE if key in header})
@@ -100,10 +100,10 @@ def wcs_from_header(header: fits.Header) -> WCS:
             wcs = WCS(header, naxis=2)
     except (ValueError, KeyError, MemoryError, AttributeError, TypeError) as error:
         cause = str(error).strip().splitlines()[-1].rstrip(".")
-        raise InputError(f"its WCS is invalid ({cause}); give a valid one with --wcs FILE.") from error
+        raise _bad_wcs(f"its WCS is invalid ({cause})", "correct its header") from error
     sky = celestial(wcs)
     if missing := [key for key in ("CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2") if key not in header]:
-        raise InputError(f"its WCS has no {missing[0]} card; add it, or give --wcs FILE.")
+        raise _bad_wcs(f"its WCS has no {missing[0]} card", "add it")
     return sky
 
 

@@ -1,6 +1,5 @@
 """Open whatever is to be measured as a `Frame`."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,7 +11,8 @@ from ..arrays import smoothing
 from ..arrays.out_of_core import View, stored
 from ..arrays.types import Image
 from ..arrays.windows import Tile, Window, corner, cut, shifted, widened
-from ..errors import InputError
+from ..cautions import caution
+from ..errors import InputError, argument
 from ..io.fits_files import blaming
 from ..io.images.coadd import Band, Coadd
 from ..io.images.labels import choose_bands
@@ -25,13 +25,14 @@ from ..psf.seeing import ASSUMED_FWHM, psf_files
 from ..superres.field import Field, fields_of
 from .frame import Frame, FrameBand, frame_from_result
 
-log = logging.getLogger(__name__)
-
 
 def _coadd_band(coadd: Coadd, band: Band, field: Field) -> FrameBand:
     shape = coadd.shape
     if field.psf.source == "assumed":
-        log.warning('no star gives the seeing: assuming %s"; --fwhm or --psf is better', ASSUMED_FWHM)
+        caution(
+            f'no star gives the seeing: assuming {ASSUMED_FWHM}"; '
+            f"{argument('fwhm')} or {argument('psf')} is better"
+        )
     flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
 
     def bridged(window: Window) -> Image:
@@ -91,7 +92,7 @@ def load(source: Any, *, band: str | None, psf: Any, fwhm: Any, **reading: Any) 
             settled = {**reading, "psf": psf, "fwhm": fwhm, "zero_point": None} if frame else reading
             given = [option for option, value in settled.items() if value is not None]
             if given and (frame or isinstance(source, Coadd)):
-                raise InputError(f"it already holds its own {given[0]}; leave that option out.")
+                raise InputError(f"it already holds its own {argument(given[0])}; leave that out.")
         if frame is None and not isinstance(source, Coadd):
             source, band = read_coadd(source, band=band, **reading), None
         with blaming(name):

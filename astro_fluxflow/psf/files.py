@@ -8,7 +8,7 @@ import numpy as np
 from astropy.io import fits
 
 from ..arrays.types import Array
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..io.cards import card, number, word
 from ..io.fits_files import array_planes, hdu_planes, image_hdus
 from ..io.images import legacy_surveys
@@ -98,7 +98,8 @@ def _choose(cubes: list[list[Stamp]], coadd: Coadd, band: Band) -> Stamp:
     named = _named_for(stamps, coadd, band)
     if band.name and labels and not named:
         raise InputError(
-            f"it has no PSF for band {band.name}, only {', '.join(labels)}; choose one with --band."
+            f"it has no PSF for band {band.name}, only {', '.join(labels)}; "
+            f"choose one with {argument('band')}."
         )
     candidates = named or stamps
     if len(candidates) == 1:
@@ -115,7 +116,7 @@ def _choose(cubes: list[list[Stamp]], coadd: Coadd, band: Band) -> Stamp:
         raise InputError(f"it holds several PSFs for band {band.name or '?'}; save the right one alone.")
     raise InputError(
         f"it holds {len(stamps)} PSFs; give one, or a cube with a plane for each of the image's, "
-        "or label each with a BAND card and name the image's with --band."
+        f"or label each with a BAND card and name the image's with {argument('band')}."
     )
 
 

@@ -1,6 +1,5 @@
 """Choose each band's PSF: the user's, the stars', or the one that the files state."""
 
-import logging
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +12,8 @@ from astropy.io import fits
 
 from ..arrays.fourier import radii
 from ..arrays.types import Image
-from ..errors import InputError
+from ..cautions import caution
+from ..errors import InputError, argument
 from ..io.checksums import identify
 from ..io.fits_files import blaming, open_fits
 from ..io.images.coadd import Band, Coadd, Stamp
@@ -22,8 +22,6 @@ from ..optics import psf as stamps
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
 from .files import choose_stamp, possible_pixels
-
-log = logging.getLogger(__name__)
 
 # Outside this range of FWHM, in arcsec, the grid or the stamp cannot hold the PSF.
 _POSSIBLE = (0.4, 4.0)
@@ -118,7 +116,9 @@ def _for_band(value: Any, band: Band, option: str) -> Any:
         return value
     values = {str(name).lower(): each for name, each in value.items()}
     if band.name not in values:
-        raise InputError(f"{option} has no value for band {band.name or '?'}; give one for each band.")
+        raise InputError(
+            f"{argument(option)} has no value for band {band.name or '?'}; give one for each band."
+        )
     return values[band.name]
 
 
@@ -138,18 +138,16 @@ def _given_width(fwhm: Any) -> PSFField:
     try:
         arcsec = float(units.Quantity(fwhm, units.arcsec).value)
     except (TypeError, ValueError) as error:
-        raise InputError(f"fwhm must be a width in arcsec, not {fwhm!r}.") from error
+        raise InputError(f"{argument('fwhm')} must be a width in arcsec, not {fwhm!r}.") from error
     return from_width(arcsec, "fwhm")
 
 
 def _check_against_stars(given: PSFField, stars: PSFField, band: Band) -> None:
     allowed = _SUSPECT_OF_MANY if stars.bright_count >= _MANY_STARS else _SUSPECT
     if _disagreement(given.stamps[0], stars) > allowed:
-        log.warning(
-            'the given seeing%s is %.2f" but the stars show %.2f"; check that it belongs to this image',
-            _in_band(band),
-            _arcsec(given.stamps[0]),
-            _arcsec(stars.stamps[0]),
+        caution(
+            f'the given seeing{_in_band(band)} is {_arcsec(given.stamps[0]):.2f}" '
+            f'but the stars show {_arcsec(stars.stamps[0]):.2f}"; check that it belongs to this image'
         )
 
 
@@ -166,7 +164,7 @@ def _from_image(coadd: Coadd, band: Band, stars: PSFField | None) -> PSFField:
                 raise InputError("it is much wider than a source in the image.")
             return replace(own, source="extension")
         except InputError as error:
-            log.warning("the PSF extension%s is not used: %s", _in_band(band), error)
+            caution(f"the PSF extension{_in_band(band)} is not used: {error}")
     if stars is not None:
         return stars
     if band.seeing is not None:
@@ -177,11 +175,11 @@ def _from_image(coadd: Coadd, band: Band, stars: PSFField | None) -> PSFField:
 def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, stars: PSFField | None) -> PSFField:
     """Return the PSF of ``band`` from the ``psf`` and ``fwhm`` of `superresolve`, or else the image."""
     if psf is not None and fwhm is not None:
-        raise InputError("psf and fwhm both give the PSF; leave one out.")
+        raise InputError(f"{argument('psf')} and {argument('fwhm')} both give the PSF; leave one out.")
     if psf is not None:
         given = _given_image(_for_band(psf, band, "psf"), coadd, band, stars)
     elif fwhm is not None:
-        given = _given_width(_for_band(fwhm, band, "--fwhm"))
+        given = _given_width(_for_band(fwhm, band, "fwhm"))
     else:
         return _from_image(coadd, band, stars)
     if stars is not None:
@@ -193,7 +191,7 @@ def no_seeing(band: Band) -> NoSeeingError:
     """Say that nothing gives a band's PSF."""
     return NoSeeingError(
         f"no star{_in_band(band)} is bright and certain enough to give the PSF; "
-        "give --psf FILE or --fwhm ARCSEC, or use a larger field."
+        f"give {argument('psf')} or {argument('fwhm')}, or use a larger field."
     )
 
 

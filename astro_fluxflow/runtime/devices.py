@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import io
-import logging
 import re
 import sys
 import textwrap
@@ -14,9 +13,8 @@ from importlib import metadata
 import numpy as np
 import onnxruntime
 
-from ..errors import DeviceError
-
-log = logging.getLogger(__name__)
+from ..cautions import caution
+from ..errors import DeviceError, argument
 
 DEVICES = ("auto", "cpu", "cuda")
 _CPU = "CPUExecutionProvider"
@@ -118,7 +116,7 @@ def package_clash() -> str | None:
 
 @cache
 def _say_once(cause: str) -> None:
-    log.warning("running on the CPU, since CUDA does not start: %s", cause)
+    caution(f"running on the CPU, since CUDA does not start: {cause}")
 
 
 def open_session(
@@ -134,7 +132,7 @@ def open_session(
     # This comes first, so that CUDA is not blamed for a graph that runs nowhere.
     session = _open(graph, threads, [_CPU])
     if device == "cuda":
-        raise DeviceError(f"CUDA does not start: {fault}, or pass --device cpu.") from fault
+        raise DeviceError(f"CUDA does not start: {fault}, or pass {argument('device', 'cpu')}.") from fault
     if fault is not None and not isinstance(fault, _NoGPUError):
         _say_once(str(fault))
     return session, "cpu"

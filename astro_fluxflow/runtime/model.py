@@ -10,7 +10,7 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as status
 
 from ..arrays.types import Image
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..flow.recipes import RECIPES, build_recipe
 from .card import ModelCard
 from .devices import open_session
@@ -75,7 +75,9 @@ def load_model(
     """
     path = model_path(model, scale)
     if model in RECIPES and not path.exists():
-        raise InputError(f"model {model} is packaged for scale 2 only; leave out --scale, or train your own.")
+        raise InputError(
+            f"model {model} is packaged for scale 2 only; leave out {argument('scale')}, or train your own."
+        )
     try:
         loaded = _open(path.name, path.read_bytes(), device, threads, precision)
     except OSError as error:
@@ -85,5 +87,7 @@ def load_model(
     except InputError as error:
         raise InputError(f"model {model}: {error}") from error
     if scale not in (None, loaded.card.scale):
-        raise InputError(f"model {model} is for scale {loaded.card.scale}, not {scale}; leave out --scale.")
+        raise InputError(
+            f"model {model} is for scale {loaded.card.scale}, not {scale}; leave out {argument('scale')}."
+        )
     return loaded

@@ -27,7 +27,6 @@ from ..arrays.windows import (
     widened,
 )
 from ..flow import uncertainty
-from ..flow.faithful import Faithful
 from ..io.images.coadd import Band
 from ..io.output.bands import BandResult, Flag, without
 from ..runtime.backends import HOST, backend_for
@@ -134,8 +133,8 @@ def _sweep_over(
 
     card = plan.model.card
     tiling = divide(area, is_modelled, card, plan.tile_size)
-    # A mosaic would not fit on the device, and the published recipes' constants are NumPy's.
-    fits = isinstance(plan.recipe, Faithful) and max(shape_of(frame)) <= windows.PANEL_SIDE
+    # A mosaic would not fit on the device.
+    fits = plan.recipe.runs_on_device and max(shape_of(frame)) <= windows.PANEL_SIDE
     workers = Workers(backend_for(plan.model.device) if fits else HOST, plan.workers, advance)
     tilers = [
         Tiler(field, card, tiling.moved(by), workers) for field, by in zip(fields, offsets, strict=True)
@@ -152,7 +151,7 @@ def _recorded(tiler: Tiler, image: TiledImage, outputs: Outputs, plan: Plan) -> 
     flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
     return BandResult(
         residual=residual,
-        flags=stored(without(flags, Flag.UNSHARPENED) if plan.recipe.caveat else flags),
+        flags=stored(flags if plan.recipe.conserves_flux else without(flags, Flag.UNSHARPENED)),
         invvar=stored(field.on_coadd(shape, field.invvar)),
         psf=field.psf,
         psf_window=field.window,

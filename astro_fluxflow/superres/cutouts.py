@@ -9,6 +9,7 @@ import numpy as np
 from ..arrays.out_of_core import View
 from ..arrays.types import Array, Image
 from ..arrays.windows import Window, corner, holds, overlap, shape_of, shifted, square, whole, widened
+from ..cautions import collecting_cautions
 from ..io.cutouts import pixel_of, side_pixels
 from ..io.images.coadd import Coadd
 from ..io.images.reader import OpenCoadd, with_data
@@ -63,9 +64,11 @@ class Cutouts:
         )
         window = overlap(widened(cell, margin), self._image.shape)[0]
         if self._last is None or self._last[0] != window:
-            surroundings = self._image.cutout(window)
-            # A band without a PSF is refused only where a part needs it.
-            self._last = window, surroundings, fields_of(surroundings, *self._seeing, assume=True)
+            with collecting_cautions() as cautions:
+                surroundings = self._image.cutout(window)
+                # A band without a PSF is refused only where a cutout needs it.
+                fields = fields_of(surroundings, *self._seeing, assume=True)
+            self._last = window, surroundings.with_warnings(cautions), fields
         _, coadd, fields = self._last
         position = (position - corner(window) + 0.5) * np.divide(coadd.shape, shape_of(window)) - 0.5
         part = coadd.cutout(place := square(position, side_pixels(self._size, coadd.wcs)))

@@ -15,7 +15,7 @@ from ..io.images.inputs import output_hdu
 from ..io.images.labels import KINDS, kind_of
 from ..io.images.reader import read_coadd
 from ..io.output.bands import BandResult
-from ..io.output.summary import PSF_ORIGINS, noise_text, seeing_text
+from ..io.output.summary import noise_text, psf_origin, seeing_text
 from ..io.output.writer import file_bytes
 from ..io.wcs import pixel_arcsec
 from ..psf.seeing import no_seeing
@@ -31,7 +31,7 @@ _POOR_CHI_SQUARE = 1.5
 _OUTPUT_CARDS = ("CREATOR", "AFFFMT", "IMGFILE", "MODFILE", "SRSCALE", "STEPS", "BUNIT", "BANDS", "FILTER")
 
 
-def cautions(field: Field, card: ModelCard, unit: str | None) -> Iterator[str]:
+def untrained_conditions(field: Field, card: ModelCard, unit: str | None) -> Iterator[str]:
     """Yield a warning of seeing, noise or a background that the model was not trained for."""
     if not card.suits_seeing(field.fwhm):
         yield 'the model was trained only for seeing of {:.1f}" to {:.1f}"'.format(*card.fwhm_range)
@@ -44,7 +44,7 @@ def cautions(field: Field, card: ModelCard, unit: str | None) -> Iterator[str]:
 def misfits(band: BandResult) -> Iterator[str]:
     """Yield a warning if a PSF that was not fitted to the stars leaves the data poorly fitted."""
     if band.psf.source != "stars" and band.chi_square > _POOR_CHI_SQUARE:
-        origin = PSF_ORIGINS[band.psf.source]
+        origin = psf_origin(band.psf)
         yield f"the chi-square is {band.chi_square:.1f}; the PSF from {origin} may be wrong"
 
 
@@ -63,7 +63,7 @@ def _band_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[
             if field.psf.source == "assumed"
             else seeing_text(field.fwhm, field.psf)
         )
-        yield from (f"  caution: {each}" for each in cautions(field, card, coadd.unit))
+        yield from (f"  caution: {each}" for each in untrained_conditions(field, card, coadd.unit))
 
 
 def _coadd_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:

@@ -3,7 +3,6 @@
 A field too large for memory is measured in panels, whose maps are joined.
 """
 
-import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +18,7 @@ from ..arrays.types import Image, Mask, Shape
 from ..arrays.windows import Tile, Window, corner, cut, holds, shape_of, shifted, strips, widened
 from ..background import coverage
 from ..background.sky import SkySubtracted, subtract_sky
+from ..cautions import caution
 from ..errors import InputError
 from ..io.images.coadd import Band, Coadd
 from ..io.output.bands import Flag
@@ -37,7 +37,6 @@ _PATCH_REACH = 4
 #: The maps of a `Field`, and their types.
 MAPS = {"data": "f4", "sky": "f4", "weight": "f4", "unsharpened": "f4", "modelled": "?", "flags": "u1"}
 
-log = logging.getLogger(__name__)
 
 # Chooses a band's PSF, given the one that its stars show, if any.
 _Choice = Callable[[PSFField | None], PSFField]
@@ -186,7 +185,7 @@ def _measured_panels(
             if rank == 0 or np.count_nonzero(part.known) > _PANEL_MARGIN**2:
                 raise
             y, x = corner(tile.core)
-            log.warning("leaving out a speck of data in the panel from x = %d, y = %d: %s", x, y, error)
+            caution(f"leaving out a speck of data in the panel from x = {x}, y = {y}: {error}")
 
 
 class _Patchwork:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any, Self
 
-from ..errors import InputError, UsageError, check_keywords
+from ..errors import InputError, UsageError, argument, check_keywords
 from ..runtime.devices import DEVICES
 from ..runtime.model import PRECISIONS
 
@@ -20,12 +20,12 @@ _LARGEST_COUNT = 2**63 - 1
 
 def _check_count(name: str, value: Any, least: int, most: int = _LARGEST_COUNT) -> None:
     if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise InputError(f"{name} must be an integer from {least} to {most:.3g}, not {value!r}.")
+        raise InputError(f"{argument(name)} must be an integer from {least} to {most:.3g}, not {value!r}.")
 
 
 def _check_choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
     if value not in allowed:
-        raise InputError(f"{name} must be one of {', '.join(allowed)}, not {value!r}.")
+        raise InputError(f"{argument(name)} must be one of {', '.join(allowed)}, not {value!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +50,7 @@ class Seeing:
 
     def __post_init__(self) -> None:
         if self.psf is not None and self.fwhm is not None:
-            raise UsageError("psf and fwhm both give the PSF; leave one out.")
+            raise UsageError(f"{argument('psf')} and {argument('fwhm')} both give the PSF; leave one out.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,7 @@ class Method:
 
     def __post_init__(self) -> None:
         if self.scale not in (None, 2, 4):
-            raise InputError(f"scale must be 2 or 4, not {self.scale!r}.")
+            raise InputError(f"{argument('scale')} must be 2 or 4, not {self.scale!r}.")
         _check_count("steps", self.steps, 1)
         _check_count("samples", self.samples or None, 2, MOST_SAMPLES)
         _check_count("seed", self.seed, 0)

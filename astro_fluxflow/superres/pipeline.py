@@ -1,17 +1,19 @@
 """From any input to a `Result`."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from astropy.io import fits
+
 from ..arrays.out_of_core import StackedImage, allocate_image, scratch_folder, scratch_in
 from ..arrays.windows import whole
-from ..errors import InputError, UsageError
-from ..flow.fluxflow import FluxFlow
+from ..cautions import caution, collecting_cautions
+from ..errors import InputError, UsageError, argument
 from ..io.atomic import check_destination, check_space
 from ..io.checksums import digests
 from ..io.fits_files import blaming
@@ -25,18 +27,16 @@ from ..psf.seeing import psf_files
 from ..warning_filters import restoring_filters
 from .bands import BandTask, Outputs, sharpen_together
 from .cutouts import Cutouts
-from .diagnostics import cautions, misfits
+from .diagnostics import misfits, untrained_conditions
 from .field import Field, fields_in_turn
 from .options import Method, Options, Reading, Resources, Seeing
 from .plan import Plan, disk_needed, make_plan
 from .provenance import provenance_cards
 
-log = logging.getLogger(__name__)
-
 
 def _warn(band: Band, lines: Iterator[str]) -> None:
     for line in lines:
-        log.warning("%s%s", f"band {band.name}: " if band.name else "", line)
+        caution(f"band {band.name}: {line}" if band.name else line)
 
 
 def sharpen(
@@ -51,8 +51,10 @@ def sharpen(
 ) -> Result:
     """Check the disk, sharpen the bands, and write the result if there is an ``output``."""
     model, recipe, scale = plan.model, plan.recipe, plan.model.card.scale
-    if isinstance(recipe, FluxFlow) and coadd.unit != NANOMAGGY:
-        raise InputError("a FluxFlow model needs nanomaggies, and it has no zero point; give --zero-point.")
+    if recipe.needs_nanomaggies and coadd.unit != NANOMAGGY:
+        raise InputError(
+            f"this model needs nanomaggies, and it has no zero point; give {argument('zero_point')}."
+        )
     files = {**coadd.files, "model": (model.name, model.sha256), **psf_files(psf)}
     provenance = provenance_cards(coadd, plan, files, cards or {})
     if output is not None:
@@ -61,8 +63,25 @@ def sharpen(
     shared = output is not None and scratch_folder() == output.parent
     needed = disk_needed(coadd, scale, plan.steps, plan.samples + plan.std, writing=shared)
     check_space(scratch_folder(), needed)
-    if recipe.caveat:
-        log.warning("%s", recipe.caveat)
+    with collecting_cautions() as cautions:
+        result = _sharpen_bands(coadd, fields, plan, provenance, files)
+    result = replace(result, coadd=coadd.with_warnings(cautions))
+    if output is not None:
+        result.write(output, overwrite=overwrite)
+    return result
+
+
+def _sharpen_bands(
+    coadd: Coadd,
+    fields: Iterator[Field],
+    plan: Plan,
+    provenance: fits.Header,
+    files: dict[str, tuple[str, str]],
+) -> Result:
+    model = plan.model
+    scale = model.card.scale
+    if plan.recipe.caveat:
+        caution(plan.recipe.caveat)
 
     count = len(coadd.planes)
     rows, columns = (side * scale for side in coadd.shape)
@@ -71,7 +90,7 @@ def sharpen(
     sample_stack = allocate_image((plan.samples * count * rows, columns)) if plan.samples else None
     members = []
     for index, (band, field) in enumerate(zip(coadd.planes, fields, strict=True)):
-        _warn(band, cautions(field, model.card, coadd.unit))
+        _warn(band, untrained_conditions(field, model.card, coadd.unit))
         outputs = Outputs(
             band=band,
             image=StackedImage(image, index, count),
@@ -86,7 +105,7 @@ def sharpen(
     records = [record for group in groups for record in sharpen_together(group, coadd.shape, plan)]
     for band, record in zip(coadd.planes, records, strict=True):
         _warn(band, misfits(record))
-    result = Result(
+    return Result(
         image=image,
         errors=errors,
         sample_stack=sample_stack,
@@ -96,9 +115,6 @@ def sharpen(
         provenance=provenance,
         files=files,
     )
-    if output is not None:
-        result.write(output, overwrite=overwrite)
-    return result
 
 
 @contextmanager
@@ -273,13 +289,17 @@ def _scratch_folder(options: Options, default: Path | None) -> Path | None:
 def superresolve_with(source: Any, options: Options, output: Path | None, overwrite: bool) -> Result:
     """Sharpen an input, or the one part of it that ``options`` give."""
     if (options.center is None) != (options.size is None):
-        raise UsageError("give --center and --size together.")
+        raise UsageError(f"give {argument('center')} and {argument('size')} together.")
     if output is not None:
         check_name(output)
         check_destination(output, overwrite=overwrite)
     seeing = options.seeing
     with scratch_in(_scratch_folder(options, output and output.parent)):
-        with blaming(name_of(source)), opened(source, options.reading) as file:
+        with (
+            blaming(name_of(source)),
+            collecting_cautions() as cautions,
+            opened(source, options.reading) as file,
+        ):
             if options.center is None:
                 coadd = file if isinstance(file, Coadd) else file.cutout(whole(file.shape))
                 fields = fields_in_turn(coadd, seeing.psf, seeing.fwhm)
@@ -287,6 +307,7 @@ def superresolve_with(source: Any, options: Options, output: Path | None, overwr
                 center = read_position(options.center)
                 coadd, fields = Cutouts(file, options.size, seeing.psf, seeing.fwhm).around(center)
         del file
+        coadd = coadd.with_warnings(cautions)
         plan = make_plan(coadd.shape, len(coadd.planes), options.method, options.resources)
         with blaming(name_of(source)):
             return sharpen(
@@ -305,7 +326,9 @@ def superresolve_cutouts(
 
     def sharpen_part(index: int, own: Options, output: Path, overwrite: bool) -> Result:
         with blaming(f"{name_of(source)}, target {index + 1}"):
-            coadd, fields = cutouts.around(targets[index])
+            with collecting_cautions() as cautions:
+                coadd, fields = cutouts.around(targets[index])
+            coadd = coadd.with_warnings([*of_file, *cautions])
             plan = make_plan(coadd.shape, len(coadd.planes), own.method, own.resources)
             return sharpen(
                 coadd, fields, plan, psf=own.seeing.psf, cards=own.cards, output=output, overwrite=overwrite
@@ -314,8 +337,10 @@ def superresolve_cutouts(
     with (
         scratch_in(_scratch_folder(options, output_dir)),
         blaming(name_of(source)),
-        opened(source, options.reading) as file,
+        ExitStack() as stack,
     ):
+        with collecting_cautions() as of_file:
+            file = stack.enter_context(opened(source, options.reading))
         cutouts = Cutouts(file, options.size, options.seeing.psf, options.seeing.fwhm)
         for index in cutouts.held(targets):
             yield index, partial(sharpen_part, index)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from ..arrays.out_of_core import disk_bytes
 from ..arrays.types import Shape
-from ..errors import InputError
-from ..flow.faithful import Faithful
+from ..errors import InputError, argument
 from ..flow.recipes import build_recipe
 from ..flow.sampler import Recipe
 from ..io.images.coadd import Coadd
@@ -62,10 +61,16 @@ def make_plan(shape: Shape, band_count: int, method: Method, resources: Resource
         snr=method.snr,
         eta=method.eta,
     )
-    if method.samples and not isinstance(recipe, Faithful):
-        raise InputError("only the default recipe's samples are calibrated; leave out --samples or --model.")
+    if method.samples and not recipe.gives_samples:
+        raise InputError(
+            "only the default recipe's samples are calibrated; "
+            f"leave out {argument('samples')} or {argument('model')}."
+        )
     if method.std and not (method.samples or recipe.joint):
-        raise InputError("this model gives its errors only from samples; give samples in place of std.")
+        raise InputError(
+            "this model gives its errors only from samples; "
+            f"give {argument('samples')} in place of {argument('std')}."
+        )
     together = recipe.joint and not method.separate
     return Plan(
         model=model,

@@ -58,7 +58,7 @@ def _run_cards(coadd: Coadd, plan: Plan, files: dict[str, tuple[str, str]]) -> f
             ("V_NUMPY", np.__version__, "NumPy version"),
             ("V_SCIPY", scipy.__version__, "SciPy version"),
             ("RECIPE", model.card.recipe, "recipe of the model"),
-            ("FLUXCONS", not plan.recipe.caveat, "flux is conserved locally"),
+            ("FLUXCONS", plan.recipe.conserves_flux, "flux is conserved locally"),
             ("TRAINED", ascii_text(model.card.training_data)),
             ("SRSCALE", model.card.scale, "output pixels to a survey pixel"),
             ("STEPS", plan.steps, "Euler steps"),

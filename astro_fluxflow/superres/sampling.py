@@ -30,7 +30,7 @@ _NOISE_CELL = 256
 
 def sweep_count(recipe: Recipe, steps: int) -> int:
     """Count the sweeps of each band that `follow_flow` makes."""
-    return recipe.sweep_count(steps) + (0 if recipe.caveat else 2)
+    return recipe.sweep_count(steps) + (2 if recipe.conserves_flux else 0)
 
 
 def sample_sweep_count(recipe: Recipe) -> int:
@@ -103,7 +103,7 @@ def _finish(sweep: CubeSweep, cube: Cube, corrections: Sequence[Callable[..., Ar
 def follow_flow(sweep: CubeSweep, recipe: Recipe, steps: int, keys: Sequence[Key]) -> Cube:
     """Follow the flow in so many ``steps``."""
     cube = recipe.sample(sweep, sweep.network, steps, partial(_start, sweep, keys))
-    return cube if recipe.caveat else _finish(sweep, cube)
+    return _finish(sweep, cube) if recipe.conserves_flux else cube
 
 
 def _errors(tiler: Tiler, image: TiledImage, mean: TiledImage, spread: TiledImage) -> TiledImage:

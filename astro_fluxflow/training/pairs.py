@@ -16,7 +16,7 @@ from astropy.wcs import WCS
 from ..arrays.mesh import Mesh
 from ..arrays.types import Image
 from ..arrays.windows import Window, corner, cut, overlap, scaled, shape_of, shifted, whole, widened
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..evaluation.alignment import align, project, sky_offset
 from ..evaluation.detection import segment, without_background
 from ..evaluation.images import MismatchError, SkyImage, SkyImageFile, open_sky_image
@@ -134,7 +134,9 @@ def cut_pairs(
     wcs, names = moved(coadd.wcs, corner(field.window)), {"field": number, "ground": ascii_text(ground.name)}
     with open_sky_image(space, role="hst", **space_options) as mosaic:
         if mosaic.wcs is None or mosaic.unit != NANOMAGGY:
-            raise InputError("it needs a celestial WCS and a zero point; add them, or give --zero-point.")
+            raise InputError(
+                f"it needs a celestial WCS and a zero point; add them, or give {argument('zero_point')}."
+            )
         covered = overlap(footprint(mosaic.wcs, mosaic.shape, coadd.wcs), coadd.shape)[0]
         if min(shape_of(covered)) < size:
             raise InputError(

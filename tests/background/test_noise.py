@@ -36,7 +36,7 @@ def test_a_depth_step_is_followed():
 
 
 def test_a_constant_image_has_no_noise_to_measure():
-    with pytest.raises(InputError, match="--invvar"):
+    with pytest.raises(InputError, match="give invvar"):
         measure_noise(np.ones(SHAPE), KNOWN, None)
 
 

@@ -57,7 +57,8 @@ def test_residuals_are_those_of_the_paper():
 
 
 @pytest.mark.parametrize(
-    ("cards", "message"), [({"BUNIT": "adu"}, "--reference-zero-point"), ({"CRVAL2": 2.3}, "do not overlap")]
+    ("cards", "message"),
+    [({"BUNIT": "adu"}, "give reference_zero_point"), ({"CRVAL2": 2.3}, "do not overlap")],
 )
 def test_an_unusable_reference_is_refused(cards, message):
     with pytest.raises(InputError, match=message):

@@ -103,7 +103,7 @@ def test_the_correction_is_settable_and_recorded(run, field_file):
         ({"correction": "none"}, "only to a FluxFlow model"),
         ({"model": "fluxflow", "eta": -1}, "eta must be"),
         ({"model": "fluxflow", "scale": 4}, "scale 2 only"),
-        ({"model": "fluxflow"}, "--zero-point"),
+        ({"model": "fluxflow"}, "give zero_point"),
     ],
 )
 def test_impossible_requests_are_refused(options, message):

@@ -48,9 +48,9 @@ def test_an_option_outranks_the_extension():
 
 
 @pytest.mark.parametrize("stamp", [fields.psf(1.4), fields.psf() * 0], ids=["wide", "empty"])
-def test_a_wrong_extension_gives_way_to_a_star(stamp, caplog):
+def test_a_wrong_extension_gives_way_to_a_star(stamp, cautions):
     assert seeing(with_psf(one_star(), stamp)) == ("stars", fields.SEEING)
-    assert "the PSF extension in band r is not used" in caplog.text
+    assert "the PSF extension in band r is not used" in "\n".join(cautions)
 
 
 @pytest.mark.parametrize("cards", [{"PIXSCALE": None}, {"BAND": "g"}, {"BAND": None}, {"EXTVER": 2}], ids=str)

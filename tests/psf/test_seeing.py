@@ -30,15 +30,15 @@ def test_a_psf_file_is_matched_by_band(tmp_path):
     assert seeing(CUBE, psf=tmp_path / "psf.fits") == ("file", [1.5, 1.0])
 
 
-def test_seeing_outside_the_training_range_is_said(caplog):
+def test_seeing_outside_the_training_range_is_said(cautions):
     assert superresolve(fields.hdus(BLANK), fwhm=2.6).header["FWHMOK0"] is False
-    assert "trained only for seeing" in caplog.text
+    assert "trained only for seeing" in "\n".join(cautions)
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({}, "no star.*--fwhm"),
+        ({}, "no star.*or fwhm"),
         ({"fwhm": 12}, "give the FWHM in arcsec"),
         ({"fwhm": {"g": 1.0}}, "no value for band r"),
         ({"psf": np.zeros((9, 9))}, "image of a star"),
@@ -72,17 +72,17 @@ def test_any_stamp_of_one_psf_gives_one_image(stamp, cards, field_file, tmp_path
         assert np.hypot(*(centre - place)) * fields.PIXEL < 0.002
 
 
-def test_a_given_seeing_that_the_stars_contradict_is_said(field_file, caplog):
+def test_a_given_seeing_that_the_stars_contradict_is_said(field_file, cautions):
     superresolve(field_file, fwhm=1.15)
-    assert "stars show" not in caplog.text
+    assert "stars show" not in "\n".join(cautions)
     superresolve(field_file, fwhm=1.4)
-    assert "stars show 1.1" in caplog.text
+    assert "stars show 1.1" in "\n".join(cautions)
 
 
 @pytest.mark.parametrize(("fwhm", "said"), [(1.1, False), (1.4, True)])
-def test_a_given_psf_that_fits_badly_is_said(fwhm, said, caplog):
+def test_a_given_psf_that_fits_badly_is_said(fwhm, said, cautions):
     superresolve(fields.hdus(BLANK + fields.star(SHAPE, 30, 30, 300)), psf=fields.psf(fwhm))
-    assert ("the chi-square is" in caplog.text) == said
+    assert ("the chi-square is" in "\n".join(cautions)) == said
 
 
 def test_a_lone_star_on_a_galaxy_does_not_take_its_light_for_wings():

@@ -35,7 +35,7 @@ def galaxies(fwhm=fields.SEEING):
 
 
 def test_galaxies_alone_are_refused_with_the_remedy():
-    with pytest.raises(InputError, match=r"no star.*--psf FILE or --fwhm"):
+    with pytest.raises(InputError, match=r"no star.*give psf or fwhm"):
         fields_of(cutout(galaxies()), None, None)
 
 
@@ -86,17 +86,17 @@ def test_a_galaxy_shown_up_in_one_band_is_a_galaxy_in_all():
 
 
 @pytest.mark.parametrize("given", [{"psf": fields.psf(), "fwhm": None}, {"psf": None, "fwhm": fields.SEEING}])
-def test_the_right_psf_is_not_doubted_for_a_galaxy_that_passes_for_a_star(given, caplog):
+def test_the_right_psf_is_not_doubted_for_a_galaxy_that_passes_for_a_star(given, cautions):
     coadd = cutout(fields.galaxy(SHAPE, 40, 40, 30, 0.35))
     assert seeing(coadd)[0] > 1.15 * fields.SEEING
     fields_of(coadd, **given)
-    assert not caplog.text
+    assert not cautions
 
 
-def test_the_right_psf_is_not_doubted_where_the_seeing_varies(caplog):
+def test_the_right_psf_is_not_doubted_where_the_seeing_varies(cautions):
     stars = (fields.star(SHAPE, y, x, 20, 1.1 if x < 60 else 1.3) for y, x in fields.grid(SHAPE, 30))
     fields_of(cutout(sum(stars)), None, 1.1)
-    assert not caplog.text
+    assert not cautions
 
 
 def test_the_prior_knows_the_camera_and_the_galactic_latitude():

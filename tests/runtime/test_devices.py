@@ -57,13 +57,13 @@ def machine(monkeypatch):
         ({"error": "CUDA failure 2: out of memory"}, "out of memory", True),
     ],
 )
-def test_the_cause_is_named(fault, cause, said_unasked, machine, caplog):
+def test_the_cause_is_named(fault, cause, said_unasked, machine, cautions):
     vars(machine).update(fault)
     with pytest.raises(DeviceError, match=cause):
         devices.open_session(GRAPH, "cuda", 1, "float32")
     for _ in range(2):
         assert devices.open_session(GRAPH, "auto", 1, "float32")[1] == "cpu"
-    assert caplog.text.count(cause) == said_unasked
+    assert "\n".join(cautions).count(cause) == said_unasked
 
 
 @pytest.mark.parametrize(("precision", "tf32"), [("float32", "0"), ("float16", "1")])

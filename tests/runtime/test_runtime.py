@@ -34,7 +34,7 @@ def test_wrong_model_files_are_refused(field_file):
 
 @pytest.mark.skipif(HAS_CUDA, reason="CUDA works here")
 def test_asking_for_absent_cuda_fails(field_file):
-    with pytest.raises(DeviceError, match="--device cpu"):
+    with pytest.raises(DeviceError, match="device='cpu'"):
         superresolve(field_file, device="cuda")
 
 

@@ -73,13 +73,13 @@ def test_the_result_does_not_depend_on_the_unit(scale):
 
 
 @pytest.mark.parametrize("missing", [0, np.nan])
-def test_a_sky_that_was_never_subtracted_changes_only_the_level(missing, scale, caplog):
+def test_a_sky_that_was_never_subtracted_changes_only_the_level(missing, scale, cautions):
     image, sky = fields.star_field(SHAPE, 64)[0], 2000 * fields.NOISE
     hole = np.broadcast_to(np.arange(128) < 10, SHAPE)
     plain, raised = (
         superresolve(fields.hdus(np.where(hole, missing, image + level)), scale=scale) for level in (0, sky)
     )
-    assert "background of 10" in caplog.text
+    assert "background of 10" in "\n".join(cautions)
     np.testing.assert_allclose(raised.data - sky / scale**2 * (plain.data != 0), plain.data, 1e-3, 1e-4)
     np.testing.assert_allclose(measure(raised)["flux"], measure(plain)["flux"], rtol=1e-3)
 

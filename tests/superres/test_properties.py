@@ -75,7 +75,7 @@ def test_any_shape_and_mask_gives_an_image_and_a_catalogue_or_a_message(image, i
     except InputError as error:
         result = str(error)
     if isinstance(result, str):
-        assert "no usable data" in result or (invvar is None and "--invvar" in result)
+        assert "no usable data" in result or (invvar is None and "give invvar" in result)
         assert np.isnan(image).any() or min(image.shape) < 25
         return
     known, empty = coadd.planes[0].known, result.mask & Flag.NO_DATA != 0

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from astropy.io import fits
 
-from ...errors import InputError
+from ...cautions import caution
+from ...errors import InputError, argument, has_argument
 from ...optics.psf import SURVEY_PIXEL
 from ..cards import card, word
 from . import archives, legacy_surveys
@@ -52,7 +53,7 @@ def _stated_zero_point(header: fits.Header, unit: PixelUnit) -> float | None:
         if abs(other - magnitude) > _AGREEMENT:
             raise InputError(
                 f"its {first} means a zero point of {magnitude:.2f} but its {key} gives {other:.2f}; "
-                "give the right one with --zero-point."
+                f"give the right one with {argument('zero_point')}."
             )
     return magnitude
 
@@ -60,7 +61,9 @@ def _stated_zero_point(header: fits.Header, unit: PixelUnit) -> float | None:
 def _checked(zero_point: object) -> float:
     value = getattr(zero_point, "value", zero_point)
     if not isinstance(value, float | int | np.number) or not -50 <= value <= 50:
-        raise InputError(f"a zero point of {value} is no magnitude; give --zero-point from -50 to 50.")
+        raise InputError(
+            f"a zero point of {value} is no magnitude; give {argument('zero_point')} from -50 to 50."
+        )
     return float(value)
 
 
@@ -80,9 +83,9 @@ def _viewer_layer(
         return next((each for each in archives.VIEWER_LAYERS if each.zero_point == zero_point), None)
     if noise() < _QUIETER_THAN_HSC:
         return archives.LEGACY
-    log.warning(
+    caution(
         "the zero point is unknown, since this viewer cutout has no SURVEY card; "
-        "give --zero-point 22.5 if it is of the Legacy Surveys, or 27 if it is of HSC"
+        f"give {argument('zero_point', 22.5)} if it is of the Legacy Surveys, or 27 if it is of HSC"
     )
     return None
 
@@ -97,10 +100,15 @@ def _flux_pixel(
         return SURVEY_PIXEL if flux_per == "survey-pixel" else None
     # Finer pixels than the survey's come from the viewer, which writes no unit, or from another program.
     if legacy_surveys.is_legacy(header) and not is_viewer(header) and pixel < 0.99 * SURVEY_PIXEL:
+        remedy = "delete BUNIT and MAGZERO if the values are the viewer's, or else SURVEY and BANDS"
+        if has_argument("flux_per"):
+            remedy = (
+                f"give {argument('flux_per', 'survey-pixel')} for the viewer's or interpolated values, "
+                f"or else {argument('flux_per', 'pixel')}"
+            )
         raise InputError(
             f'it has Legacy Surveys cards, units and {pixel:.3g}" pixels, so its flux scale is unknown; '
-            "give --flux-per survey-pixel if the values are the viewer's or interpolated, "
-            "or else --flux-per pixel."
+            f"{remedy}."
         )
     return None if layer is None else layer.pixel
 
@@ -127,7 +135,7 @@ def calibrate(
     if magnitude is None:
         magnitude = _stated_zero_point(header, unit) if layer is None else layer.zero_point
     if magnitude is None:
-        log.info("no zero point: keeping the input's units (see --zero-point)")
+        log.info("no zero point: keeping the input's units (see %s)", argument("zero_point"))
         return Calibration(factor, unit.name or None, side is not None)
     customary = given is None and (layer is not None or legacy_surveys.is_legacy(header))
     factor *= 10 ** (0.4 * (ZERO_POINT - _checked(magnitude)))

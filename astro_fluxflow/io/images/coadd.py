@@ -1,5 +1,6 @@
 """A ground-based image, ready to be sharpened or measured."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -103,6 +104,8 @@ class Coadd:
         The survey's bit mask, if there is one.
     files
         The name and SHA-256 of each file read, by role.
+    warnings
+        The text of each `FluxFlowWarning` that reading it gave.
     """
 
     planes: tuple[Band, ...]
@@ -117,6 +120,7 @@ class Coadd:
     factor: float
     maskbits: ImageLike | None
     files: dict[str, tuple[str, str]]
+    warnings: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -164,6 +168,10 @@ class Coadd:
             kept = finite & (loaded(band.known) | (loaded(band.data) != 0))
             planes.append(replace(band, data=np.where(kept, values, 0), known=loaded(band.known) & finite))
         return replace(self, planes=tuple(planes))
+
+    def with_warnings(self, texts: Iterable[str]) -> "Coadd":
+        """Return a copy that has these `warnings` too, each once."""
+        return replace(self, warnings=tuple(dict.fromkeys([*self.warnings, *texts])))
 
     def cutout(self, window: Window) -> "Coadd":
         """Copy a window, which is unknown where it reaches outside, into memory."""

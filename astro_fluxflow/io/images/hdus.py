@@ -1,6 +1,5 @@
 """Find the image, its bands, its weights and its mask among a file's HDUs."""
 
-import logging
 import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,8 @@ from scipy import ndimage
 from ...arrays.out_of_core import ImageLike, loaded
 from ...arrays.types import Array, Shape
 from ...arrays.windows import corner, holds, shape_of, shifted, strips, whole
-from ...errors import InputError
+from ...cautions import caution
+from ...errors import InputError, argument, has_argument
 from ..cards import number, word
 from ..fits_files import check_size, hdu_planes, image_hdus
 from ..wcs import footprint, moved, wcs_from_header
@@ -25,7 +25,6 @@ from .labels import KINDS, WEIGHT_POWERS, band_names, is_science, kind_of, owner
 _ROUNDING = 2
 _LONGEST_SIDE = 10_000
 
-log = logging.getLogger(__name__)
 
 _LARGEST_STAMP = 256
 _OWNER_KEYS = ("BRICK", "BAND", "FILTER", "FILTERX", "EXTVER")
@@ -83,7 +82,7 @@ def join_bricks(pieces: Sequence[RawImage]) -> RawImage:
     high = np.max([corner(span) + shape_of(span) for span in spans], axis=0)
     low, high = np.where(low < -_ROUNDING, low, 0), np.where(high - _ROUNDING > main.shape, high, main.shape)
     if max(shape := tuple((high - low).tolist())) > _LONGEST_SIDE:
-        raise InputError("it holds pieces of bricks that lie far apart; choose one with --hdu.")
+        raise InputError(f"it holds pieces of bricks that lie far apart; {_choose_one_hdu()}.")
 
     grid, bands, filled = moved(skies[0], low), {}, {}
     maskbits = np.zeros(shape, np.int32)
@@ -116,15 +115,26 @@ def join_bricks(pieces: Sequence[RawImage]) -> RawImage:
     )
 
 
+def bad_weights(cause: str) -> InputError:
+    """Refuse an uncertainty map, and offer the argument that replaces it if the caller has one."""
+    if has_argument("invvar"):
+        return InputError(f"{cause}; give the right one with {argument('invvar')}.")
+    return InputError(f"{cause}; correct it, or save the image alone.")
+
+
+def _choose_one_hdu() -> str:
+    if has_argument("hdu"):
+        return f"choose one with {argument('hdu')}, or save it alone"
+    return "save the right one alone"
+
+
 def attach_weights(bands: Sequence[RawBand], planes: Sequence[ImageLike]) -> None:
     """Give each band its plane of an uncertainty map."""
     ours, theirs = (
         (len(each), *each[0].shape)[len(each) == 1 :] for each in ([band.data for band in bands], planes)
     )
     if ours != theirs:
-        raise InputError(
-            f"the weight map has shape {theirs}, not {ours}; give the matching one with --invvar."
-        )
+        raise bad_weights(f"the weight map has shape {theirs}, not {ours}")
     for band, plane in zip(bands, planes, strict=True):
         band.weights = plane
 
@@ -138,7 +148,8 @@ def _named_hdu(hdus: fits.HDUList, name: int | str) -> Any:
     found = [each for each in images if str(name).upper() in (str(hdus.index(each)), each.name.upper())]
     if len(found) != 1:
         raise InputError(
-            f"--hdu {name} does not name one image; give the number of one of {_listed(hdus, images)}."
+            f"{argument('hdu', name)} does not name one image; "
+            f"give the number of one of {_listed(hdus, images)}."
         )
     return found[0]
 
@@ -161,8 +172,8 @@ def _sky_hdus(hdus: fits.HDUList, chosen: int | str | None) -> list[Any]:
     if len(best) > 1 and "CTYPE1" in best[0].header:
         several = f"it holds several images (HDU {_listed(hdus, best)})"
         if best[0] is not hdus[0]:
-            raise InputError(f"{several}; choose one with --hdu, or save it alone.")
-        log.warning("%s: taking the primary one; --hdu chooses another", several)
+            raise InputError(f"{several}; {_choose_one_hdu()}.")
+        caution(f"{several}, and the primary one is taken; otherwise {_choose_one_hdu()}")
     return best[:1]
 
 
@@ -220,7 +231,7 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
     for hdu in sky:
         check_size(hdu.shape[-2:])
         if hdu.shape != sky[0].shape:
-            raise InputError(f"its images (HDU {_listed(hdus, sky)}) differ in shape; choose one with --hdu.")
+            raise InputError(f"its images (HDU {_listed(hdus, sky)}) differ in shape; {_choose_one_hdu()}.")
         planes = hdu_planes(hdu, lazy=lazy)
         names = band_names(full_header(hdus, hdu), len(planes))
         bands = [
@@ -254,5 +265,6 @@ def find_image(
     layers = pieces[0] if len(pieces) == 1 else join_bricks(pieces)
     is_stamp = "CTYPE1" not in layers.header and max(layers.shape) <= _LARGEST_STAMP
     if is_stamp and "BAND" in layers.header and np.isclose(loaded(layers.bands[0].data).sum(), 1, atol=0.05):
-        raise InputError("it is a PSF, not a sky image; give it to --psf.")
+        remedy = f"give it as {argument('psf')}" if has_argument("psf") else "give the sky image instead"
+        raise InputError(f"it is a PSF, not a sky image; {remedy}.")
     return layers

@@ -14,7 +14,7 @@ from astropy.wcs import WCS
 
 from ...arrays.out_of_core import ImageLike, loaded
 from ...arrays.windows import strips
-from ...errors import InputError
+from ...errors import InputError, argument
 from ..checksums import identify
 from ..filenames import MAP_NAME
 from ..fits_files import array_planes, blaming, check_size, hdu_planes, image_hdus, open_fits
@@ -75,7 +75,9 @@ def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: 
     layers = find_image(hdus, lazy=True, hdu=hdu, weights=weights)
     named_as_map = hdu is None and MAP_NAME.search(path.name) and len(image_hdus(hdus)) == 1
     if named_as_map and not any((layers.bands[0].data[rows] < 0).any() for rows in strips(layers.shape)):
-        raise InputError("its name and values are a weight map's; give the sky image, or insist with --hdu.")
+        raise InputError(
+            f"its name and values are a weight map's; give the sky image, or insist with {argument('hdu')}."
+        )
     layers.files["image"] = identify(path)
     if (found := legacy_surveys.companion(path, "maskbits")) is not None:
         layers.maskbits = _open_map(layers, "maskbits", found, stack)[1][0]

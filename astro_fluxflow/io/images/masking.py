@@ -17,7 +17,7 @@ from ..cards import number
 from ..fits_files import DAMAGED, zero_areas
 from . import legacy_surveys
 from .coadd import Band
-from .hdus import RawBand, RawImage
+from .hdus import RawBand, RawImage, bad_weights
 from .labels import WEIGHT_POWERS
 
 #: How many pixels around one decide whether it is known.
@@ -87,7 +87,7 @@ def _without_weight(stored: Array, negative: Mask) -> Mask:
     usual = np.quantile(stored[stored > 0], 0.95) if (stored > 0).any() else 0
     # Lanczos-3 rings by 0.14 of a step, and only beside one.
     if np.mean(stored < -0.2 * usual) > 0.05 or np.mean(negative[stored != 0]) > 0.6:
-        raise InputError("its weight map is full of negative values; give the right one with --invvar.")
+        raise bad_weights("its weight map is full of negative values")
     slight = stored < min(-2 * stored[negative].min(), 0.05 * usual)
     return negative | (grow(negative, 3) & slight)
 

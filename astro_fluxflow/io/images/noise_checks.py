@@ -1,19 +1,17 @@
 """Check what a file says of its values against the noise in them."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
 
 from ...arrays.windows import strips
 from ...background.noise import rough_noise
-from ...errors import InputError
+from ...cautions import caution
+from ...errors import InputError, argument
 from ...optics.psf import SURVEY_PIXEL
 from .coadd import Band
 from .hdus import RawImage
 from .labels import KINDS, WEIGHT_POWERS
-
-log = logging.getLogger(__name__)
 
 # Legacy coadds have a sky noise of 0.001 to 0.03 nanomaggies a pixel.
 LEGACY_NOISE = (1e-4, 0.15)
@@ -51,7 +49,9 @@ def typical_noise(bands: Sequence[Band]) -> float:
 def check_range(noise: float) -> None:
     """Refuse values that single precision cannot work with."""
     if noise < _WORKABLE[0] or noise > _WORKABLE[1]:
-        raise InputError(f"its values, with a noise of {noise:.1g}, are out of range; give --zero-point.")
+        raise InputError(
+            f"its values, with a noise of {noise:.1g}, are out of range; give {argument('zero_point')}."
+        )
 
 
 def check_unsmoothed(bands: Sequence[Band]) -> None:
@@ -73,7 +73,9 @@ def check_unsmoothed(bands: Sequence[Band]) -> None:
 def is_legacy_noise(noise: float) -> bool:
     """Say whether a Legacy header's nanomaggies can be believed."""
     if noise < LEGACY_NOISE[0] or noise > LEGACY_NOISE[1]:
-        log.warning("a noise of %.2g is not that of nanomaggies; give --zero-point to calibrate", noise)
+        caution(
+            f"a noise of {noise:.2g} is not that of nanomaggies; give {argument('zero_point')} to calibrate"
+        )
         return False
     return True
 
@@ -95,5 +97,5 @@ def check_weights(band: Band, kind: str, factor: float, lag: int) -> None:
     if misfit[kind] > np.log(5) and misfit[best] < np.log(2.5):
         raise InputError(
             f"its weights are taken as {kind}, but they fit its noise as {KINDS[best][0]}; "
-            f"give --weight-kind {best}, or --weight-kind {kind} to insist."
+            f"give {argument('weight_kind', best)}, or {argument('weight_kind', kind)} to insist."
         )

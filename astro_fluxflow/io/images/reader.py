@@ -1,6 +1,5 @@
 """Read any supported input as a `Coadd`."""
 
-import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from ...arrays import regrid
 from ...arrays.out_of_core import allocate_image, cutout_view, resized, stored
 from ...arrays.types import Array, Shape
 from ...arrays.windows import Window, corner, shape_of, shifted, strips, whole
+from ...cautions import caution, collecting_cautions
 from ...errors import InputError, NoDataError
 from ...optics.psf import SURVEY_PIXEL
 from ...warning_filters import restoring_filters
@@ -29,8 +29,6 @@ from .hdus import RawBand, RawImage
 from .inputs import gather
 from .labels import WEIGHT_POWERS, choose_bands
 from .masking import mask_artifacts
-
-log = logging.getLogger(__name__)
 
 # Pixels of these sizes, in arcsec, are used as they are.
 _NATIVE = (0.257, 0.275)
@@ -101,7 +99,7 @@ def with_data(bands: list[tuple[Band, int]], fewest: int = _FEWEST_PIXELS) -> li
         )
     for band, count in bands:
         if count < fewest:
-            log.warning("band %s has no data and is left out", band.name or "?")
+            caution(f"band {band.name or '?'} has no data and is left out")
     return [band for band, count in bands if count >= fewest]
 
 
@@ -190,7 +188,7 @@ class CoaddFiles:
                 with blaming(name):
                     parts.append(replace(file, chosen=chosen).cutout(window))
             except NoDataError:
-                log.warning("%s has no data and is left out", name)
+                caution(f"{name} has no data and is left out")
         if not parts:
             raise NoDataError("it has no usable data; choose another band or a larger, covered area.")
         cube = joining.joined(parts, is_cube=self.band is None)
@@ -322,6 +320,7 @@ def read_coadd(
     reading: dict[str, Any] = {"weight_kind": weight_kind, "zero_point": zero_point, "flux_per": flux_per}
     with (
         blaming(name_of(source)),
+        collecting_cautions() as cautions,
         open_coadd(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar, **reading) as file,
     ):
-        return file.cutout(whole(file.shape))
+        return file.cutout(whole(file.shape)).with_warnings(cautions)

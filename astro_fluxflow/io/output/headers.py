@@ -38,11 +38,13 @@ _DATA_CARDS = re.compile(
     r"|BUNIT|MAGZERO|FLUXMAG0|PHOT(ZP|FLAM|PLAM)"
     # Its bands
     r"|BANDS|FILTERX?|(BAND|PSFSRC|NSTARS|FWHM(LO|HI|OK)?|NOISE|NRATIO|SKY|GRAIN|FLUXR|CHISQ)\d+"
+    # Its cautions
+    r"|WARN\d+"
 )
 
 
 def describes_data(key: str) -> bool:
-    """Say whether a card gives an image's layout, coordinates, calibration or bands."""
+    """Say whether a card gives an image's layout, coordinates, calibration, bands or cautions."""
     return _DATA_CARDS.fullmatch(key) is not None
 
 
@@ -112,4 +114,6 @@ def primary_cards(result: "Result") -> fits.Header:
     header.extend(wcs_cards(result.coadd.wcs, (result.scale, result.scale)))
     header.extend(result.provenance, update=True)
     header.extend(_band_cards(result))
+    for index, text in enumerate(result.warnings):
+        header[f"WARN{index}"] = ascii_text(text)
     return header

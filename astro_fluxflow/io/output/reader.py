@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -206,6 +207,7 @@ def _as_stored(
             factor=header["INFACTOR"],
             maskbits=hdu_planes(hdus["MASKBITS"], lazy=lazy)[0] if "MASKBITS" in hdus else None,
             files=files,
+            warnings=tuple(str(text) for key, text in header.items() if re.fullmatch(r"WARN\d+", key)),
         ),
         band_results=tuple(records),
         target=tuple(zip(target["FRAC?"].values(), target["SIGMA?"].values(), strict=True)),

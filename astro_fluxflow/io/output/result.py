@@ -147,6 +147,11 @@ class Result:
         return self.coadd.unit
 
     @property
+    def warnings(self) -> tuple[str, ...]:
+        """The text of each `FluxFlowWarning` that reading and sharpening the input gave."""
+        return self.coadd.warnings
+
+    @property
     def header(self) -> fits.Header:
         """The units, coordinates and provenance that `write` puts in the primary header."""
         return primary_cards(self)

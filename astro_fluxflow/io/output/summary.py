@@ -4,19 +4,24 @@ import math
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
+from ...errors import argument
 from ...optics.psf_field import PSFField
 
 if TYPE_CHECKING:
     from .result import Result
 
 
-PSF_ORIGINS = {
-    "file": "--psf",
+_PSF_ORIGINS = {
     "extension": "the PSF extension",
-    "fwhm": "--fwhm",
     "header": "the SEEING card",
     "psfsize": "the psfsize map",
 }
+
+
+def psf_origin(psf: PSFField) -> str:
+    """Name the source of a PSF that was not fitted to the stars."""
+    given = {"file": argument("psf"), "fwhm": argument("fwhm")}
+    return (_PSF_ORIGINS | given)[psf.source]
 
 
 def seeing_text(fwhm: Collection[float], psf: PSFField) -> str:
@@ -25,7 +30,7 @@ def seeing_text(fwhm: Collection[float], psf: PSFField) -> str:
     greatest = max(fwhm)
     width = f'{least:.2f}"' if greatest - least < 0.005 else f'{least:.2f}" to {greatest:.2f}"'
     if psf.source != "stars":
-        return f"{width} from {PSF_ORIGINS[psf.source]}"
+        return f"{width} from {psf_origin(psf)}"
     return f"{width} fitted to {'one star' if psf.star_count == 1 else f'{psf.star_count} stars'}"
 
 

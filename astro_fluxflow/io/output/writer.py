@@ -11,7 +11,7 @@ from ...arrays import pyramid
 from ...arrays.out_of_core import ImageLike
 from ...arrays.types import Array, Image, Shape
 from ...arrays.windows import strips
-from ...errors import OutputError
+from ...errors import OutputError, on_command_line
 from ...optics import psf
 from ...warning_filters import restoring_filters
 from ..atomic import atomic_path, check_space
@@ -31,7 +31,8 @@ _BITPIX = {"float32": -32, "int32": 32, "uint8": 8}
 def check_name(path: Path) -> None:
     """Refuse a name that promises a format or a compression that the file will not have."""
     if path.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf", ".tif", ".tiff"):
-        raise OutputError(f"{path}: the output is FITS; end its name in .fits. --preview draws a picture.")
+        plotter = "--preview" if on_command_line() else "Result.plot"
+        raise OutputError(f"{path}: the output is FITS; end its name in .fits. {plotter} draws a picture.")
     if path.suffix.lower() in (".gz", ".fz", ".bz2", ".xz", ".zip"):
         raise OutputError(
             f"{path}: the output is not compressed; end its name in .fits and compress it afterwards."

@@ -12,7 +12,7 @@ from astropy.wcs import WCS
 
 from ...arrays.types import Array, Image, Mask
 from ...arrays.windows import holds, whole
-from ...errors import InputError, UsageError
+from ...errors import InputError, UsageError, argument
 from ...warning_filters import ignoring
 from ..fits_files import blaming
 from .formats import read_tables
@@ -161,7 +161,7 @@ def read_positions(source: Any, columns: Any = None) -> Targets:
 
 def read_position(center: Any) -> Targets:
     """Take one `~astropy.coordinates.SkyCoord`, or a right ascension and a declination."""
-    message = "center must be one position, such as 150.125 2.2 or 10:00:30 +02:12:00."
+    message = f"{argument('center')} must be one position, such as 150.125 2.2 or 10:00:30 +02:12:00."
     try:
         if not isinstance(center, SkyCoord):
             ra, dec = center.split() if isinstance(center, str) else center

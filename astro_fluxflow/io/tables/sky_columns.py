@@ -10,7 +10,7 @@ from astropy.coordinates import Angle, SkyCoord
 from astropy.table import Column, Table
 
 from ...arrays.types import Image
-from ...errors import InputError, UsageError
+from ...errors import InputError, UsageError, argument
 
 #: The user's choice of the RA and Dec columns, by name or by number from 1.
 Choice = tuple[str, str] | None
@@ -52,7 +52,9 @@ def checked_choice(columns: Any) -> Choice:
     parts = columns.split(",") if isinstance(columns, str) else np.ravel(columns)
     names = [str(part).strip() for part in parts]
     if len(names) != 2 or names[0] == names[1] or not all(names):
-        raise UsageError(f"columns must be two names or numbers, as RA,DEC or 2,3, not {columns!r}.")
+        raise UsageError(
+            f"{argument('columns')} must be two names or numbers, as RA,DEC or 2,3, not {columns!r}."
+        )
     return names[0], names[1]
 
 
@@ -97,10 +99,12 @@ def required_pair(names: Sequence[str], choice: Choice) -> tuple[int, int]:
     if pair is None:
         wanted = " and ".join(choice) if choice else "ra and dec"
         listed = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
-        raise InputError(f"its columns are {listed}, without {wanted}; choose two with --columns RA,DEC.")
+        raise InputError(
+            f"its columns are {listed}, without {wanted}; choose two with {argument('columns', 'RA,DEC')}."
+        )
     ra, dec = (names[index] for index in pair)
     if _DEC.fullmatch(plain(ra)) or _RA.fullmatch(plain(dec)):
-        raise InputError(f"{ra},{dec} swaps the axes; give --columns the right ascension first.")
+        raise InputError(f"{ra},{dec} swaps the axes; give {argument('columns')} the right ascension first.")
     return pair
 
 
@@ -113,7 +117,9 @@ def position_columns(table: Table, choice: Choice) -> tuple[Column, Column]:
         stem = column.name.lower().rstrip("_")
         twins = [name for name in table.colnames if name != column.name and name.lower().rstrip("_") == stem]
         if not choice and any(texts(table[name]) != texts(column) for name in twins):
-            raise InputError(f"several columns are named {stem}; choose by number with --columns RA,DEC.")
+            raise InputError(
+                f"several columns are named {stem}; choose by number with {argument('columns', 'RA,DEC')}."
+            )
     return ra, dec
 
 

@@ -50,17 +50,17 @@ def test_other_units_are_kept_as_a_flux_a_pixel(unit, kept):
 
 @pytest.mark.parametrize("factor", [1e-3, 100, 1e4])
 @pytest.mark.parametrize("extra", [{}, {"BUNIT": "nanomaggy", "MAGZERO": 22.5}], ids=["viewer", "brick"])
-def test_rescaled_pixels_under_a_legacy_header_claim_no_zero_point(factor, extra, caplog):
+def test_rescaled_pixels_under_a_legacy_header_claim_no_zero_point(factor, extra, cautions):
     source = fields.hdus(factor * IMAGE, VIEWER + fits.Header(extra))
     assert not {"BUNIT", "MAGZERO"} & set(superresolve(source).header)
-    assert "--zero-point" in caplog.text
+    assert "give zero_point" in "\n".join(cautions)
     calibrated = read_coadd(source, zero_point=22.5 + 2.5 * np.log10(factor))
     np.testing.assert_allclose(calibrated.data, IMAGE, rtol=1e-5)
 
 
 def test_a_fine_cutout_that_was_given_a_unit_is_ambiguous():
     cards = fields.viewer_header(SHAPE, "r", fields.PIXEL / 2) + fits.Header({"BUNIT": "nanomaggy"})
-    with pytest.raises(InputError, match="--flux-per"):
+    with pytest.raises(InputError, match="give flux_per="):
         read(cards=cards)
     for flux_per, share in (("survey-pixel", 0.25), ("pixel", 1)):
         assert read(cards=cards, flux_per=flux_per).data.sum() == pytest.approx(share * IMAGE.sum(), rel=1e-4)
@@ -91,12 +91,12 @@ def test_planes_that_the_cards_do_not_name_are_numbered():
     np.testing.assert_allclose(read(cube, VIEWER, band="1").data, 2 * IMAGE, rtol=1e-6)
 
 
-def test_leftover_sip_terms_are_ignored_in_a_header_and_in_a_wcs(caplog):
+def test_leftover_sip_terms_are_ignored_in_a_header_and_in_a_wcs(cautions):
     cards = fields.header(SHAPE, A_ORDER=2, B_ORDER=2, A_2_0=1e-3, B_0_2=1e-3)
     expected = WCS(fields.header(SHAPE)).pixel_to_world(0, 0)
     for coadd in (read(cards=cards), read_coadd(IMAGE, wcs=WCS(cards))):
         assert coadd.wcs.pixel_to_world(0, 0).separation(expected).mas < 1e-3
-    assert "SIP terms" in caplog.text
+    assert "SIP terms" in "\n".join(cautions)
 
 
 def test_a_seeing_card_in_pixels_is_not_taken_for_arcsec():
@@ -108,7 +108,7 @@ def test_a_seeing_card_in_pixels_is_not_taken_for_arcsec():
 @pytest.mark.parametrize(
     ("factor", "cards", "message"),
     [
-        (1, {"MAGZERO": 30.0}, "BUNIT means a zero point of 22.5.*--zero-point"),
+        (1, {"MAGZERO": 30.0}, "BUNIT means a zero point of 22.5.* zero_point"),
         (1, {"BUNIT": None, "MAGZERO": 30.0, "PHOTZP": 29.0}, "MAGZERO means.*PHOTZP gives 29"),
         (1, {"BUNIT": None, "FLUXMAG0": 1e12, "MAGZERO": 28.0, "EXPTIME": 30}, "FLUXMAG0 means.*MAGZERO"),
         (1, {"BUNIT": "mag/arcsec2"}, "magnitudes"),
@@ -117,7 +117,7 @@ def test_a_seeing_card_in_pixels_is_not_taken_for_arcsec():
         (1, {"PC001001": -1.0, "PC002002": 1.0, "CDELT1": 7e-5, "CDELT2": 7e-5}, "CD and PC"),
         (1, {"CPDIS1": "Lookup"}, "lookup-table"),
         (1, {"BSOFTEN": 80.0}, "asinh"),
-        (1e-20, {"BUNIT": "erg"}, "out of range.*--zero-point"),
+        (1e-20, {"BUNIT": "erg"}, "out of range.* zero_point"),
         (1, {"CTYPE1": "RA---TNX", "CTYPE2": "DEC--TNX"}, "IRAF's distortions"),
         (1, {"CRVAL2": None}, "no CRVAL2"),
         (1, {"CD2_2": 0.0, "CD2_1": 7e-5, "CD1_2": 1e-12}, "WCS"),
@@ -181,7 +181,7 @@ def test_an_output_can_be_calibrated_and_moved_afterwards(tmp_path):
 @pytest.mark.parametrize(
     ("factor", "cards", "message"),
     [
-        (1e4, VIEWER, "give --reference-zero-point"),
+        (1e4, VIEWER, "give reference_zero_point"),
         (1, fields.header(SHAPE, 0.1, SURVEY="DECaLS"), "delete BUNIT"),
         (0, fields.header(SHAPE), "no data in common"),
     ],
@@ -216,11 +216,11 @@ def test_a_zero_point_is_claimed_only_on_evidence(cards, known):
 
 
 @pytest.mark.parametrize("pixel", [0.262, 0.168])
-def test_each_layer_of_the_viewer_has_its_own_units(pixel, caplog):
+def test_each_layer_of_the_viewer_has_its_own_units(pixel, cautions):
     cards = fields.header(SHAPE, pixel, BUNIT=None, BANDS="r", BAND0="r", IMAGETYP="IMAGE")
     hsc = IMAGE * 10 ** (0.4 * 4.5) * (0.168 / pixel) ** 2
     assert read(hsc, cards).unit is None
-    assert "27 if it is of HSC" in caplog.text
+    assert "27 if it is of HSC" in "\n".join(cautions)
     for coadd in (
         read(hsc, cards, zero_point=27),
         read(IMAGE * (0.263 / pixel) ** 2, cards + fits.Header({"SURVEY": "DES"})),
@@ -243,10 +243,10 @@ def test_a_cutout_without_survey_that_is_deeper_than_hsc_is_in_nanomaggies():
         {"ORIENTAT": 0.0, "CPDIS1": "Lookup"},
     ],
 )
-def test_cards_that_change_no_position_are_harmless(cards, caplog):
+def test_cards_that_change_no_position_are_harmless(cards, cautions):
     corner = read(cards=fields.header(SHAPE, **cards)).wcs.pixel_to_world(0, 0)
     assert corner.separation(WCS(fields.header(SHAPE)).pixel_to_world(0, 0)).mas < 0.01
-    assert not caplog.text
+    assert not cautions
 
 
 @pytest.mark.parametrize(

@@ -43,13 +43,13 @@ def test_a_joined_cube_is_sharpened_measured_and_never_written_over_its_files(br
         result.write(bricks[2], overwrite=True)
 
 
-def test_each_image_has_its_own_zero_point_and_an_empty_one_is_left_out(caplog):
+def test_each_image_has_its_own_zero_point_and_an_empty_one_is_left_out(cautions):
     sources = [band("g", 1000 * IMAGE, BUNIT=None), band("r", 0 * IMAGE), band("z")]
     with pytest.raises(InputError, match="differ in unit"):
         read_coadd(sources)
     coadd = read_coadd(sources, zero_point=[30, None, None])
     assert coadd.bands == ("g", "z")
-    assert "image 1 has no data" in caplog.text
+    assert "image 1 has no data" in "\n".join(cautions)
     np.testing.assert_allclose(coadd.data, [IMAGE, IMAGE], rtol=1e-5)
 
 

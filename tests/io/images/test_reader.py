@@ -45,11 +45,11 @@ def test_viewer_flux_does_not_depend_on_the_pixel_scale(pixel):
     np.testing.assert_allclose(fields.aperture(coadd.data, y, x, 3)[1], [y, x], atol=0.02)
 
 
-def test_a_cube_keeps_the_bands_that_have_data(caplog):
+def test_a_cube_keeps_the_bands_that_have_data(cautions):
     cube = np.stack([IMAGE, 0 * IMAGE, 2 * IMAGE])
     source = fields.hdus(cube, fields.viewer_header(SHAPE, "grz"), 4e4 * (cube != 0))
     assert read_coadd(source).bands == ("g", "z")
-    assert "band r has no data" in caplog.text
+    assert "band r has no data" in "\n".join(cautions)
     np.testing.assert_allclose(read_coadd(source, band="Z").data, 2 * IMAGE, rtol=1e-6)
     with pytest.raises(InputError, match="choose one of g, r, z"):
         read_coadd(source, band="i")
@@ -85,7 +85,7 @@ def test_objects_in_memory_are_read_like_files():
         (fields.hdus(0 * IMAGE), {}, "no usable data"),
         (fields.hdus(IMAGE), {"invvar": np.ones((3, 3))}, "weight map has shape"),
         (fits.HDUList([fits.PrimaryHDU(), fits.BinTableHDU()]), {}, "a table"),
-        (IMAGE, {}, "no celestial WCS.*--wcs"),
+        (IMAGE, {}, "no celestial WCS.*with wcs"),
         (IMAGE[0], {}, "not an image"),
     ],
 )

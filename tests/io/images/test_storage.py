@@ -123,7 +123,7 @@ def test_a_ccddata_is_read_alike_in_memory_and_saved(kind, power, tmp_path):
 @pytest.mark.parametrize(("kind", "power"), [("variance", -1), ("rms", -2)])
 def test_an_unlabelled_map_of_another_kind_names_the_option(kind, power):
     source = fields.hdus(IMAGE, CARDS)
-    with pytest.raises(InputError, match=f"give --weight-kind {kind}"):
+    with pytest.raises(InputError, match=f"give weight_kind='{kind}'"):
         read_coadd(source, invvar=uncertainty(power))
     coadd = read_coadd(source, invvar=uncertainty(power), weight_kind=kind)
     np.testing.assert_allclose(coadd.planes[0].invvar, INVVAR, rtol=1e-5)
@@ -140,16 +140,16 @@ def test_a_simulation_without_noise_takes_its_noise_from_the_weights():
     assert superresolve(clean, fwhm=1.1).header["NOISE0"] == pytest.approx(fields.NOISE, rel=0.35)
 
 
-def test_several_images_need_a_choice(tmp_path, caplog):
+def test_several_images_need_a_choice(tmp_path, cautions):
     path = saved(tmp_path, fits.ImageHDU(2 * HOLED, CARDS, "A"), fits.ImageHDU(HOLED, CARDS, "B"))
-    with pytest.raises(InputError, match=r"several images \(HDU 1 A, 2 B\).*--hdu"):
+    with pytest.raises(InputError, match=r"several images \(HDU 1 A, 2 B\).*with hdu"):
         read_coadd(path)
     for choice in (2, "2", "b"):
         assert_same_sky(read_coadd(path, hdu=choice))
     with pytest.raises(InputError, match="does not name one image"):
         read_coadd(path, hdu=0)
     assert_same_sky(read_coadd(fits.HDUList([fits.PrimaryHDU(HOLED, CARDS), fits.ImageHDU(IMAGE, CARDS)])))
-    assert "--hdu" in caplog.text
+    assert "with hdu" in "\n".join(cautions)
 
 
 def test_a_brick_finds_its_maps_in_any_letter_case(tmp_path):
