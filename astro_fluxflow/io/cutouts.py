@@ -18,14 +18,14 @@ from .wcs import pixel_arcsec
 _SIZES = (2, 900)
 
 
-def size_arcsec(size: Any) -> float:
+def size_arcsec(size: Any, limits: tuple[float, float] = _SIZES) -> float:
     """Check the side of a part."""
     try:
-        if _SIZES[0] <= (arcsec := float(units.Quantity(size, units.arcsec).value)) <= _SIZES[1]:
+        if limits[0] <= (arcsec := float(units.Quantity(size, units.arcsec).value)) <= limits[1]:
             return arcsec
     except (TypeError, ValueError):
         pass
-    raise UsageError(f"{argument('size')} must be from {_SIZES[0]} to {_SIZES[1]} arcsec, not {size!r}.")
+    raise UsageError(f"{argument('size')} must be from {limits[0]} to {limits[1]} arcsec, not {size!r}.")
 
 
 def side_pixels(size: Any, wcs: WCS) -> int:

@@ -32,7 +32,8 @@ from .masking import mask_artifacts
 
 # Pixels of these sizes, in arcsec, are used as they are.
 _NATIVE = (0.257, 0.275)
-_FEWEST_PIXELS = 100
+#: A band with fewer measured pixels has no usable data.
+FEWEST_PIXELS = 100
 # A brick is read in one strip.
 _STRIP_PIXELS = 13_000_000
 
@@ -90,7 +91,7 @@ def _stated_seeing(layers: RawImage) -> tuple[float, str] | None:
     return None
 
 
-def with_data(bands: list[tuple[Band, int]], fewest: int = _FEWEST_PIXELS) -> list[Band]:
+def with_data(bands: list[tuple[Band, int]], fewest: int = FEWEST_PIXELS) -> list[Band]:
     """Keep the bands whose count of measured pixels is at least ``fewest``."""
     if (most := max(count for _, count in bands)) < fewest:
         raise NoDataError(
