@@ -12,13 +12,14 @@ from typing import Any
 from astropy.coordinates import SkyCoord
 from tqdm import tqdm
 
-from ..errors import InputError, OutputError, OutputExistsError, UsageError, explain
+from ..errors import InputError, OutputError, OutputExistsError, UsageError, argument, explain
 from ..io.atomic import atomic_path, check_destination
 from ..io.tables.positions import Targets, read_position, read_positions
 from ..survey import client as connection
 from ..survey import cutouts
 from ..survey.bricks import Brick, brick_position
 from ..survey.client import Client, UnavailableError
+from ..survey.existing import is_resumed, of_another
 from ..survey.releases import checked_bands, checked_layer, region_at
 from ..warning_filters import restoring_filters
 from .jobs import AnyPath, Outcome
@@ -66,14 +67,9 @@ def _cutout(settings: _Settings, position: SkyCoord, side: int, name: str, path:
     region = region_at(position, settings.layer)
     request = cutouts.Request(position, side, region, region.available(settings.bands), name)
     overwrite = settings.overwrite
-    if not overwrite and path.is_file():
-        if not settings.resume:
-            raise OutputExistsError(f"{path} already exists; pass --resume to keep it, or --overwrite.")
+    if is_resumed(path, overwrite=overwrite, resume=settings.resume):
         if not cutouts.answers(path, request):
-            raise OutputExistsError(
-                f"{path} is of another position, size, layer or bands, or is damaged; "
-                "choose another name or folder, or pass --overwrite."
-            )
+            raise of_another(path, "position, size, layer or set of bands")
         if is_whole(path):
             yield _kept(path)
             return
@@ -95,11 +91,13 @@ def _cutout_tasks(
     settings: _Settings, targets: Targets, side: int, folder: Path, output: Path | None, *, numbered: bool
 ) -> Iterator[_Task]:
     names = [""] * len(targets.sky) if targets.names is None else targets.names.tolist()
-    places = [f"{ra:.4f}{dec:+.4f}" for ra, dec in zip(targets.sky.ra.deg, targets.sky.dec.deg, strict=True)]
-    labels = target_labels(name or place for name, place in zip(names, places, strict=True))
+    positions = [
+        f"{ra:.4f}{dec:+.4f}" for ra, dec in zip(targets.sky.ra.deg, targets.sky.dec.deg, strict=True)
+    ]
+    labels = target_labels(name or text for name, text in zip(names, positions, strict=True))
     for index, blank in enumerate(targets.blank):
         row = index + 1 if numbered else None
-        known_as = names[index] or ("" if blank else places[index])
+        known_as = names[index] or ("" if blank else positions[index])
         subject = f"target {row} ({known_as})".removesuffix(" ()") if numbered else f"position {known_as}"
         if blank:
             yield _Task(subject, _no_position, row=row)
@@ -163,12 +161,9 @@ def _run(tasks: Sequence[_Task], *, progress: bool, debug: bool) -> list[Outcome
             if outages == _MOST_OUTAGES:
                 left = tasks[index:]
                 bar.close()
-                log.error(
-                    "stopped with %d left after %d failures in a row; repeat with --resume.",
-                    len(left),
-                    outages,
-                )
-                return outcomes + [each.failure("it was not tried; repeat with --resume.") for each in left]
+                remedy = f"repeat with {argument('resume', True)}."
+                log.error("stopped with %d left after %d failures in a row; %s", len(left), outages, remedy)
+                return outcomes + [each.failure(f"it was not tried; {remedy}") for each in left]
             outages = outages + 1 if _attempt(task, report, debug=debug) else 0
     return outcomes
 
@@ -244,13 +239,16 @@ def download(
     >>> result = aff.superresolve(cutout.output)  # doctest: +SKIP
     """
     if sum(each is not None for each in (center, targets, brick)) != 1:
-        raise UsageError("give one of --center, --targets and --brick.")
+        raise UsageError(f"give one of {argument('center')}, {argument('targets')} and {argument('brick')}.")
     if output is not None and (center is None or output_dir is not None):
-        raise UsageError("-o names the one cutout at --center; otherwise use --output-dir alone.")
+        raise UsageError(
+            f"{argument('output')} names the one cutout at {argument('center')}; "
+            f"otherwise use {argument('output_dir')} alone."
+        )
     if columns is not None and targets is None:
-        raise UsageError("--columns chooses from a table of targets; give --targets too.")
+        raise UsageError(f"{argument('columns')} chooses from a table; give {argument('targets')} too.")
     if size is not None and brick is not None:
-        raise UsageError("a brick comes whole; leave out --size.")
+        raise UsageError(f"a brick comes whole; leave out {argument('size')}.")
     layer = checked_layer(layer)
     bands = checked_bands(bands, layer)
     folder = Path(output_dir or "")
@@ -262,9 +260,9 @@ def download(
             tasks = list(_brick_tasks(settings, [brick] if isinstance(brick, str) else brick, folder))
         else:
             side = cutouts.cutout_side(_DEFAULT_SIZE if size is None else size)
-            places = read_position(center) if targets is None else read_positions(targets, columns)
+            listed = read_position(center) if targets is None else read_positions(targets, columns)
             named = None if output is None else Path(output)
-            tasks = list(_cutout_tasks(settings, places, side, folder, named, numbered=targets is not None))
+            tasks = list(_cutout_tasks(settings, listed, side, folder, named, numbered=targets is not None))
         if not tasks:
             raise InputError("the list is empty; give at least one position or brick.")
         folder.mkdir(parents=True, exist_ok=True)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from astropy.coordinates import SkyCoord
 
-from ..errors import NoDataError, OutputExistsError, UsageError
+from ..errors import NoDataError, UsageError
 from ..io.atomic import all_or_none, atomic_path, check_destination
 from .client import Client, MissingFileError
+from .existing import is_resumed, of_another
 from .releases import Region
 
 log = logging.getLogger(__name__)
@@ -78,15 +79,11 @@ class Brick:
     def _is_needed(self, kind: str) -> bool:
         """Say whether a file must be fetched, and refuse one that is in its way."""
         path = self._path(kind)
-        if not self._overwrite and path.is_file():
-            if not self._resume:
-                raise OutputExistsError(f"{path} already exists; pass --resume to keep it, or --overwrite.")
+        if is_resumed(path, overwrite=self._overwrite, resume=self._resume):
             # Every release gives its files the same names, but not the same lengths.
             if self._client.length(self._address(kind), kind) == path.stat().st_size:
                 return False
-            raise OutputExistsError(
-                f"{path} is of another release, or is damaged; choose another folder, or pass --overwrite."
-            )
+            raise of_another(path, "release")
         check_destination(path, overwrite=self._overwrite)
         return True
 

@@ -14,7 +14,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.exceptions import InvalidHeader, ProtocolError, ReadTimeoutError
 from urllib3.util import Retry, parse_url
 
-from ..errors import FluxFlowError, NoDataError, UsageError
+from ..errors import FluxFlowError, NoDataError, UsageError, argument
 from ..warning_filters import ignoring
 
 log = logging.getLogger(__name__)
@@ -145,12 +145,13 @@ class Client(requests.Session):
     """A connection to the server at ``address``."""
 
     def __init__(self, address: str) -> None:
+        malformed = f"{argument('server')} must be an address like https://host/path."
         try:
             url = parse_url(str(address))
         except ValueError as error:
-            raise UsageError("server is not a valid address; give one like https://host/path.") from error
+            raise UsageError(malformed) from error
         if url.scheme not in ("http", "https") or not url.host or url.query:
-            raise UsageError("server must be an address like https://host/path.")
+            raise UsageError(malformed)
         super().__init__()
         self._address = url.url.rstrip("/")
         #: The address without any password, for messages and headers.

@@ -7,20 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from astropy import units
 from astropy.coordinates import SkyCoord
 from astropy.io import fits
 from astropy.wcs import WCS
 
 from ..arrays.types import Array, Image
 from ..arrays.windows import corner, cut, holds, square, whole
-from ..errors import NoDataError, UsageError
+from ..errors import NoDataError
 from ..io.cards import word
+from ..io.cutouts import size_arcsec
 from ..io.fits_files import image_hdus
 from ..io.images.calibration import NANOMAGGY
 from ..io.images.hdus import find_image
 from ..io.images.labels import kind_of
 from ..io.images.legacy_surveys import BASS_PIXEL
+from ..io.images.reader import FEWEST_PIXELS
 from ..io.output.headers import ascii_text, unit_cards
 from ..io.wcs import moved, wcs_cards, wcs_from_header
 from ..optics.psf import SURVEY_PIXEL
@@ -30,11 +31,9 @@ from .client import Client, ServerError
 from .releases import Region
 
 # In arcsec. The viewer silently clips a request to 786, and the mask's must be larger than the cutout.
-_SMALLEST, _LARGEST = 5, 600
+_SIZES = (5, 600)
 # The server rounds a position to a pixel in its own way, so it is asked for this many more on each side.
 _MARGIN = 2
-# The reader refuses a band with fewer measured pixels.
-_FEWEST_PIXELS = 100
 # Saturation and bad columns seldom leave less of a band than this.
 _WELL_COVERED = 0.9
 # The viewer does not state a PSF's pixel. It is the camera's, whose stamps have one size.
@@ -44,14 +43,7 @@ _UNCOVERED = "the survey has no data here in {}; check the position, or try anot
 
 def cutout_side(size: Any) -> int:
     """Count the pixels along ``size``, which is in arcsec unless it has a unit."""
-    message = f"size must be from {_SMALLEST} to {_LARGEST} arcsec, not {size}; for more, download bricks."
-    try:
-        arcsec = float(units.Quantity(size, units.arcsec).value)
-    except (TypeError, ValueError) as error:
-        raise UsageError(message) from error
-    if not _SMALLEST <= arcsec <= _LARGEST:
-        raise UsageError(message)
-    return round(arcsec / SURVEY_PIXEL)
+    return round(size_arcsec(size, _SIZES) / SURVEY_PIXEL)
 
 
 @dataclass(frozen=True)
@@ -66,7 +58,7 @@ class Request:
 
     def query(self, **changes: Any) -> dict[str, Any]:
         """Return the viewer's parameters."""
-        return {**_place(self.position), "layer": self.region.layer, "bands": self.bands, **changes}
+        return {**_coordinates(self.position), "layer": self.region.layer, "bands": self.bands, **changes}
 
     @property
     def text(self) -> str:
@@ -74,7 +66,7 @@ class Request:
         return " ".join(map(str, self.query(size=self.side).values()))
 
 
-def _place(position: SkyCoord) -> dict[str, str]:
+def _coordinates(position: SkyCoord) -> dict[str, str]:
     return {"ra": f"{position.ra.deg:.7f}", "dec": f"{position.dec.deg:.7f}"}
 
 
@@ -94,18 +86,18 @@ def _native_pixels(client: Client, request: Request) -> _Pixels:
     _, hdus = client.fetch("fits-cutout", "image", query)
     if not image_hdus(hdus):
         raise NoDataError(_UNCOVERED.format(request.bands))
-    layers = find_image(hdus, lazy=False)
-    if "BRICK" not in layers.header or any(band.weights is None for band in layers.bands):
+    raw = find_image(hdus, lazy=False)
+    if "BRICK" not in raw.header or any(band.weights is None for band in raw.bands):
         raise ServerError("the server did not send the bricks' pixels with their weights; check the server.")
-    grid = layers.wcs or wcs_from_header(layers.header)
+    grid = raw.wcs or wcs_from_header(raw.header)
     centre = np.array(grid.world_to_pixel(request.position))[::-1]
-    if not abs(centre - np.divide(layers.shape, 2)).max() < request.side + max(layers.shape):
+    if not abs(centre - np.divide(raw.shape, 2)).max() < request.side + max(raw.shape):
         raise ServerError("the server sent another part of the sky; check the server.")
     window = square(centre, request.side)
-    pixels = _Pixels({}, {}, moved(grid, corner(window)), layers.header)
-    for band in layers.bands:
+    pixels = _Pixels({}, {}, moved(grid, corner(window)), raw.header)
+    for band in raw.bands:
         invvar = cut(band.weights, window)
-        if band.name in set(request.bands) and np.count_nonzero(invvar > 0) >= _FEWEST_PIXELS:
+        if band.name in set(request.bands) and np.count_nonzero(invvar > 0) >= FEWEST_PIXELS:
             pixels.images[band.name] = np.nan_to_num(cut(band.data, window))
             pixels.invvars[band.name] = invvar
     if not pixels.images:
@@ -120,7 +112,7 @@ def _maskbits(client: Client, request: Request, grid: WCS, band: str) -> Array:
     middle = grid.pixel_to_world(request.side // 2, request.side // 2)
     turn = middle.position_angle(grid.pixel_to_world(request.side // 2, request.side)).rad
     side = 2 * int(request.side / 2 * (abs(np.cos(turn)) + abs(np.sin(turn))) + _MARGIN) + 1
-    query = request.query(**_place(middle), bands=band, size=side, pixscale=SURVEY_PIXEL, maskbits="")
+    query = request.query(**_coordinates(middle), bands=band, size=side, pixscale=SURVEY_PIXEL, maskbits="")
     _, hdus = client.fetch("fits-cutout", "mask", query)
     masks = [hdu for hdu in image_hdus(hdus) if kind_of(hdu.header) == "maskbits"]
     if not masks:
@@ -220,9 +212,9 @@ def describe(hdus: fits.HDUList, wanted: str, region: Region) -> str:
         parts.append(f"no data or PSF in {missing}")
     measured = np.mean(hdus["INVVAR"].data.reshape(len(bands), -1) > 0, axis=1)
     parts += [
-        f"{share:.0%} of {band} has data"
-        for band, share in zip(bands, measured, strict=True)
-        if share < _WELL_COVERED
+        f"{fraction:.0%} of {band} has data"
+        for band, fraction in zip(bands, measured, strict=True)
+        if fraction < _WELL_COVERED
     ]
     return "; ".join(parts)
 

@@ -18,7 +18,7 @@ NOISE = {"g": 0.0025, "r": 0.0035, "i": 0.0055, "z": 0.01}
 #: A pixel above this many nanomaggies is flagged as saturated.
 SATURATION = 30.0
 
-# The share of light and the relative sigma of each Gaussian: in a PSF with wings, and in an exponential
+# The fraction of light and the relative sigma of each Gaussian: in a PSF with wings, and in an exponential
 # disc of unit half-light radius.
 _PSF = np.array([(0.70, 1.0), (0.25, 2.0), (0.05, 4.5)])
 _DISC = np.array([(0.02, 0.19), (0.19, 0.45), (0.53, 0.88), (0.26, 1.55)])
@@ -61,17 +61,17 @@ def _fwhm_over_sigma():
 
 
 def _light(source, fwhm, east, north):
-    """Return the share of a source's light in a square arcsec, at offsets in arcsec."""
+    """Return the fraction of a source's light in a square arcsec, at offsets in arcsec."""
     turn = np.radians(source.angle)
     along = (east * np.sin(turn) + north * np.cos(turn)) ** 2
     across = (east * np.cos(turn) - north * np.sin(turn)) ** 2
     light = 0
-    for share, size in _DISC if source.radius else [(1, 0)]:
+    for fraction, size in _DISC if source.radius else [(1, 0)]:
         for weight, width in _PSF:
             blur = (width * fwhm / _fwhm_over_sigma()) ** 2
             major = blur + (size * source.radius) ** 2
             minor = blur + (size * source.radius * source.axis_ratio) ** 2
-            height = share * weight / (2 * np.pi * np.sqrt(major * minor))
+            height = fraction * weight / (2 * np.pi * np.sqrt(major * minor))
             light = light + height * np.exp(-0.5 * (along / major + across / minor))
     return light
 

@@ -160,7 +160,7 @@ def test_cutouts_default_to_the_viewer_and_bricks_to_the_archive(server, monkeyp
         ("", "give one of"),
         ("--center 150 2 --brick 1501p022", "give one of"),
         ("--center 150 200", "one position"),
-        ("--center 150 2 --size 800", "download bricks"),
+        ("--center 150 2 --size 800", "from 5 to 600"),
         ("--center 150 2 --size nan", "from 5 to 600"),
         ("--center 150 2 --layer hsc-dr3", "no layer"),
         ("--center 150 2 --bands gy", "choose from griz"),
