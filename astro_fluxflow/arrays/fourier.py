@@ -30,7 +30,8 @@ def from_spectrum(modes: Array, shape: Shape) -> Array:
 def transfer(kernel: Array, shape: Shape) -> Array:
     """Return the spectrum of a centred, odd-sized kernel on a periodic grid at least as large."""
     size = kernel.shape[-1]
-    xp, place = namespace(kernel), device(kernel)
+    xp = namespace(kernel)
+    place = device(kernel)
     offsets = xp.arange(size, device=place) - size // 2
     grid = xp.zeros((*kernel.shape[:-2], *shape), dtype=kernel.dtype, device=place)
     grid[..., offsets[:, None], offsets] = kernel

@@ -23,8 +23,10 @@ class Mesh:
             position = (np.arange(span.start, span.stop) + 0.5) * cells / self.shape[axis] - 0.5
             below, fraction = np.divmod(position.clip(0, cells - 1), 1)
             steps = np.diff(result, axis=axis, append=result.take([-1], axis))
-            index, along = below.astype(int), np.expand_dims(fraction.astype(np.float32), 1 - axis)
-            result, steps = result.take(index, axis), steps.take(index, axis)
+            index = below.astype(int)
+            along = np.expand_dims(fraction.astype(np.float32), 1 - axis)
+            result = result.take(index, axis)
+            steps = steps.take(index, axis)
             steps *= along
             result += steps
         return result

@@ -54,7 +54,9 @@ class View:
     """An image whose windows come from ``read`` when they are asked for."""
 
     def __init__(self, shape: Shape, dtype: Any, read: Callable[[Window], Array]) -> None:
-        self.shape, self.dtype, self._read = shape, np.dtype(dtype), read
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self._read = read
 
     def __getitem__(self, index: slice | Window) -> Array:
         return np.asarray(self._read(_window(index, self.shape)), self.dtype)
@@ -71,7 +73,9 @@ class DiskImage:
     """
 
     def __init__(self, shape: Shape, dtype: Any) -> None:
-        self.shape, self.dtype, self._folder = shape, np.dtype(dtype), scratch_folder()
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self._folder = scratch_folder()
         self._lock = threading.Lock()
         with writing_scratch(self._folder):
             self._file = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
@@ -79,7 +83,8 @@ class DiskImage:
             self._file.truncate(self.dtype.itemsize * shape[0] * shape[1])
 
     def _seek_rows(self, window: Window, values: Array) -> Iterator[Array]:
-        row, first = self.dtype.itemsize * self.shape[1], self.dtype.itemsize * window[1].start
+        row = self.dtype.itemsize * self.shape[1]
+        first = self.dtype.itemsize * window[1].start
         if values.shape[1] == self.shape[1]:
             values = values.reshape(1, -1)
         for index, part in zip(range(window[0].start, window[0].stop), values, strict=False):
@@ -113,7 +118,9 @@ class TiledDiskImage:
     """A `DiskImage` stored in narrow columns, so that a tile takes a few reads and not one for each row."""
 
     def __init__(self, shape: Shape, dtype: Any) -> None:
-        self.shape, self.dtype, self._lock = shape, np.dtype(dtype), threading.Lock()
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self._lock = threading.Lock()
         self._plane = DiskImage((-(-shape[1] // _COLUMN) * shape[0], _COLUMN), dtype)
 
     def _parts(self, window: Window) -> Iterator[tuple[slice, slice, slice]]:
@@ -123,7 +130,8 @@ class TiledDiskImage:
             yield shifted(window, (column * self.shape[0], 0))[0], inner[1], outer[1]
 
     def __getitem__(self, index: slice | Window) -> Array:
-        values = np.empty(shape_of(window := _window(index, self.shape)), self.dtype)
+        window = _window(index, self.shape)
+        values = np.empty(shape_of(window), self.dtype)
         for rows, inner, outer in self._parts(window):
             values[:, outer] = self._plane[rows][:, inner]
         return values

@@ -28,13 +28,15 @@ def _wrapped(image: Array, axis: int, margin: int) -> Array:
 
 
 def _interleaved(phases: Sequence[Array], axis: int) -> Array:
-    xp, shape = namespace(phases[0]), list(phases[0].shape)
+    xp = namespace(phases[0])
+    shape = list(phases[0].shape)
     shape[axis] *= len(phases)
     return xp.reshape(xp.stack(phases, axis=axis), tuple(shape))
 
 
 def _halve(image: Array, axis: int) -> Array:
-    wrapped, length = _wrapped(image, axis, 2), image.shape[axis]
+    wrapped = _wrapped(image, axis, 2)
+    length = image.shape[axis]
     taps = [_along(wrapped, axis, first, first + length - 1, 2) for first in range(6)]
     # Weights of 1, 5, 10, 10, 5, 1 sixteenths, with no temporary arrays.
     total = taps[2] + taps[3]
@@ -48,7 +50,8 @@ def _halve(image: Array, axis: int) -> Array:
 
 def _double(image: Array, axis: int) -> Array:
     quarter = _wrapped(image, axis, 1) * 0.25
-    before, after = _along(quarter, axis, -2), _along(quarter, axis, 2, None)
+    before = _along(quarter, axis, -2)
+    after = _along(quarter, axis, 2, None)
     shared = (before + after) * 0.25
     shared += 0.625 * image
     return _interleaved([shared + before, shared + after], axis)
@@ -102,7 +105,9 @@ def repeat(image: Array, scale: int) -> Array:
 def to_channels(image: Array, scale: int) -> Array:
     """Rearrange ``(batch, H s, W s)`` fine pixels as ``(batch, s * s, H, W)``."""
     xp = namespace(image)
-    batch, rows, columns = image.shape[0], image.shape[1] // scale, image.shape[2] // scale
+    batch = image.shape[0]
+    rows = image.shape[1] // scale
+    columns = image.shape[2] // scale
     blocks = xp.permute_dims(xp.reshape(image, (batch, rows, scale, columns, scale)), (0, 2, 4, 1, 3))
     return xp.reshape(blocks, (batch, scale * scale, rows, columns))
 

@@ -29,7 +29,9 @@ class Strip:
     """
 
     def __init__(self, old: Shape, new: Shape, rows: slice, margin: int) -> None:
-        self._old, self._new, self._rows = old, new, rows
+        self._old = old
+        self._new = new
+        self._rows = rows
         step = old[0] / new[0]
         reach = int(3 * step) + 3 + margin
         self.source = slice(

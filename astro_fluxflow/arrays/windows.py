@@ -84,7 +84,8 @@ def holds(window: Window, positions: Array) -> Array:
 
 def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:
     """Index the part of ``window`` inside ``shape``: first in the image, then in the window."""
-    inner, outer = [], []
+    inner = []
+    outer = []
     for span, length in zip(window, shape, strict=True):
         start, stop = (min(max(end, 0), length) for end in (span.start, span.stop))
         inner.append(slice(start, stop))
@@ -94,7 +95,8 @@ def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:
 
 def cut(image: Array, window: Window, outside: float = 0) -> Array:
     """Copy a window, which may reach outside it, out of an array or a plane."""
-    (rows, columns), (height, width) = window, image.shape
+    rows, columns = window
+    height, width = image.shape
     if (
         isinstance(image, np.ndarray)
         and 0 <= rows.start <= rows.stop <= height

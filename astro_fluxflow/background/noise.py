@@ -72,7 +72,8 @@ def rough_noise(data: Image, known: Mask, lag: int) -> float:
 
 def _every_other(image: Array, taps: list[float], edges: Literal["constant", "symmetric"]) -> Array:
     """Filter along both axes, only at every other pixel, which `scipy.ndimage` cannot."""
-    padded, (rows, columns) = np.pad(image, len(taps) // 2, edges), image.shape
+    padded = np.pad(image, len(taps) // 2, edges)
+    rows, columns = image.shape
     result = np.empty((-(-rows // 2), -(-columns // 2)), image.dtype)
     # A strip stays in the processor's cache.
     for first in range(0, rows, _STRIP):
@@ -242,7 +243,8 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
         floor = _LEAST_RATIO / np.sqrt(typical)
         if 0 < ratio < _RELATIVE_RATIO and _is_noisy(whitened, known, float(np.median(sigma))):
             floor *= ratio
-        sigma, fine = np.maximum(sigma, floor), np.where(sigma < floor / 10, floor, fine)
+        fine = np.where(sigma < floor / 10, floor, fine)
+        sigma = np.maximum(sigma, floor)
     elif not sigma.any():
         raise InputError(
             f"the image is too small or too smooth to measure its noise; give {argument('invvar')}."

@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 # Starting processes takes about as long as this many cutouts do.
 _FEWEST_FOR_POOL = 6
 # A larger file may be a brick, and a process that holds one is given more threads for its memory.
-_SMALL_BYTES, _THREADS_FOR_LARGE = 6_000_000, 4
+_SMALL_BYTES = 6_000_000
+_THREADS_FOR_LARGE = 4
 # Each process takes memory on the GPU.
 _MOST_ON_A_GPU = 4
 _PATIENCE_SECONDS = 10

@@ -41,7 +41,8 @@ def _is_output(path: Path) -> bool:
 def _fits_files(folder: Path) -> Iterator[Path]:
     visited = set()
     for place, folders, names in os.walk(folder, followlinks=True):
-        if (real := Path(place).resolve()) in visited:
+        real = Path(place).resolve()
+        if real in visited:
             folders.clear()
             continue
         visited.add(real)
@@ -135,7 +136,8 @@ def output_paths(inputs: Sequence[Path], output: Path | None, folder: Path | Non
     outputs = [output or (folder or Path()) / (FITS_ENDING.sub("", path.name, 1) + ending) for path in inputs]
     owners: dict[str, Path] = {}
     for source, path in zip(inputs, outputs, strict=True):
-        if (other := owners.setdefault(_folded(path.name), source)) is not source:
+        other = owners.setdefault(_folded(path.name), source)
+        if other is not source:
             raise UsageError(
                 f"{other} and {source} would share the output {path}; "
                 f"give each its own {argument('output_dir')}."

@@ -139,7 +139,8 @@ def measure_many(
     check_keywords(options, (*_CATALOG_ONLY, *_REFERENCE_ONLY, *_OTHERS))
     inputs = as_paths(inputs)
     options = given_options({"no_offset": not options.pop("fit_offset", True), **options})
-    if not (sources := find_inputs(inputs, options.values(), outputs=True)):
+    sources = find_inputs(inputs, options.values(), outputs=True)
+    if not sources:
         return []
     ending = "_residuals.fits" if "reference" in options else "_catalog.fits"
     flags = {"overwrite": overwrite, "resume": resume, "debug": debug}

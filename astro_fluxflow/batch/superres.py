@@ -107,7 +107,8 @@ def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
             if blank[row - 1]
             else "is not covered by any input that could be read; give one that holds it."
         )
-        (outcome := Outcome(input=None, output=None, status="failed", message=message, target=row)).report()
+        outcome = Outcome(input=None, output=None, status="failed", message=message, target=row)
+        outcome.report()
         yield outcome
 
 
@@ -201,14 +202,16 @@ def superresolve_many(
     sources = find_inputs(inputs, [*options.values(), *tables], outputs=False)
     if not sources:
         return []
-    scale, gpu = options.get("scale", 2), False
+    scale = options.get("scale", 2)
+    gpu = False
     if len(sources) > 1 or targets is not None or "model" in options:
         from ..superres.plan import make_plan
 
         # The workers of a cluster may have a GPU that this machine lacks.
         resources = checked.resources if client is None else replace(checked.resources, device="cpu")
         model = make_plan((1, 1), 1, checked.method, resources).model
-        scale, gpu = model.card.scale, model.device == "cuda"
+        scale = model.card.scale
+        gpu = model.device == "cuda"
         if Path(options.get("model", "")).is_file():
             options["model"] = Path(options["model"])
     work: Callable[[Job], Iterator[Outcome]] = partial(_whole, preview=preview)

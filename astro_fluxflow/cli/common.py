@@ -29,7 +29,8 @@ def file_name(_: click.Context, __: click.Parameter, text: str | None) -> Path |
 
 class _PatchSide(click.IntRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        if (side := super().convert(value, param, ctx)) % 8:
+        side = super().convert(value, param, ctx)
+        if side % 8:
             self.fail("give a multiple of 8", param, ctx)
         return side
 
@@ -121,7 +122,8 @@ def command(body: Callable[..., None]) -> click.Command:
     @click.option("--debug", is_flag=True, help="Show the traceback of an error.")
     @functools.wraps(body)
     def run(debug: bool, **options: Any) -> None:
-        handler, level = _Console(), log.level
+        handler = _Console()
+        level = log.level
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         # Unwinding removes partial files. A signal that nohup ignores stays ignored.

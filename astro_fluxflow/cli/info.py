@@ -15,7 +15,8 @@ def _show_installation() -> None:
     from ..runtime.model import PACKAGED, load_model
     from ..runtime.threads import allocated_cpus
 
-    if clash := package_clash():
+    clash = package_clash()
+    if clash:
         common.log.warning("%s", clash)
     paths = sorted(PACKAGED.glob("*.onnx"))
     try:

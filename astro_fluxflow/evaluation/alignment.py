@@ -35,8 +35,10 @@ def project(reference: Image, theirs: WCS, ours: WCS, window: Window, offset: Im
     from reproject import reproject_interp
 
     ratio = np.sqrt(np.prod(pixel_arcsec(ours)) / np.prod(pixel_arcsec(theirs)))
-    zoom, (rows, columns) = int(np.ceil(ratio - 1e-3)), window
-    fine, parts = zoomed(ours, (zoom, zoom), (1, 1)), []
+    zoom = int(np.ceil(ratio - 1e-3))
+    rows, columns = window
+    fine = zoomed(ours, (zoom, zoom), (1, 1))
+    parts = []
     step = max(2**21 // ((columns.stop - columns.start) * zoom**2), 1)
     for start in range(rows.start, rows.stop, step):
         strip = moved(fine, zoom * (np.array([start, columns.start]) + offset))
@@ -78,10 +80,12 @@ def _by_shape(image: SkyImage, reference: SkyImage) -> Image:
 
 def align(image: SkyImage, reference: SkyImage, *, fit_offset: bool) -> Aligned:
     """Put ``reference`` on the grid of ``image``, and if asked take out their astrometric offset."""
-    ours, theirs = image.wcs, reference.wcs
+    ours = image.wcs
+    theirs = reference.wcs
     offset: Image = np.zeros(2)
     if ours is None or theirs is None:
-        window, projected = whole(image.data.shape), _by_shape(image, reference)
+        window = whole(image.data.shape)
+        projected = _by_shape(image, reference)
     else:
         window = overlap(footprint(theirs, reference.data.shape, ours), image.data.shape)[0]
         if min(shape_of(window)) < 4:

@@ -56,7 +56,8 @@ def _empty(flags: ImageLike) -> ImageLike:
 
 
 def _from_result(result: Result) -> RawImage:
-    shape, coadd = result.shape[-2:], result.coadd
+    shape = result.shape[-2:]
+    coadd = result.coadd
     bands = [
         RawBand(name=name, data=result.band_image(index), masked=_empty(resized(band.flags, shape, np.uint8)))
         for index, (name, band) in enumerate(zip(coadd.bands, result.band_results, strict=True))
@@ -72,7 +73,8 @@ def _from_coadd(coadd: Coadd) -> RawImage:
 
 
 def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> RawImage:
-    if (image := output_hdu(hdus)) is None:
+    image = output_hdu(hdus)
+    if image is None:
         return find_image(hdus, lazy=lazy)
     layers = find_image(hdus, lazy=lazy, hdu=hdus.index(image), weights=False)
     if "MASK" in hdus and hdus["MASK"].shape == image.shape:
@@ -104,16 +106,22 @@ class SkyImageFile:
         *,
         doubt_weights: bool,
     ) -> None:
-        header, self._layers, self._origin, self.shape = layers.header, layers, origin, layers.shape
+        header = layers.header
+        self._layers = layers
+        self._origin = origin
+        self.shape = layers.shape
         self.wcs = (
             celestial(layers.wcs) if layers.wcs else wcs_from_header(header) if "CTYPE1" in header else None
         )
         self._pixel = SURVEY_PIXEL if self.wcs is None else float(np.sqrt(np.prod(pixel_arcsec(self.wcs))))
         units = calibrate(header, self._pixel, zero_point, None, partial(stored_noise, layers, self._pixel))
         self._trusted = not units.customary
-        self._factor, self.unit, self._doubt_weights = units.factor, units.unit, doubt_weights
+        self._factor = units.factor
+        self.unit = units.unit
+        self._doubt_weights = doubt_weights
         # A reference's filter has a name of its own.
-        if len(chosen := choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]) > 1:
+        chosen = choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]
+        if len(chosen) > 1:
             raise InputError(f"it has {len(chosen)} bands; choose one with {argument('band')}.")
         self._layer = layers.bands[chosen[0]]
 
@@ -121,13 +129,15 @@ class SkyImageFile:
         if self.wcs is None or around is None or around.wcs is None:
             return whole(self.shape)
         near = widened(footprint(around.wcs, around.data.shape, self.wcs), int(_MARGIN / self._pixel) + 2)
-        if not all(shape_of(window := overlap(near, self.shape)[0])):
+        window = overlap(near, self.shape)[0]
+        if not all(shape_of(window)):
             raise MismatchError("the two images do not overlap on the sky; give matching ones.")
         return window
 
     def read(self, around: SkyImage | None = None) -> SkyImage:
         """Read the whole band, or only its part ``around`` another picture."""
-        layer, window = self._layer, self._window(around)
+        layer = self._layer
+        window = self._window(around)
         plane = take_band(self._layers, layer, window, self._factor)
         if self._doubt_weights:
             check_weights(plane, self._layers.weight_kind, self._factor, 3)

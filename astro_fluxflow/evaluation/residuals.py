@@ -114,6 +114,7 @@ def compare(
     )
     for column, stem in SUMMARIES.items():
         sizes = abs(np.asarray(table[column]))
-        if len(sizes := sizes[np.isfinite(sizes)]):
+        sizes = sizes[np.isfinite(sizes)]
+        if len(sizes):
             table.meta |= {f"{stem}MEAN": float(sizes.mean()), f"{stem}MED": float(np.median(sizes))}
     return table

@@ -48,7 +48,8 @@ def conserve_flux(
     seen
         The observation. A pixel of zero weight holds the value to show there, or 0 for none.
     """
-    xp, operator = namespace(image), observation.operator
+    xp = namespace(image)
+    operator = observation.operator
     residual = observation.data - operator.blur(light)
     known = xp.astype(observation.weight > 0, light.dtype)
     total, count = (smoothing.smooth(each, _RESIDUAL_SIGMA) for each in (known * sharpness * residual, known))

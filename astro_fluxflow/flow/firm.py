@@ -30,16 +30,15 @@ class Units:
     @classmethod
     def of(cls, observation: Observation) -> "Units":
         """Measure an observation."""
-        envelope, scale = (
-            envelope_of(smoothing.fill(observation.data, observation.weight > 0), observation),
-            observation.operator.scale,
-        )
+        envelope = envelope_of(smoothing.fill(observation.data, observation.weight > 0), observation)
+        scale = observation.operator.scale
         return cls(envelope, pyramid.expand(_UNIT * envelope * observation.sigma / scale**2, scale))
 
 
 def denoise(network: Network, image: Array, state: Array, time: Array, units: Units) -> Array:
     """Return ``R(x, x_t, t)``, the network's estimate of the clean image, in physical units."""
-    xp, scale = namespace(image), image.shape[-1] // units.envelope.shape[-1]
+    xp = namespace(image)
+    scale = image.shape[-1] // units.envelope.shape[-1]
     ours, theirs = (pyramid.to_channels(each / units.flux, scale) for each in (image, state))
     brightness = xp.clip(xp.log(units.envelope), None, 9.0)[:, None] / 2 - 0.5
     when = xp.zeros_like(brightness) + xp.reshape(xp.zeros_like(image[:, :1, :1]) + time, (-1, 1, 1, 1))

@@ -63,7 +63,8 @@ class FluxFlow:
         if self.correction not in CORRECTIONS:
             raise InputError(f"correction must be one of {', '.join(CORRECTIONS)}, not {self.correction!r}.")
         for name, (low, high) in _LIMITS.items():
-            if not isinstance(value := getattr(self, name), Real) or not low <= float(value) <= high:
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not low <= float(value) <= high:
                 raise InputError(f"{argument(name)} must be a number from {low} to {high}, not {value!r}.")
         if not all(low < high for low, high in (self.observed_range, self.sharp_range)):
             raise InputError("each minimum of the normalisation must lie below its maximum.")
@@ -94,10 +95,8 @@ class FluxFlow:
 
     def correct(self, state: Array, observed: Array, size: float) -> Array:
         """Take one step of ``size`` towards the normalised ``observed`` image: Eq. 11, or Eq. 9."""
-        scale, blur = (
-            state.shape[-1] // observed.shape[-1],
-            gaussian_transfer(self.psf_sigma, state.shape[-2:]),
-        )
+        scale = state.shape[-1] // observed.shape[-1]
+        blur = gaussian_transfer(self.psf_sigma, state.shape[-2:])
         back = blur / (blur**2 + 1 / self.snr) if self.correction == "wiener" else blur
         residual = FineOperator(blur, scale).forward(state) - observed
         return state - size * FineOperator(back, scale).adjoint(residual)

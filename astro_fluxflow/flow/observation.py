@@ -44,7 +44,8 @@ class Observation:
     def expanded(self, values: Array) -> Array:
         """Apply `pyramid.expand` to a survey-grid array, for the core only."""
         scale = self.operator.scale
-        fine, inner = pyramid.expand(self.cropped(values, pyramid.REACH), scale), pyramid.REACH * scale
+        fine = pyramid.expand(self.cropped(values, pyramid.REACH), scale)
+        inner = pyramid.REACH * scale
         return fine if self.core is None else fine[..., inner:-inner, inner:-inner]
 
 

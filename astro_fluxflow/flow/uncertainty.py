@@ -9,7 +9,9 @@ SAMPLE_STEPS = 8
 # The samples' scatter is about right over all pixels, but too small on those that hold a source, the
 # more so in worse seeing. A few samples also miss most sources near the limit of detection, which
 # leave only a faint glow in the image. These numbers make up for both on simulated sky.
-_SPREAD, _GLOW, _USUAL_FWHM = 1.8, 0.4, 1.1
+_SPREAD = 1.8
+_GLOW = 0.4
+_USUAL_FWHM = 1.1
 
 
 def standard_deviation(image: Array, samples: Iterable[Array], noise: Array, fwhm: float) -> Array:
@@ -17,8 +19,11 @@ def standard_deviation(image: Array, samples: Iterable[Array], noise: Array, fwh
 
     ``noise`` is that of a survey pixel, shared among its fine ones.
     """
-    xp, squares, count = namespace(image), 0, 0
+    xp = namespace(image)
+    squares = 0
+    count = 0
     for sample in samples:
-        squares, count = squares + (sample - image) ** 2, count + 1
+        squares = squares + (sample - image) ** 2
+        count = count + 1
     variance = _SPREAD**2 * squares / count + _GLOW**2 * noise * xp.clip(image, 0, None)
     return xp.sqrt(variance * fwhm / _USUAL_FWHM)

@@ -46,7 +46,10 @@ def protect(destination: Path, read: Iterable[object]) -> None:
 
 def check_space(folder: Path, size: int) -> None:
     """Refuse to start what needs ``size`` bytes in a folder that lacks them."""
-    if size and (free := shutil.disk_usage(folder).free) < size:
+    if not size:
+        return
+    free = shutil.disk_usage(folder).free
+    if free < size:
         raise OutputError(
             f"{size / 1e9:.3g} GB of disk space are needed in {folder.absolute()}, which has "
             f"{free / 1e9:.3g} GB; free some, or use another folder."

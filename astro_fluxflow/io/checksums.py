@@ -17,7 +17,8 @@ def _sha256(path: Path, _state: object) -> str:
 
 def identify(path: Path) -> tuple[str, str]:
     """Return a file's name and SHA-256, which is read only once while the file stays as it is."""
-    stat, now = path.stat(), time.time()
+    stat = path.stat()
+    now = time.time()
     changed = max(stat.st_mtime, stat.st_ctime)
     state = stat.st_dev, stat.st_ino, stat.st_size, changed if now - changed > _SETTLED_SECONDS else now
     return path.name, _sha256(path, state)

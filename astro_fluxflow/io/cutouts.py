@@ -21,7 +21,8 @@ _SIZES = (2, 900)
 def size_arcsec(size: Any, limits: tuple[float, float] = _SIZES) -> float:
     """Check the side of a part."""
     try:
-        if limits[0] <= (arcsec := float(units.Quantity(size, units.arcsec).value)) <= limits[1]:
+        arcsec = float(units.Quantity(size, units.arcsec).value)
+        if limits[0] <= arcsec <= limits[1]:
             return arcsec
     except (TypeError, ValueError):
         pass
@@ -35,7 +36,9 @@ def side_pixels(size: Any, wcs: WCS) -> int:
 
 def pixel_of(target: Targets, image: Coadd | OpenCoadd) -> Image:
     """Return the (y, x) of one position, which must be on the image."""
-    if not holds(whole(image.shape), position := target.pixels(image.wcs)[0]):
-        ra, dec = target.sky.ra.deg[0], target.sky.dec.deg[0]
+    position = target.pixels(image.wcs)[0]
+    if not holds(whole(image.shape), position):
+        ra = target.sky.ra.deg[0]
+        dec = target.sky.dec.deg[0]
         raise InputError(f"RA {ra:.5f}, Dec {dec:+.5f} is not on it; check the position, in degrees.")
     return position

@@ -24,7 +24,8 @@ from ..warning_filters import ignoring, raising
 _SUBTRACTIVE_DITHER_1 = 1
 
 #: The longest side of an input, in its own pixels, and the most bands.
-LONGEST_SIDE, MOST_BANDS = 100_000, 64
+LONGEST_SIDE = 100_000
+MOST_BANDS = 64
 DAMAGED = "the file is truncated or damaged; download it again."
 _BLOCK = 2880
 _CHUNK = 1 << 22
@@ -40,7 +41,8 @@ def with_zeros(hdu: Any, index: Shape, window: Window, values: Array) -> Array:
     """Zero the areas of a window of plane ``index`` that lie within half a quantisation step of zero."""
     if not isinstance(hdu, fits.CompImageHDU) or hdu.quantize_method != _SUBTRACTIVE_DITHER_1:
         return values
-    if (table := hdu.compressed_data) is None or "ZSCALE" not in table.names:
+    table = hdu.compressed_data
+    if table is None or "ZSCALE" not in table.names:
         return values
     tile = np.array(hdu.tile_shape)
     steps = np.asarray(table["ZSCALE"], np.float32).reshape(-(-np.array(hdu.shape) // tile))
@@ -168,7 +170,8 @@ def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[ImageLi
         with blaming(name) if name else nullcontext(), _decoding(DAMAGED):
             return with_zeros(hdu, index, window, hdu.section[*index, *window])
 
-    indices, (rows, columns) = list(np.ndindex(hdu.shape[:-2])), hdu.shape[-2:]
+    indices = list(np.ndindex(hdu.shape[:-2]))
+    rows, columns = hdu.shape[-2:]
     # The last pixel shows that a compressed image has all the tiles it claims.
     with _decoding(DAMAGED):
         dtype = hdu.section[*indices[-1], rows - 1 : rows, columns - 1 : columns].dtype.newbyteorder("=")

@@ -92,7 +92,7 @@ def wcs_from_header(header: fits.Header) -> WCS:
         if "A_ORDER" in header and not declared:
             caution(_STRAY_SIP)
     keys = (key for key in header if _SKY_CARD.fullmatch(key) or (declared and _ANY_SIP.fullmatch(key)))
-    header = fits.Header({key: value for key in keys if (value := card(header, key)) is not None})
+    header = fits.Header({key: card(header, key) for key in keys if card(header, key) is not None})
     header.update({key: word(header, key).upper() for key in _UPPER_CASE if key in header})
     header.update({key: re.sub("degrees?", "deg", word(header, key)) for key in _UNITS if key in header})
     try:
@@ -102,7 +102,8 @@ def wcs_from_header(header: fits.Header) -> WCS:
         cause = str(error).strip().splitlines()[-1].rstrip(".")
         raise _bad_wcs(f"its WCS is invalid ({cause})", "correct its header") from error
     sky = celestial(wcs)
-    if missing := [key for key in ("CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2") if key not in header]:
+    missing = [key for key in ("CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2") if key not in header]
+    if missing:
         raise _bad_wcs(f"its WCS has no {missing[0]} card", "add it")
     return sky
 
@@ -147,7 +148,8 @@ def wcs_cards(wcs: WCS, zoom: tuple[float, float] = (1, 1)) -> fits.Header:
     for (row, column), value in np.ndenumerate(wcs.pixel_scale_matrix / factors):
         cards[f"CD{row + 1}_{column + 1}"] = value, "[deg] linear transformation"
     for key in list(cards):
-        if term := _SIP.fullmatch(key):
+        term = _SIP.fullmatch(key)
+        if term:
             own = factors[term[1].startswith("B")]
             cards[key] *= own / factors[0] ** int(term[2]) / factors[1] ** int(term[3])
     return cards
@@ -164,7 +166,8 @@ def moved(wcs: WCS, origin: Array) -> WCS:
     """Return the WCS of an image whose first pixel is at (y, x) ``origin`` of this one."""
     result = wcs.deepcopy()
     result.wcs.crpix -= origin[::-1]
-    if (sip := result.sip) is not None:
+    sip = result.sip
+    if sip is not None:
         result.sip = Sip(sip.a, sip.b, sip.ap, sip.bp, result.wcs.crpix)
     return result
 

@@ -77,7 +77,8 @@ def centroid(stamp: Image, start: tuple[float, float], sigma: float) -> tuple[fl
             break
         step_y = (along_y * (rows - y)) @ stamp @ along_x / total
         step_x = along_y @ stamp @ (along_x * (columns - x)) / total
-        y, x = y + 1.5 * step_y, x + 1.5 * step_x
+        y = y + 1.5 * step_y
+        x = x + 1.5 * step_x
         if np.hypot(step_y, step_x) < 1e-4:
             break
     return float(y), float(x)
@@ -88,7 +89,8 @@ def recentre(image: Image, centre: tuple[float, float], step: float = 1.0) -> Im
     from scipy import ndimage
 
     # A spline is separable, so each axis is a matrix of its response to one pixel.
-    impulse, offsets = np.pad([1.0], _SPLINE_REACH), step * (np.arange(STAMP_SIZE)[:, None] - STAMP_SIZE // 2)
+    impulse = np.pad([1.0], _SPLINE_REACH)
+    offsets = step * (np.arange(STAMP_SIZE)[:, None] - STAMP_SIZE // 2)
     down, across = (
         ndimage.map_coordinates(impulse, [middle + offsets - np.arange(length) + _SPLINE_REACH], order=5)
         for middle, length in zip(centre, image.shape, strict=True)

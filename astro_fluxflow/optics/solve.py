@@ -18,7 +18,9 @@ def conjugate_gradients(
     def dot(first: Array, second: Array) -> Array:
         return xp.sum(first * second, axis=(-2, -1), keepdims=True)
 
-    solution, residual, direction = xp.zeros_like(target), target, precondition(target)
+    solution = xp.zeros_like(target)
+    residual = target
+    direction = precondition(target)
     power = dot(residual, direction)
     enough = _TOLERANCE**2 * power + 1e-30
     for _ in range(iterations):
@@ -26,8 +28,10 @@ def conjugate_gradients(
             break
         change = apply(direction)
         size = power / (dot(direction, change) + enough)
-        solution, residual = solution + size * direction, residual - size * change
-        eased, previous = precondition(residual), power
+        solution = solution + size * direction
+        residual = residual - size * change
+        eased = precondition(residual)
+        previous = power
         power = dot(residual, eased)
         direction = eased + power / (previous + enough) * direction
     return solution
@@ -45,8 +49,11 @@ class DataStep:
         self, operator: Operator, data: Array, weight: Array, rho: float, iterations: int = 60
     ) -> None:
         xp = namespace(data)
-        self._operator, self._data, self._iterations = operator, data, iterations
-        self._root, self._coupling = xp.sqrt(weight), rho * operator.scale**2
+        self._operator = operator
+        self._data = data
+        self._iterations = iterations
+        self._root = xp.sqrt(weight)
+        self._coupling = rho * operator.scale**2
         self._one_psf = len(operator.components) == 1
         self._even = bool(xp.all(weight == weight[..., :1, :1]))
         self._level = weight[..., :1, :1] if self._even else 1.0

@@ -18,22 +18,30 @@ from .figures import NotebookFigure
 _WIDEST = 450
 _BY_WAVELENGTH = "ugrizy"
 # In sigma a survey pixel.
-_BLACK, _LINEAR, _WHITE, _MISFIT = -2, 3, 350, 5
+_BLACK = -2
+_LINEAR = 3
+_WHITE = 350
+_MISFIT = 5
 
 
 def _window(result: Result, position: Image | None, side: int) -> Window:
     """Return the square at ``position``, or else the nearest to the middle that mostly holds data."""
-    shape, band = result.coadd.shape, result.band_results[0]
+    shape = result.coadd.shape
+    band = result.band_results[0]
     if position is None:
         if max(shape) <= side:
             return whole(shape)
-        extent = np.array(shape_of(data := overlap(band.psf_window, shape)[0]))
+        data = overlap(band.psf_window, shape)[0]
+        extent = np.array(shape_of(data))
         steps = np.meshgrid(*(side * np.arange(-half, half + 1) for half in extent // side // 2 + 1))
-        position, most = np.zeros(2), -1.0
+        position = np.zeros(2)
+        most = -1.0
         for step in sorted(np.reshape(steps, (2, -1)).T, key=lambda each: np.hypot(*each)):
             place = corner(data) + extent / 2 + step
             covered = np.mean(cut(band.flags, square(place, side), Flag.NO_DATA) & Flag.NO_DATA == 0)
-            position, most = (place, covered) if covered > most else (position, most)
+            if covered > most:
+                position = place
+                most = covered
             if most > 0.5:
                 break
     return overlap(square(position, side), shape)[0]
@@ -61,7 +69,8 @@ def comparison_figure(result: Result, center: Any, size: Any) -> NotebookFigure:
     position = None if center is None else pixel_of(read_position(center), coadd)
     window = _window(result, position, _WIDEST if size is None else side_pixels(size, coadd.wcs))
     chosen = _shown(coadd.bands)
-    bands, names = [result.band_results[each] for each in chosen], [coadd.bands[each] for each in chosen]
+    bands = [result.band_results[each] for each in chosen]
+    names = [coadd.bands[each] for each in chosen]
     # One scale for all bands keeps their colours; a typical galaxy is brighter in the redder ones.
     noise = np.mean([band.noise for band in bands]) * np.array([1.5, 1, 0.6] if len(bands) > 1 else [1])
     sky = np.reshape([band.sky for band in bands], (-1, 1, 1))

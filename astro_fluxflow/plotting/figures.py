@@ -12,7 +12,8 @@ class NotebookFigure(Figure):
     """A figure that a notebook shows although pyplot has not set it up."""
 
     def _repr_png_(self) -> bytes:
-        self.savefig(buffer := io.BytesIO(), format="png")
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
         return buffer.getvalue()
 
 

@@ -24,7 +24,8 @@ _OVERSAMPLING_CARDS = ("OVERSAMP", "OVERSMPL", "OVSAMP", "OSAMP")
 # A step under this is in degrees, which no pixel is as wide as; a larger one counts pixels.
 _LARGEST_DEGREES = 1e-3
 # The viewer keeps each camera's pixels without saying so, but their stamps differ in size.
-_BASS_SHAPE, _DECAM_SHAPE = (31, 31), (63, 63)
+_BASS_SHAPE = (31, 31)
+_DECAM_SHAPE = (63, 63)
 _GRID_CARDS = ("NAXIS1", "NAXIS2", "CRVAL1", "CRVAL2", "CRPIX1", "CRPIX2")
 _FILTER_LETTERS = frozenset("ugrizyjhk")
 

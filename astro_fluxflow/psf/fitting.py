@@ -24,9 +24,11 @@ from .stellar_locus import nearest
 _MOST_STARS = 400
 _STARS_PER_NODE = 8
 # The mesh is finer than the stars' spacing, so that a step in the seeing falls between two stars.
-_NODES_PER_STAR, _MOST_NODES = 3, 16
+_NODES_PER_STAR = 3
+_MOST_NODES = 16
 # Stars whose log widths differ by more than this lie across a step, if so many share each width.
-_LEAST_STEP, _FEWEST_ALIKE = 0.04, 3
+_LEAST_STEP = 0.04
+_FEWEST_ALIKE = 3
 _MOST_STAMPS = 6
 # The RMS difference between PSF cores, relative to their own RMS, that earns another stamp.
 _TOLERANCE = 0.015
@@ -34,14 +36,18 @@ _TOLERANCE = 0.015
 _IGNORED_NODES = 0.02
 # Coadds have 3% to 5% of a star's light beyond 2.5 FWHM, as a Moffat profile of this index does.
 # A few stars that show far more are contaminated.
-_WING_BETA, _HEAVIEST_WINGS, _FEWEST_FOR_WINGS = 2.5, 0.07, 5
+_WING_BETA = 2.5
+_HEAVIEST_WINGS = 0.07
+_FEWEST_FOR_WINGS = 5
 
 # The cores of the survey's coadds: DECam's and Mosaic's, and BASS's.
-_LEGACY, _BASS = Prior(seeing=1.15, scatter=0.25), Prior(seeing=1.55, scatter=0.2)
+_LEGACY = Prior(seeing=1.15, scatter=0.25)
+_BASS = Prior(seeing=1.55, scatter=0.2)
 # The survey's psfsize is 20% to 32% larger than the core, and varies across a brick.
 _PSFSIZE_SCATTER = 0.1
 # The Galactic latitude of COSMOS, and the least that the survey reaches, in degrees.
-_COSMOS_LATITUDE, _LEAST_LATITUDE = 42, 14
+_COSMOS_LATITUDE = 42
+_LEAST_LATITUDE = 14
 
 
 def _blend(cores: Image, basis: Image) -> tuple[Image, Image]:
@@ -97,10 +103,8 @@ def _varying(stars: StarStamps, peaks: Peaks, shape: Shape) -> PSFField:
 def _with_typical_wings(stamp: Image) -> Image:
     """Keep only the core of a stamp whose wings hold, or have lost, the light of a galaxy."""
     width = psf.fwhm(stamp)
-    typical, core = (
-        psf.moffat_stamp(width, _WING_BETA),
-        taper(radii(psf.STAMP_SIZE), 0.5 * width, 1.2 * width),
-    )
+    typical = psf.moffat_stamp(width, _WING_BETA)
+    core = taper(radii(psf.STAMP_SIZE), 0.5 * width, 1.2 * width)
     blend = core * stamp / stamp.max() + (1 - core) * typical / typical.max()
     return blend / blend.sum()
 

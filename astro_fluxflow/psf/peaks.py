@@ -61,7 +61,8 @@ class Peaks:
 def cutouts(image: Array, centres: Array, half: int) -> Array:
     """Cut squares around the pixels nearest ``centres``, with zeros outside the image."""
     rows, columns = np.rint(centres).astype(int).T[:, :, None] + np.arange(-half, half + 1)
-    inside_rows, inside_columns = rows.clip(0, image.shape[0] - 1), columns.clip(0, image.shape[1] - 1)
+    inside_rows = rows.clip(0, image.shape[0] - 1)
+    inside_columns = columns.clip(0, image.shape[1] - 1)
     inside = (rows == inside_rows)[:, :, None] & (columns == inside_columns)[:, None, :]
     return image[inside_rows[:, :, None], inside_columns[:, None, :]] * inside
 
@@ -72,7 +73,8 @@ def _local_maxima(significance: Image, usable: Mask) -> Image:
     for dy, dx in np.ndindex(5, 5):
         rival = smooth[(y + dy - 2).clip(0, len(smooth) - 1), (x + dx - 2).clip(0, smooth.shape[1] - 1)]
         highest = smooth[y, x] >= rival
-        y, x = y[highest], x[highest]
+        y = y[highest]
+        x = x[highest]
     centres = np.stack([y, x], axis=1)
     around = cutouts(smooth, centres, 4)[:, ::4, ::4].reshape(-1, 9)
     contrast = smooth[y, x] - np.median(around, axis=1)
@@ -88,11 +90,14 @@ def _fit_moffats(stamps: Image, weights: Image) -> tuple[Image, Image]:
     """
     y, x = (axis.ravel() for axis in np.indices(stamps.shape[1:], np.float32) - _FIT_HALF)
     peak = stamps[:, _FIT_HALF, _FIT_HALF, None].clip(1e-30)
-    values, weights = stamps.reshape(-1, y.size) / peak, weights.reshape(-1, y.size)
+    values = stamps.reshape(-1, y.size) / peak
+    weights = weights.reshape(-1, y.size)
     fits = np.tile(np.array([1, 0, 0, 0, np.log(4.5), 0, 0], np.float32), (len(stamps), 1))
     for _ in range(12):
         height, pedestal, y0, x0, log_radius, e1, e2 = fits.T[:, :, None]
-        dy, dx, inverse = y - y0, x - x0, np.exp(-2 * log_radius)
+        dy = y - y0
+        dx = x - x0
+        inverse = np.exp(-2 * log_radius)
         distance = inverse * ((1 - e1) * dx**2 + (1 + e1) * dy**2 - 2 * e2 * dx * dy)
         shape = (1 + distance) ** -_BETA
         slope = _BETA * height * shape / (1 + distance)
@@ -140,9 +145,11 @@ def find_peaks(significance: Image, usable: Mask) -> Peaks:
     inner = radii(2 * _FIT_HALF + 1) <= _FIT_HALF
     weights = (cutouts(usable, centres, _FIT_HALF) & inner).astype(np.float32)
     fits, residuals = _fit_moffats(cutouts(significance, centres, _FIT_HALF), weights)
-    height, stretch = fits[:, 0], np.hypot(fits[:, 5], fits[:, 6])
+    height = fits[:, 0]
+    stretch = np.hypot(fits[:, 5], fits[:, 6])
     diameter = 2 * np.exp(fits[:, 4]) * np.sqrt(2 ** (1 / _BETA) - 1)
-    width, minor_width = diameter / (1 - stretch**2) ** 0.25, diameter / np.sqrt(1 + stretch)
+    width = diameter / (1 - stretch**2) ** 0.25
+    minor_width = diameter / np.sqrt(1 + stretch)
     # A peak that an edge or a hole cuts loses signal, and its centre is harder to tell from its width.
     coverage = cutouts(usable, centres, 3).mean(axis=(1, 2))
     snr = np.maximum(0.75 * height * width * coverage**2, 1e-3)

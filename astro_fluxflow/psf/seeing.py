@@ -27,7 +27,9 @@ from .files import choose_stamp, possible_pixels
 _POSSIBLE = (0.4, 4.0)
 # A given width further than this factor from the stars' is probably a mistake. Many stars are surer
 # than a few, and a PSF that is 5% too narrow already makes them look like small galaxies.
-_SUSPECT, _SUSPECT_OF_MANY, _MANY_STARS = 1.15, 1.04, 10
+_SUSPECT = 1.15
+_SUSPECT_OF_MANY = 1.04
+_MANY_STARS = 10
 # No two measures of one PSF differ by this factor. An oversampling of 1.5 or more does.
 _OTHER_PIXEL = 1.4
 # Fewer bright stars than this may all be galaxies, which show only that the seeing is no worse.

@@ -37,21 +37,30 @@ class StarStamps:
 
 def _ring_medians(image: Image, valid: Mask, ring: Array) -> Image:
     """Replace each pixel by the median of the valid pixels at its radius."""
-    rings, values = ring[valid].astype(np.uint8), image[valid]
-    order, counts = np.argsort(values), np.bincount(rings)
-    order, present = order[np.argsort(rings[order], kind="stable")], np.flatnonzero(counts)
+    rings = ring[valid].astype(np.uint8)
+    values = image[valid]
+    order = np.argsort(values)
+    counts = np.bincount(rings)
+    order = order[np.argsort(rings[order], kind="stable")]
+    present = np.flatnonzero(counts)
     middles = (np.cumsum(counts) - counts + counts // 2)[present]
     return np.interp(np.arange(ring.max() + 1), present, values[order[middles]])[ring]
 
 
 def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStamps:
     """Cut out and centre ``stars``, where the noise is ``sigma``, with their neighbours masked."""
-    half, distance = psf.STAMP_SIZE // 2, radii(psf.STAMP_SIZE)
+    half = psf.STAMP_SIZE // 2
+    distance = radii(psf.STAMP_SIZE)
     ring = np.rint(distance).astype(int)
-    images, profiles, valids, errors, on_light = [], [], [], [], []
+    images = []
+    profiles = []
+    valids = []
+    errors = []
+    on_light = []
     pieces = zip(cutouts(data, stars.position, half), cutouts(usable, stars.position, half), strict=True)
     for index, (piece, valid) in enumerate(pieces):
-        star, noise = stars[index], sigma[index]
+        star = stars[index]
+        noise = sigma[index]
         image = psf.recentre(piece * valid, tuple(half + star.position - np.rint(star.position)))
         valid = ndimage.minimum_filter(valid, 3)
         profile = _ring_medians(image, valid, ring)
@@ -66,7 +75,9 @@ def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStam
         valids.append(valid)
         errors.append(scatter / flux)
 
-    light, round_light, error = np.array(images), np.array(profiles), np.reshape(errors, (-1, 1, 1))
+    light = np.array(images)
+    round_light = np.array(profiles)
+    error = np.reshape(errors, (-1, 1, 1))
     excess = light - round_light
     if len(stars) >= 3:
         # What most bright stars share, such as coma or a trail, is the PSF and not a neighbour.
@@ -86,7 +97,8 @@ def denoise(stack: Image, error: Image, width: float) -> Image:
     """
     y, x = np.indices(stack.shape) - psf.STAMP_SIZE // 2
     peak = stack[psf.STAMP_SIZE // 2, psf.STAMP_SIZE // 2]
-    stack, error = stack / peak, error / peak
+    stack = stack / peak
+    error = error / peak
     tolerance = np.hypot(error, 0.01 * stack)
 
     def model(values: Image) -> Image:
@@ -100,7 +112,8 @@ def denoise(stack: Image, error: Image, width: float) -> Image:
         priors = [np.log(values[2] / 3.2) / 0.2, (values[3] - 0.002) / 0.002]
         return np.append((model(values) + values[6] - stack) / tolerance, priors)
 
-    low, high = [0.2, 1.2, 1.8, 0, -0.5, -0.5, -0.1], [3, 15, 12, 0.03, 0.5, 0.5, 0.1]
+    low = [0.2, 1.2, 1.8, 0, -0.5, -0.5, -0.1]
+    high = [3, 15, 12, 0.03, 0.5, 0.5, 0.1]
     start = [1, width, 3.2, 0.002, 0, 0, 0]
     best = optimize.least_squares(
         misfit, start, bounds=(low, high), loss="soft_l1", f_scale=2, x_scale="jac", ftol=1e-5

@@ -18,11 +18,15 @@ from .peaks import Peaks
 _LOG_WIDTHS = np.arange(np.log(0.45 / SURVEY_PIXEL), np.log(2.8 / SURVEY_PIXEL), 0.02)
 _SHAPES = np.linspace(-0.28, 0.28, 17)
 # The scatter of a component of shape: among most coadds' PSFs, and among the quarter that are trailed.
-_STEADY_SHAPES, _TRAILED_SHAPES, _TRAILED = 0.04, 0.12, 0.25
+_STEADY_SHAPES = 0.04
+_TRAILED_SHAPES = 0.12
+_TRAILED = 0.25
 # The real stars of one cutout differ by this much in log width and in shape, beyond their noise.
-_STAR_WIDTHS, _STAR_SHAPES = 0.02, 0.02
+_STAR_WIDTHS = 0.02
+_STAR_SHAPES = 0.02
 # `Peaks.wings` of real stars in DECam, BASS and MegaCam coadds, and its scatter.
-_STAR_WINGS, _STAR_WINGS_SCATTER = 0.027, 0.007
+_STAR_WINGS = 0.027
+_STAR_WINGS_SCATTER = 0.007
 # One star in ten is far off in width or in wings: it has a neighbour, or the seeing has a step.
 _ODD_STARS = 0.1
 
@@ -33,7 +37,8 @@ _STAR_SHARE = (0.06, 0.06, 0.12, 0.3, 0.7, 0.97)
 _GALAXY_SIZE = (0.7, 0.95, 1.05, 1.1, 1.2, 1.3)
 _GALAXY_WINGS = (0.025, 0.025, 0.027, 0.038, 0.048, 0.06)
 # The scatter of galaxies' wings, and of a component of their own shapes.
-_GALAXY_WINGS_SCATTER, _GALAXY_SHAPES = 0.02, 0.28
+_GALAXY_WINGS_SCATTER = 0.02
+_GALAXY_SHAPES = 0.28
 # Sizes in units of the median, and their shares. The smallest are galaxies with a bright nucleus.
 _SIZES = np.array([0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8])
 _SIZE_SHARES = np.array([0.025, 0.035, 0.08, 0.2, 0.33, 0.22, 0.08, 0.03])
@@ -43,7 +48,8 @@ _ARTEFACTS = 0.002
 _WIDEST_RAY = 0.7 / SURVEY_PIXEL
 # A source is significantly narrower by this much in log width and so many errors. In real coadds, faint
 # stars are up to 15% narrower than bright ones.
-_NARROWER, _NARROWER_ERRORS = 0.05, 3.5
+_NARROWER = 0.05
+_NARROWER_ERRORS = 3.5
 # Fainter peaks than so many add time and no evidence.
 _MOST_PEAKS = 60
 

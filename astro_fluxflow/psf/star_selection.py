@@ -20,11 +20,13 @@ _SAME_SOURCE = 2.0
 _CLEAR_SNR = 80
 # Stars are accepted if the seeing has this chance of lying within this fraction of their width.
 # Most fields that pass are far surer, so that under 3% of them are 10% off.
-_CONFIDENCE, _TOLERANCE = 0.86, 0.09
+_CONFIDENCE = 0.86
+_TOLERANCE = 0.09
 # The S/N that the stars must reach together, for a width good to 5%.
 _LEAST_TOTAL_SNR = 30
 # Most round peaks so bright are stars. On a galaxy's light, their wings are this uncertain or more.
-_BRILLIANT_SNR, _DISTURBED_WINGS = 300, 0.007
+_BRILLIANT_SNR = 300
+_DISTURBED_WINGS = 0.007
 
 
 def _on_locus(peaks: Peaks) -> Mask | None:

@@ -25,7 +25,8 @@ def _local_size(positions: Image, size: Image, error: Image, places: Image) -> I
     offsets = positions[near] - places[:, None]
     offsets /= abs(offsets).max(axis=(1, 2), keepdims=True) + 1
     design = np.concatenate([np.ones_like(offsets[..., :1]), offsets], axis=-1)
-    size, error = size[near], np.hypot(error[near], 0.01)
+    size = size[near]
+    error = np.hypot(error[near], 0.01)
     # A few stars cannot tell a gradient from a galaxy among them.
     ridge = np.diag([0, 1, 1]) * (30 if len(positions) >= 12 else 1e9)
     weight = error**-2.0

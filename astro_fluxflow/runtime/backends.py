@@ -31,7 +31,8 @@ class Backend:
         """Run the network on one of these arrays, which does not leave the device."""
         if self.address is None:
             return model(np.ascontiguousarray(features))
-        session, xp = model.session, self.xp
+        session = model.session
+        xp = self.xp
         # Flattening a crop copies it, in order.
         features = xp.reshape(xp.reshape(features, (-1,)), features.shape)
         count, _, *sides = features.shape

@@ -31,7 +31,8 @@ def _psf(seed: int, limits: tuple[float, float] | None, index: int) -> tuple[Ima
     rng = np.random.default_rng([seed, index, 1])
     width = rng.uniform(*limits) if limits else seeing.random_width(rng)
     profile = seeing.random_profile(rng, width)
-    stamps, stacks = [seeing.draw(profile), seeing.draw(seeing.misjudge(rng, profile, width))], []
+    stamps = [seeing.draw(profile), seeing.draw(seeing.misjudge(rng, profile, width))]
+    stacks = []
     for scale in SCALES:
         true, assumed = (build_kernels(stamp, ACS_F814W, scale) for stamp in stamps)
         stacks.append([true.stack[0], *assumed.stack])

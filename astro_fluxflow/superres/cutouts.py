@@ -22,7 +22,8 @@ from .field import Field, fields_of
 
 # In survey pixels. The surroundings are a cell of a fixed lattice and a margin, so that no part
 # depends on which others are asked for, and a brick is measured at most 16 times.
-_CELL, _MARGIN = 900, 128
+_CELL = 900
+_MARGIN = 128
 
 
 def _in_cutout(field: Field, place: Window) -> Field:
@@ -46,7 +47,9 @@ class Cutouts:
     """Cuts squares of ``size`` out of an image. ``psf`` and ``fwhm`` are as for `superresolve`."""
 
     def __init__(self, image: Coadd | OpenCoadd, size: Any, psf: Any, fwhm: Any) -> None:
-        self._image, self._size, self._seeing = image, size, (psf, fwhm)
+        self._image = image
+        self._size = size
+        self._seeing = (psf, fwhm)
         zoom = SURVEY_PIXEL / min(pixel_arcsec(image.wcs))
         self._cell = np.divide(image.shape, np.rint(np.divide(image.shape, _CELL * zoom)).clip(1))
         self._margin = side_pixels(size, image.wcs) // 2 + round(_MARGIN * zoom)
@@ -71,7 +74,8 @@ class Cutouts:
             self._last = window, surroundings.with_warnings(cautions), fields
         _, coadd, fields = self._last
         position = (position - corner(window) + 0.5) * np.divide(coadd.shape, shape_of(window)) - 0.5
-        part = coadd.cutout(place := square(position, side_pixels(self._size, coadd.wcs)))
+        place = square(position, side_pixels(self._size, coadd.wcs))
+        part = coadd.cutout(place)
         kept = with_data([(band, int(band.known.sum())) for band in part.planes], 1)
         own = []
         for band, field in zip(part.planes, fields, strict=True):

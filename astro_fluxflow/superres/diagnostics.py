@@ -67,7 +67,8 @@ def _band_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[
 
 
 def _coadd_lines(coadd: Coadd, card: ModelCard, psf: Any, fwhm: Any) -> Iterator[str]:
-    (rows, columns), scale = coadd.shape, card.scale
+    rows, columns = coadd.shape
+    scale = card.scale
     centre = coadd.wcs.pixel_to_world((columns - 1) / 2, (rows - 1) / 2).icrs
     stored = "{1} x {0}".format(*coadd.input_shape)
     yield f'image: HDU {coadd.hdu}, {stored} pixels of {coadd.input_pixel:.4g}"'
@@ -91,7 +92,8 @@ def describe_file(path: Path, card: ModelCard, *, psf: Any, fwhm: Any, **reading
             shape = " x ".join(map(str, hdu.shape[::-1])) if hdu.is_image else "table"
             kind = KINDS.get(kind_of(hdu.header), [""])[0] if hdu.is_image and shape else ""
             yield f"HDU {index}: " + ", ".join(filter(None, (hdu.name, shape or "no data", kind)))
-        if (main := output_hdu(hdus)) is not None:
+        main = output_hdu(hdus)
+        if main is not None:
             yield "an output of astro-fluxflow, which `photometry` reads:"
             keys = [*_OUTPUT_CARDS, *main.header["FWHM?"], *main.header["NOISE?"]]
             yield from (f"  {key}: {main.header[key]}" for key in keys if key in main.header)

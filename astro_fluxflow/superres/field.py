@@ -44,7 +44,8 @@ _Choice = Callable[[PSFField | None], PSFField]
 # In survey pixels: enough for a panel to see the saturated stars whose halos reach into it.
 _PANEL_MARGIN = 128
 # The PSF's mesh has this many cells along a panel, and at most so many along the field.
-_PANEL_CELLS, _MOST_CELLS = 16, 100
+_PANEL_CELLS = 16
+_MOST_CELLS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,17 +103,21 @@ class Field:
 
 def extent(known: ImageLike) -> Window:
     """Return the window that holds all known pixels, with a margin."""
-    rows, columns = np.zeros(known.shape[0], bool), np.zeros(known.shape[1], bool)
+    rows = np.zeros(known.shape[0], bool)
+    columns = np.zeros(known.shape[1], bool)
     for strip in strips(known.shape):
         part = known[strip]
-        rows[strip], columns = part.any(axis=1), columns | part.any(axis=0)
+        rows[strip] = part.any(axis=1)
+        columns = columns | part.any(axis=0)
     down, across = (slice(int(used[0]), int(used[-1]) + 1) for used in map(np.flatnonzero, (rows, columns)))
     return widened((down, across), _MARGIN)
 
 
 def with_psf(image: SkySubtracted, psf: PSFField) -> Field:
     """Decide where an image with this PSF can be sharpened."""
-    known, cores, noise = image.known, image.cores, image.noise
+    known = image.known
+    cores = image.cores
+    noise = image.noise
     fwhm = psf.fwhm_arcsec()
     width = float(np.median(fwhm)) / SURVEY_PIXEL
     wide = ~coverage.closed(known | cores, _HOLE_REACH)
@@ -217,7 +222,12 @@ def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
         maps["flags"][rows] = np.full((rows.stop - rows.start, shape[1]), Flag.NO_DATA, np.uint8)
     noise = _Patchwork(shape, windows.PANEL_SIDE // 58)
     fractions = _Patchwork(shape, max(windows.PANEL_SIDE // _PANEL_CELLS, max(shape) // _MOST_CELLS))
-    stamps, widths, ratios, levels, sources, stars = {}, [], [], [], [], 0
+    stamps = {}
+    widths = []
+    ratios = []
+    levels = []
+    sources = []
+    stars = 0
     for tile, part in parts:
         origin = corner(tile.window) + corner(part.window)
         for name, plane in maps.items():
@@ -226,7 +236,8 @@ def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
         for name in ("sigma", "whiteness"):
             noise.add(name, getattr(part, name), tile.core, origin)
         for stamp, fraction in zip(part.psf.stamps, part.psf.fractions, strict=True):
-            stamps[key := hash(stamp.tobytes())] = stamp
+            key = hash(stamp.tobytes())
+            stamps[key] = stamp
             fractions.add(key, Mesh(fraction, part.data.shape), tile.core, origin)
         widths.append(part.fwhm)
         ratios.append(part.noise_ratio)

@@ -50,7 +50,9 @@ def sharpen(
     overwrite: bool,
 ) -> Result:
     """Check the disk, sharpen the bands, and write the result if there is an ``output``."""
-    model, recipe, scale = plan.model, plan.recipe, plan.model.card.scale
+    model = plan.model
+    recipe = plan.recipe
+    scale = plan.model.card.scale
     if recipe.needs_nanomaggies and coadd.unit != NANOMAGGY:
         raise InputError(
             f"this model needs nanomaggies, and it has no zero point; give {argument('zero_point')}."

@@ -27,10 +27,12 @@ def _pairs(batches: Batches) -> Iterator[tuple[Image, Image]]:
 
 def clipping_limits(batches: Batches, fractions: Sequence[float]) -> list[list[float]]:
     """Return the levels that ``fractions`` of all observed and of all true pixels lie beyond, at each end."""
-    tails, counts = [np.zeros(0, np.float32)] * 2, [0, 0]
+    tails = [np.zeros(0, np.float32)] * 2
+    counts = [0, 0]
     for pair in _pairs(batches):
         for index, image in enumerate(pair):
-            values, keep = image[np.isfinite(image)], int(fractions[index] * image.size * len(batches)) + 1
+            values = image[np.isfinite(image)]
+            keep = int(fractions[index] * image.size * len(batches)) + 1
             counts[index] += len(values)
             both = np.concatenate([tails[index], values])
             if len(both) > 3 * keep:

@@ -8,11 +8,13 @@ from ..simulation.noise import correlate
 from .random_numbers import BatchRandom
 
 # The cutoffs of white noise, of DECam's and of BASS's, and how often each is drawn.
-_CUTOFFS, _CAMERA_SHARES = np.array([(1.0, 2.0), (0.38, 0.6), (0.22, 0.38)]), (0.15, 0.6, 0.25)
+_CUTOFFS = np.array([(1.0, 2.0), (0.38, 0.6), (0.22, 0.38)])
+_CAMERA_SHARES = (0.15, 0.6, 0.25)
 
 
 def _noise(chance: BatchRandom, size: int) -> tuple[Tensor, Tensor]:
-    rng, count = chance.rng, chance.count
+    rng = chance.rng
+    count = chance.count
     cutoff = rng.uniform(*rng.choice(_CUTOFFS, count, p=_CAMERA_SHARES).T)
     noise, whiteness = correlate(chance.normal(size, size), cutoff, rng.uniform(4, 14, count))
     return noise, chance.each(whiteness)
@@ -43,7 +45,8 @@ def _grown(mask: Tensor) -> Tensor:
 
 def _weight(chance: BatchRandom, steps: Tensor) -> Tensor:
     """Draw relative weight maps with depth steps, edges, bad columns and small holes."""
-    size, damaged = len(steps), chance.happens(0.14)
+    size = len(steps)
+    damaged = chance.happens(0.14)
     step = chance.happens(0.15) & _band(chance, steps, chance.uniform(4, size / 2))
     weight = torch.where(step, 10 ** chance.uniform(-0.8, 0.5), 1)
     for struck in (damaged, damaged & chance.happens(0.5)):

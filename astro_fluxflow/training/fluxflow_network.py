@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 #: Image sides must be multiples of this, and the network sees this far, in fine pixels.
-STRIDE, REACH = 16, 112
+STRIDE = 16
+REACH = 112
 _TIME = 256
 
 
@@ -30,11 +31,9 @@ class _Film(nn.Module):
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.conv1, self.time_proj, self.conv2 = (
-            _conv(inputs, outputs),
-            _Film(outputs),
-            _conv(outputs, outputs),
-        )
+        self.conv1 = _conv(inputs, outputs)
+        self.time_proj = _Film(outputs)
+        self.conv2 = _conv(outputs, outputs)
         self.skip = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
@@ -60,7 +59,8 @@ class FluxFlowNet(nn.Module):
         frequencies = 10000 ** -(torch.arange(_TIME // 2, device=features.device) / (_TIME // 2))
         phases = features[:, 2, 0, :1] * frequencies
         time = self.time_mlp(torch.cat([phases.sin(), phases.cos()], 1))
-        x, skips = features[:, :2].contiguous(memory_format=torch.channels_last), []
+        x = features[:, :2].contiguous(memory_format=torch.channels_last)
+        skips = []
         for level in range(1, 5):
             skips.append(self.get_submodule(f"enc{level}")(x, time))
             x = functional.max_pool2d(skips[-1], 2)

@@ -60,7 +60,8 @@ def read_foreign(checkpoint: Path, normalize: Path, scale: int | None) -> Weight
     try:
         settings = Settings.for_recipe("fluxflow", scale=scale, widths=(len(tensors["enc1.conv1.0.bias"]),))
         trainer = FluxFlowTrainer(settings, asdict(_recipe(normalize)))
-        (module := trainer.build_network()).load_state_dict(tensors)
+        module = trainer.build_network()
+        module.load_state_dict(tensors)
     except (KeyError, RuntimeError) as error:
         raise InputError(f"{checkpoint}: its layers are not FluxFlow's; leave out --normalize.") from error
     origin = Origin(

@@ -44,7 +44,10 @@ class _Run:
         start: "Model | None",
     ) -> None:
         torch.manual_seed(settings.seed)
-        self.settings, self.parameters, self.batches, self.device = settings, parameters, batches, device
+        self.settings = settings
+        self.parameters = parameters
+        self.batches = batches
+        self.device = device
         self.trainer = TRAINERS[settings.recipe](settings, parameters)
         self.network = self.trainer.build_network().to(device)
         self.earlier: tuple[str, ...] = ()
@@ -55,7 +58,8 @@ class _Run:
             self.earlier = tuple(start.card.commands)
         self.average = copy.deepcopy(self.network).requires_grad_(False)
         self.optimisers = build_optimisers(self.network, settings.optimiser)
-        self.step, self.seconds = 0, 0.0
+        self.step = 0
+        self.seconds = 0.0
 
     def _parts(self) -> dict[str, Any]:
         return {"network": self.network, "average": self.average, **self.optimisers}
@@ -71,7 +75,9 @@ class _Run:
         return {**fixed, "step": self.step, "seconds": self.seconds, **parts}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.step, self.seconds, self.earlier = state["step"], state["seconds"], state["earlier"]
+        self.step = state["step"]
+        self.seconds = state["seconds"]
+        self.earlier = state["earlier"]
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
 
@@ -155,7 +161,8 @@ def train(
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     # Every step has one shape, and the network's last layer needs all of float32.
-    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False
     place = choose_device(device)
     batches = _batches(data, settings, place)
     if resume and checkpoint.exists():
@@ -174,10 +181,12 @@ def train(
     ) as bar:
         while run.fraction_done() < 1:
             recent.append(run.advance())
-            previous, clock = clock, time.monotonic()
+            previous = clock
+            clock = time.monotonic()
             run.seconds += clock - previous
             bar.update(run.fraction_done() - bar.n)
             if clock - saved > _SAVE_SECONDS or run.fraction_done() == 1:
                 save_checkpoint(checkpoint, run.state())
                 log.info("step %d, %.1f min: loss %.4f", run.step, run.seconds / 60, np.median(recent))
-                saved, recent = clock, []
+                saved = clock
+                recent = []

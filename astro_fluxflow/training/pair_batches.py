@@ -48,7 +48,9 @@ class PairBatches:
             fwhm_range=(round(0.9 * float(seeing.min()), 2), round(1.1 * float(seeing.max()), 2)),
             noise_range=(float(f"{noise.min() / 1.5:.2g}"), float(f"{noise.max() * 1.5:.2g}")),
         )
-        self._scale, self._device, self._size = pairs.scale, device, pairs.cubes["GROUND"].shape[-1]
+        self._scale = pairs.scale
+        self._device = device
+        self._size = pairs.cubes["GROUND"].shape[-1]
         self._kernels = lru_cache(4096)(self._build_kernels)
 
     def __len__(self) -> int:
@@ -60,7 +62,8 @@ class PairBatches:
 
     def _batch(self, picks: Sequence[Sequence[int]]) -> Batch:
         """Frame each (index, turn)."""
-        size, convert = self._size, partial(tensor, device=self._device)
+        size = self._size
+        convert = partial(tensor, device=self._device)
         frame = max(size + 2 * _MARGIN, _SMALLEST_FRAME)
 
         def framed(name: str, zoom: int) -> Image:
@@ -74,7 +77,8 @@ class PairBatches:
         depth, whiteness = (np.float32(rows[name])[:, None, None] for name in ("noise", "grain"))  # type: ignore[index]
         kernels = (self._kernels(index, turn) for index, turn in picks)
         psfs = [(transfer(each.stack, (frame, frame)), each.descriptors) for each in kernels]
-        data, weight = convert(framed("GROUND", 1) / depth), convert(framed("GROUNDIV", 1) * depth**2)
+        data = convert(framed("GROUND", 1) / depth)
+        weight = convert(framed("GROUNDIV", 1) * depth**2)
         operator = batch_operator(psfs, self._scale, self._device)
         trust = framed("SHARPIV", self._scale)
         typical = np.array([np.median(each[each > 0]) if each.any() else 1 for each in trust])[:, None, None]

@@ -60,7 +60,8 @@ def split_by_sky(table: Table, size: int, test_fraction: float) -> Array:
     split = np.full(len(table), "train", "U7")
     split[np.argsort(table["dec"])[len(table) - count :]] = "test"
     places = SkyCoord(table["ra"], table["dec"], unit="deg").cartesian.xyz.value.T
-    test, diagonal = np.flatnonzero(split == "test"), np.radians(1.5 * size * SURVEY_PIXEL / 3600)
+    test = np.flatnonzero(split == "test")
+    diagonal = np.radians(1.5 * size * SURVEY_PIXEL / 3600)
     near = spatial.KDTree(places).query_ball_point(places[test], diagonal)
     for index, others in zip(test, map(np.array, near), strict=True):
         # The patches of one field lie side by side, but two fields may share sky.
@@ -78,7 +79,9 @@ def write_pairs(
     """Store patches as they come, holding only their tables in memory, and return the ``PATCHES`` table."""
     with atomic_path(path, overwrite=overwrite) as partial, ExitStack() as stack:
         spools = {name: stack.enter_context(tempfile.TemporaryFile(dir=path.parent)) for name in CUBES}
-        rows, sources, shapes = [], [], {}
+        rows = []
+        sources = []
+        shapes = {}
         for index, patch in enumerate(patches):
             for name, (dtype, _) in CUBES.items():
                 shapes[name] = patch.planes[name].shape
@@ -99,10 +102,12 @@ def write_pairs(
         tables = (
             fits.BinTableHDU(each, name=name) for name, each in (("PATCHES", table), ("SOURCES", catalogue))
         )
-        fits.HDUList([primary, *tables]).writeto(buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        fits.HDUList([primary, *tables]).writeto(buffer)
         partial.write_bytes(buffer.getvalue())
         for name, (dtype, note) in CUBES.items():
-            spool, size = spools[name], np.dtype(dtype).itemsize * int(np.prod(shapes[name]))
+            spool = spools[name]
+            size = np.dtype(dtype).itemsize * int(np.prod(shapes[name]))
             spool.seek(0)
             planes = (np.frombuffer(spool.read(size), dtype) for _ in rows)
             append_image(

@@ -32,7 +32,8 @@ from .pair_file import Patch
 log = logging.getLogger(__name__)
 
 # In survey pixels: a block holds enough sources to fit an offset, and takes little memory at 0.03".
-_BLOCK, _MARGIN = 256, 8
+_BLOCK = 256
+_MARGIN = 8
 _LEAST_COVERAGE = 0.7
 _BACKGROUND_CELL = 32
 
@@ -42,7 +43,8 @@ def _blocks(shared: Window, size: int) -> Iterator[Window]:
     spans = []
     for span in shared:
         count = (span.stop - span.start) // size
-        start, step = span.start + (span.stop - span.start - count * size) // 2, max(_BLOCK // size, 1) * size
+        start = span.start + (span.stop - span.start - count * size) // 2
+        step = max(_BLOCK // size, 1) * size
         stop = start + count * size
         spans.append([slice(first, min(first + step, stop)) for first in range(start, stop, step)])
     return itertools.product(*spans)
@@ -56,7 +58,8 @@ def _sharp_block(
     space = mosaic.read(around=ground)
     assert space.wcs is not None
     offset = align(ground, space, fit_offset=True).offset if fit_offset else np.zeros(2)
-    fine, window = zoomed(ground.wcs, (scale, scale), (1, 1)), scaled(whole(ground.data.shape), scale)
+    fine = zoomed(ground.wcs, (scale, scale), (1, 1))
+    window = scaled(whole(ground.data.shape), scale)
     image = project(space.data, space.wcs, fine, window, offset * scale)
     weight = np.ones_like(image)
     if space.invvar is not None:
@@ -77,7 +80,8 @@ def _ground_patch(field: Field, wcs: WCS, window: Window) -> tuple[dict[str, Ima
     """Return the ground planes and the table row of a window of the field, whose grid is ``wcs``."""
     middle = corner(window)[None] + (np.array(shape_of(window)) - 1) / 2
     fractions = [Mesh(each, field.data.shape).sample(middle)[0] for each in field.psf.fractions]
-    stamp, sky = np.tensordot(fractions, field.psf.stamps, 1), wcs.pixel_to_world(*middle[0, ::-1]).icrs
+    stamp = np.tensordot(fractions, field.psf.stamps, 1)
+    sky = wcs.pixel_to_world(*middle[0, ::-1]).icrs
     planes = {"GROUND": cut(field.data, window), "GROUNDIV": cut(field.invvar, window), "PSF": stamp}
     row = {"ra": sky.ra.deg, "dec": sky.dec.deg, "fwhm": psf.fwhm(stamp) * psf.SURVEY_PIXEL}
     return planes, row | {"noise": field.sigma.sample(middle)[0], "grain": field.whiteness.sample(middle)[0]}
@@ -131,7 +135,8 @@ def cut_pairs(
                 else "it has no zero point; give --zero-point."
             )
         (field,) = fields_of(coadd, psf, fwhm)
-    wcs, names = moved(coadd.wcs, corner(field.window)), {"field": number, "ground": ascii_text(ground.name)}
+    wcs = moved(coadd.wcs, corner(field.window))
+    names = {"field": number, "ground": ascii_text(ground.name)}
     with open_sky_image(space, role="hst", **space_options) as mosaic:
         if mosaic.wcs is None or mosaic.unit != NANOMAGGY:
             raise InputError(

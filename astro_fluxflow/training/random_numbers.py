@@ -14,7 +14,9 @@ class BatchRandom:
     """Draws for a batch of ``count`` examples. Everything follows from ``rng``."""
 
     def __init__(self, rng: Generator, count: int, device: torch.device) -> None:
-        self.rng, self.count, self.device = rng, count, device
+        self.rng = rng
+        self.count = count
+        self.device = device
         self._generator = torch.Generator(device).manual_seed(int(rng.integers(2**62)))
 
     def each(self, values: Array) -> Tensor:

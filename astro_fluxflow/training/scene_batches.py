@@ -41,7 +41,9 @@ class SceneBatches:
             fwhm_range=(low, high),
             noise_range=settings.noise or NOISE_RANGE,
         )
-        self._scale, self._noise, self._device = settings.scale, settings.noise, device
+        self._scale = settings.scale
+        self._noise = settings.noise
+        self._device = device
         self._shape = (stored.scenes.shape[-1] // SKY_SCALE,) * 2
         self._scenes = torch.from_numpy(stored.scenes).to(device)
         self.in_colour = stored.scenes.shape[1] > 1

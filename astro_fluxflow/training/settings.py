@@ -62,7 +62,8 @@ class Settings:
         for name in _FLUXFLOW_ONLY:
             if values.get(name) and recipe != "fluxflow":
                 raise InputError(f"--{name.replace('_', '-')} needs --recipe fluxflow.")
-        settings, count = cls(recipe=recipe, **values), 1 if recipe == "fluxflow" else 3
+        settings = cls(recipe=recipe, **values)
+        count = 1 if recipe == "fluxflow" else 3
         if len(settings.widths) != count:
             raise InputError(f"the {recipe} recipe takes {count} of --widths, not {len(settings.widths)}.")
         return settings

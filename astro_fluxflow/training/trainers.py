@@ -88,7 +88,10 @@ class Trainer:
 class FluxFlowTrainer(Trainer):
     """The schedule and the loss of the paper's Section 6 and Appendix D."""
 
-    warm_up, ema_decay, largest_gradient, bfloat16 = 1000, 0.9999, 1.0, False
+    warm_up = 1000
+    ema_decay = 0.9999
+    largest_gradient = 1.0
+    bfloat16 = False
 
     @classmethod
     def fit_parameters(cls, settings: Settings, batches: Batches) -> dict[str, Any]:
@@ -117,7 +120,8 @@ class FluxFlowTrainer(Trainer):
 
     def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
         """Return Eq. 5 on the straight path from the start to the normalised truth."""
-        settings, recipe = self.settings, self.recipe
+        settings = self.settings
+        recipe = self.recipe
         guide = recipe.guide(replace(batch.observation, data=batch.observation.data * batch.depth))
         end = normalised(batch.truth * batch.depth, recipe.sharp_range)
         weight = torch.ones_like(end) if settings.no_weight_map else batch.truth_weight
@@ -126,10 +130,8 @@ class FluxFlowTrainer(Trainer):
         if settings.crop:
             layers = torch.stack([_around_peak(each, settings.crop * settings.scale, rng) for each in layers])
         guide, end, weight, sources = layers.unbind(1)
-        start, time = (
-            recipe.start(_noise(rng, end), guide),
-            _like(rng.uniform(0, settings.latest_time, (len(end), 1, 1)), batch),
-        )
+        start = recipe.start(_noise(rng, end), guide)
+        time = _like(rng.uniform(0, settings.latest_time, (len(end), 1, 1)), batch)
         velocity = recipe.velocity(run, (1 - time) * start + time * end, time, guide)
         return losses.weighted_flow_matching(velocity, end - start, weight, sources).mean()
 
@@ -149,7 +151,9 @@ class FirmTrainer(Trainer):
 
     def loss(self, run: Network, batch: Batch, rng: Generator, step: int, done: float) -> Tensor:
         """Return the time-weighted error of the end point, in the units of the flow."""
-        observation, recipe, units = batch.observation, self.recipe, Units.of(batch.observation)
+        observation = batch.observation
+        recipe = self.recipe
+        units = Units.of(batch.observation)
         time = _like(rng.random((len(batch.truth), 1, 1)), batch)
         state = time * batch.truth + (1 - time) * units.flux * _noise(rng, batch.truth)
 

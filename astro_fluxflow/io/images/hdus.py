@@ -76,15 +76,20 @@ def _sampled(plane: Array, positions: Array, order: int) -> Array:
 def join_bricks(pieces: Sequence[RawImage]) -> RawImage:
     """Extend the grid of the largest piece, whose pixels are kept, and interpolate the others onto it."""
     pieces = sorted(pieces, key=lambda piece: -math.prod(piece.shape))
-    main, skies = pieces[0], [wcs_from_header(piece.header) for piece in pieces]
+    main = pieces[0]
+    skies = [wcs_from_header(piece.header) for piece in pieces]
     spans = [footprint(sky, piece.shape, skies[0]) for sky, piece in zip(skies, pieces, strict=True)]
     low = np.min([corner(span) for span in spans], axis=0)
     high = np.max([corner(span) + shape_of(span) for span in spans], axis=0)
-    low, high = np.where(low < -_ROUNDING, low, 0), np.where(high - _ROUNDING > main.shape, high, main.shape)
-    if max(shape := tuple((high - low).tolist())) > _LONGEST_SIDE:
+    low = np.where(low < -_ROUNDING, low, 0)
+    high = np.where(high - _ROUNDING > main.shape, high, main.shape)
+    shape = tuple((high - low).tolist())
+    if max(shape) > _LONGEST_SIDE:
         raise InputError(f"it holds pieces of bricks that lie far apart; {_choose_one_hdu()}.")
 
-    grid, bands, filled = moved(skies[0], low), {}, {}
+    grid = moved(skies[0], low)
+    bands = {}
+    filled = {}
     maskbits = np.zeros(shape, np.int32)
     for piece, sky, span in zip(pieces, skies, spans, strict=True):
         inside = shifted(span, -low)
@@ -93,11 +98,14 @@ def join_bricks(pieces: Sequence[RawImage]) -> RawImage:
         positions = np.transpose(sky.world_to_pixel(grid.pixel_to_world(*pixels.T[::-1]))[::-1])
         for band in piece.bands:
             if band.name not in bands:
-                data, weights = np.full(shape, np.nan, np.float32), np.zeros(shape, np.float32)
+                data = np.full(shape, np.nan, np.float32)
+                weights = np.zeros(shape, np.float32)
                 bands[band.name] = RawBand(name=band.name, data=data, weights=weights, psf=band.psf)
                 filled[band.name] = np.zeros(shape, bool)
             new = holds(whole(piece.shape), positions) & ~filled[band.name][*pixels.T]
-            place, source, joined = tuple(pixels[new].T), positions[new], bands[band.name]
+            place = tuple(pixels[new].T)
+            source = positions[new]
+            joined = bands[band.name]
             data = np.nan_to_num(loaded(band.data).astype(np.float32), posinf=0, neginf=0)
             weights = (data != 0) if band.weights is None else loaded(band.weights)
             # A fifth-order spline does not widen the seeing.
@@ -109,7 +117,8 @@ def join_bricks(pieces: Sequence[RawImage]) -> RawImage:
             filled[band.name][place] = True
     if any(band.weights is None for piece in pieces for band in piece.bands):
         for band in bands.values():
-            band.masked, band.weights = band.weights == 0, None
+            band.masked = band.weights == 0
+            band.weights = None
     return replace(
         main, bands=list(bands.values()), wcs=grid, maskbits=None if main.maskbits is None else maskbits
     )
@@ -157,11 +166,13 @@ def _named_hdu(hdus: fits.HDUList, name: int | str) -> Any:
 def _sky_hdus(hdus: fits.HDUList, chosen: int | str | None) -> list[Any]:
     """Return the sky image, or the viewer's ``subimage`` of each brick and band."""
     remedy = "give the sky image instead."
-    if not (images := image_hdus(hdus)):
+    images = image_hdus(hdus)
+    if not images:
         is_table = any(not each.is_image for each in hdus)
         raise InputError(f"it {'is a table, not an' if is_table else 'holds no 2-D'} image; {remedy}")
     images = images if chosen is None else [_named_hdu(hdus, chosen)]
-    if not (sky := [each for each in images if kind_of(each.header) == "image"]):
+    sky = [each for each in images if kind_of(each.header) == "image"]
+    if not sky:
         raise InputError(f"it is {KINDS[kind_of(images[0].header)][0]}, not a sky image; {remedy}")
     pieces = {(word(each.header, "BRICK"), word(each.header, "BAND")) for each in sky}
     if len(pieces) == len(sky) and all(map(all, pieces)):
@@ -238,10 +249,12 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
             RawBand(name=name, data=plane, psf=_own_psf(hdus, hdu, name))
             for name, plane in zip(names, planes, strict=True)
         ]
-        if weights and (found := _partner(hdus, hdu, WEIGHT_POWERS)) is not None:
+        found = _partner(hdus, hdu, WEIGHT_POWERS) if weights else None
+        if found is not None:
             attach_weights(bands, hdu_planes(found, lazy=lazy))
             layers.weight_kind = kind_of(found.header)
-        if (found := _partner(hdus, hdu, ["mask"])) is not None and found.shape == hdu.shape:
+        found = _partner(hdus, hdu, ["mask"])
+        if found is not None and found.shape == hdu.shape:
             masks = hdu_planes(found, lazy=lazy)
             # As CCDData saves it. Other bit masks have unknown meanings.
             if all(np.isin(mask[rows], (0, 1)).all() for mask in masks for rows in strips(mask.shape)):
@@ -249,7 +262,8 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
                     _check_sense(mask, band.data)
                     band.masked = mask
         layers.bands += bands
-    if (found := _partner(hdus, sky[0], ["maskbits"])) is not None:
+    found = _partner(hdus, sky[0], ["maskbits"])
+    if found is not None:
         layers.maskbits = hdu_planes(found, lazy=lazy)[0]
     return layers
 

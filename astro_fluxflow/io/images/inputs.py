@@ -43,8 +43,10 @@ def output_hdu(hdus: fits.HDUList) -> Any:
 
 def _check_match(header: fits.Header, layers: RawImage) -> None:
     if "CTYPE1" in header and "CTYPE1" in layers.header:
-        ours, theirs = layers.wcs or wcs_from_header(layers.header), wcs_from_header(header)
-        x, y = [0, layers.shape[1], 0], [0, 0, layers.shape[0]]
+        ours = layers.wcs or wcs_from_header(layers.header)
+        theirs = wcs_from_header(header)
+        x = [0, layers.shape[1], 0]
+        y = [0, 0, layers.shape[0]]
         apart = ours.pixel_to_world(x, y).separation(theirs.pixel_to_world(x, y))
         if not (apart < min(ours.proj_plane_pixel_scales()) / 2).all():
             raise InputError("it covers other sky than the image; give the matching file.")
@@ -54,12 +56,15 @@ def _open_map(
     layers: RawImage, role: str, path: Path, stack: ExitStack
 ) -> tuple[fits.Header, list[ImageLike]]:
     """Open the file of an ``invvar``, ``maskbits`` or ``psfsize`` map."""
-    with blaming(name := f"{role} file {path}"):
-        if not (images := image_hdus(stack.enter_context(open_fits(path)))):
+    name = f"{role} file {path}"
+    with blaming(name):
+        images = image_hdus(stack.enter_context(open_fits(path)))
+        if not images:
             raise InputError("it holds no image; give the matching map.")
         kinds = WEIGHT_POWERS if role == "invvar" else [role]
         hdu = next((each for each in images if kind_of(each.header) in kinds), images[0])
-        if (kind := kind_of(hdu.header)) not in (*kinds, "image"):
+        kind = kind_of(hdu.header)
+        if kind not in (*kinds, "image"):
             raise InputError(f"it is {KINDS[kind][0]}; give the {role} map.")
         _check_match(hdu.header, layers)
         theirs = band_names(hdu.header, 1)[0] if len(hdu.shape) == 2 else ""
@@ -70,7 +75,8 @@ def _open_map(
 
 
 def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: bool) -> RawImage:
-    if output_hdu(hdus := stack.enter_context(open_fits(path))) is not None:
+    hdus = stack.enter_context(open_fits(path))
+    if output_hdu(hdus) is not None:
         raise InputError(_OWN_OUTPUT)
     layers = find_image(hdus, lazy=True, hdu=hdu, weights=weights)
     named_as_map = hdu is None and MAP_NAME.search(path.name) and len(image_hdus(hdus)) == 1
@@ -79,9 +85,11 @@ def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: 
             f"its name and values are a weight map's; give the sky image, or insist with {argument('hdu')}."
         )
     layers.files["image"] = identify(path)
-    if (found := legacy_surveys.companion(path, "maskbits")) is not None:
+    found = legacy_surveys.companion(path, "maskbits")
+    if found is not None:
         layers.maskbits = _open_map(layers, "maskbits", found, stack)[1][0]
-    if (found := legacy_surveys.companion(path, "psfsize")) is not None:
+    found = legacy_surveys.companion(path, "psfsize")
+    if found is not None:
         sizes = loaded(_open_map(layers, "psfsize", found, stack)[1][0])[::8, ::8]
         layers.psfsize = float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else None
     return layers
@@ -98,7 +106,8 @@ def _is_card(key: object, value: object) -> bool:
 def _from_array(source: Any) -> RawImage:
     """Take a CCDData, a Cutout2D, a Quantity, or a plain or masked array."""
     values = source.data if hasattr(source, "wcs") else source
-    planes = array_planes(data := np.asarray(values))
+    data = np.asarray(values)
+    planes = array_planes(data)
     check_size(planes[0].shape)
     header = fits.Header()
     meta = getattr(source, "meta", None) or {}
@@ -114,10 +123,12 @@ def _from_array(source: Any) -> RawImage:
     names = band_names(header, len(planes))
     bands = [RawBand(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
     layers = RawImage(bands=bands, header=header, wcs=getattr(source, "wcs", None))
-    if (mask := getattr(source, "mask", getattr(values, "mask", None))) is not None:
+    mask = getattr(source, "mask", getattr(values, "mask", None))
+    if mask is not None:
         for band, plane in zip(bands, array_planes(np.broadcast_to(mask, data.shape)), strict=True):
             band.masked = plane
-    if (uncertainty := getattr(source, "uncertainty", None)) is not None:
+    uncertainty = getattr(source, "uncertainty", None)
+    if uncertainty is not None:
         kinds = {"ivar": "invvar", "var": "variance", "std": "rms"}
         if uncertainty.uncertainty_type in kinds:
             layers.weight_kind = kinds[uncertainty.uncertainty_type]
@@ -147,7 +158,8 @@ def replace_weights(layers: RawImage, chosen: list[RawBand], invvar: Any, stack:
     layers.weight_kind = "invvar"
     if isinstance(invvar, str | os.PathLike):
         header, planes = _open_map(layers, "invvar", Path(invvar), stack)
-        layers.weight_kind = kind if (kind := kind_of(header)) in WEIGHT_POWERS else "invvar"
+        kind = kind_of(header)
+        layers.weight_kind = kind if kind in WEIGHT_POWERS else "invvar"
     elif np.ndim(invvar) == 0:
         planes = array_planes(np.broadcast_to(invvar, layers.shape)) * len(chosen)
     else:
@@ -167,7 +179,8 @@ def gather(
         else:
             if isinstance(source, Result) or (isinstance(source, fits.HDUList) and output_hdu(source)):
                 raise InputError(_OWN_OUTPUT)
-            if "AFFFMT" in (layers := from_memory(source, hdu, weights=invvar is None)).header:
+            layers = from_memory(source, hdu, weights=invvar is None)
+            if "AFFFMT" in layers.header:
                 raise InputError(_OWN_OUTPUT)
             layers.files = {"image": ("array", _digest(layers)), **opened_from(source)}
 
@@ -183,6 +196,7 @@ def gather(
 
         if isinstance(wcs, str | os.PathLike):
             path = Path(wcs)
-            wcs, layers.files["wcs"] = read_wcs(path), identify(path)
+            wcs = read_wcs(path)
+            layers.files["wcs"] = identify(path)
         wcs = next(each for each in (wcs, layers.wcs, layers.header) if each is not None)
         yield layers, chosen, wcs_from_header(wcs) if isinstance(wcs, fits.Header) else celestial(wcs)

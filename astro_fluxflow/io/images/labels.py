@@ -60,9 +60,11 @@ def _labels(header: fits.Header) -> list[str]:
 
 def kind_of(header: fits.Header) -> str:
     """Return one of `KINDS`, or ``image``."""
-    if kinds := [_BY_LABEL[label] for label in _labels(header) if label in _BY_LABEL]:
+    kinds = [_BY_LABEL[label] for label in _labels(header) if label in _BY_LABEL]
+    if kinds:
         return kinds[0]
-    if unit := _SQUARED_FLUX.fullmatch(re.sub(r"[\s()^*]", "", word(header, "BUNIT"))):
+    unit = _SQUARED_FLUX.fullmatch(re.sub(r"[\s()^*]", "", word(header, "BUNIT")))
+    if unit:
         return "invvar" if unit["over"] or unit["minus"] else "variance"
     return "image"
 
@@ -75,15 +77,18 @@ def is_science(header: fits.Header) -> bool:
 def band_names(header: fits.Header, count: int) -> tuple[str, ...]:
     """Name each of ``count`` planes, leaving a name empty where the cards do not settle it."""
     # In a brick, and in a plane cut from a cube, BANDn describe more than this image.
-    if count == 1 and (own := word(header, "FILTERX", "BAND")):
+    own = word(header, "FILTERX", "BAND")
+    if count == 1 and own:
         return (own,)
     listed = word(header, "BANDS")
     names = re.findall(r"[^,\s]+", listed) if re.search(r"[,\s]", listed) else list(listed)
-    numbered = [name for index in range(count + 1) if (name := word(header, f"BAND{index}"))]
+    cards = (word(header, f"BAND{index}") for index in range(count + 1))
+    numbered = [name for name in cards if name]
     for candidates in (numbered, names):
         if len(set(candidates)) == len(candidates) == count and len(names) <= count:
             return tuple(candidates)
-    if count == 1 and (own := word(header, "FILTER", "FPA.FILTER")):
+    own = word(header, "FILTER", "FPA.FILTER")
+    if count == 1 and own:
         return (own.replace(".", " ").split(" ")[0],)
     return ("",) * count
 
@@ -93,6 +98,7 @@ def choose_bands(names: tuple[str, ...], band: str | None) -> list[int]:
     if band is None or names == ("",):
         return list(range(len(names)))
     choices = [name or str(index) for index, name in enumerate(names)]
-    if (wanted := str(band).strip().lower()) not in choices:
+    wanted = str(band).strip().lower()
+    if wanted not in choices:
         raise InputError(f"it has no band {band!r}; choose one of {', '.join(choices)}.")
     return [choices.index(wanted)]

@@ -36,7 +36,8 @@ def is_legacy(header: fits.Header) -> bool:
 
 def may_be_bass(header: fits.Header, band: str, wcs: WCS) -> bool:
     """Say whether a band of a Legacy image could come from the BASS camera."""
-    if camera := word(header, "INSTRUME"):
+    camera = word(header, "INSTRUME")
+    if camera:
         return camera == "90prime"
     # The viewer's northern layers reach south of the line.
     is_north = "north" in word(header, "VERSION") or wcs.wcs.crval[wcs.wcs.lat] >= NORTHERN_LIMIT
@@ -45,7 +46,8 @@ def may_be_bass(header: fits.Header, band: str, wcs: WCS) -> bool:
 
 def companion(image: Path, kind: str) -> Path | None:
     """Find a brick's ``invvar``, ``psfsize`` or ``maskbits`` file beside its image."""
-    if not (parts := _BRICK.fullmatch(image.name)):
+    parts = _BRICK.fullmatch(image.name)
+    if not parts:
         return None
     stem = f"{parts['brick']}-{kind}" + ("" if kind == "maskbits" else f"-{parts['band']}")
     names = [(stem + ending).lower() for ending in (".fits.fz", ".fits", ".fits.gz")]

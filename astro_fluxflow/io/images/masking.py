@@ -23,7 +23,8 @@ from .labels import WEIGHT_POWERS
 #: How many pixels around one decide whether it is known.
 REACH = 11
 # Programs mark missing pixels with a value or two beyond this. Shifted bytes give thousands.
-_HUGE, _MOST_MARKERS = 1e19, 8
+_HUGE = 1e19
+_MOST_MARKERS = 8
 # RMS maps mark bad pixels with a vast value, which leaves under this fraction of the usual weight.
 _LEAST_WEIGHT = 1e-8
 # A coadd's SATURATE card is only the least of its exposures' scaled limits.
@@ -55,7 +56,8 @@ def _fill_values(data: Array, known: Mask) -> set[float]:
     for down, across in np.ndindex(4, 4):
         if flat.any():
             flat = flat & (data[down:rows:4, across:columns:4] == first)
-    values, others = np.unique(first[flat]), first[~flat & known[:rows:4, :columns:4]]
+    values = np.unique(first[flat])
+    others = first[~flat & known[:rows:4, :columns:4]]
     for edge in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
         levels, counts = np.unique(data[edge][known[edge]], return_counts=True)
         values = np.union1d(values, levels[counts > max(16, len(data[edge]) / 2)])
@@ -73,7 +75,8 @@ def _blank(data: Array) -> Mask:
         return zero
     areas = zero_areas(zero)
     levels = abs(data[~zero])
-    scattered, least = np.count_nonzero(zero & ~areas), float(levels.min())
+    scattered = np.count_nonzero(zero & ~areas)
+    least = float(levels.min())
     quantised = np.count_nonzero(levels < 1.01 * least) > max(0.5 * scattered, 2)
     # Each compression tile has its own step, but all leave a gap around zero that noise would fill.
     if np.count_nonzero(data < 0) > 0.1 * len(levels):
@@ -102,7 +105,8 @@ def _inverse_variance(stored: Array, kind: str, factor: float) -> Image:
         scaled = np.multiply(stored, factor ** (-2 / power), dtype=np.result_type(stored, np.float32))
         invvar = scaled.astype(np.float32, copy=False) ** power
         invvar[negative | ~np.isfinite(invvar)] = 0
-    if (sample := invvar[::3, ::3]).any():
+    sample = invvar[::3, ::3]
+    if sample.any():
         invvar[invvar < _LEAST_WEIGHT * np.quantile(sample[sample > 0], 0.9)] = 0
     return invvar
 
@@ -111,7 +115,8 @@ def take_band(layers: RawImage, layer: RawBand, window: Window, factor: float) -
     """Read a window of one band on the file's own grid, with its flux multiplied by ``factor``."""
     stored = layer.data[window]
     known = _finite(stored)
-    data, invvar = np.where(known, stored, 0), None
+    data = np.where(known, stored, 0)
+    invvar = None
     if layer.weights is not None:
         invvar = _inverse_variance(layer.weights[window], layers.weight_kind, factor)
         known &= invvar > 0
@@ -132,9 +137,11 @@ def take_band(layers: RawImage, layer: RawBand, window: Window, factor: float) -
         bad, bright = legacy_surveys.fault_bits(layer.name)
         saturated = bits & bright != 0
         known &= bits & (bad if invvar is not None else bad | bright) == 0
-    if (limit := number(layers.header, "SATURATE") or 0) > 0:
+    limit = number(layers.header, "SATURATE") or 0
+    if limit > 0:
         clipped = data > _SATURATION_MARGIN * limit
-        saturated, known = saturated | clipped, known & ~clipped
+        saturated = saturated | clipped
+        known = known & ~clipped
     data = np.multiply(data, factor, dtype=np.result_type(data, np.float32)).astype(np.float32, copy=False)
     return Band(name=layer.name, data=data, known=known, invvar=invvar, saturated=saturated)
 

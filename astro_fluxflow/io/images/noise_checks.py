@@ -85,7 +85,10 @@ def check_weights(band: Band, kind: str, factor: float, lag: int) -> None:
 
     ``band`` has been multiplied by ``factor``, and its pixels are independent ``lag`` apart.
     """
-    if band.invvar is None or kind == "weight" or not (noise := rough_noise(band.data, band.known, lag)) > 0:
+    if band.invvar is None or kind == "weight":
+        return
+    noise = rough_noise(band.data, band.known, lag)
+    if not noise > 0:
         return
     stored = (float(np.median(band.invvar[band.known][::7])) * factor**2) ** (1 / WEIGHT_POWERS[kind])
     misfit = {

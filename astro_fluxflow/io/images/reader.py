@@ -63,7 +63,8 @@ def _read_band(
     take: Callable[[Window], Band], old: Shape, new: Shape, *, interpolated: bool
 ) -> tuple[Band, int]:
     """Bring a band onto the survey grid a strip at a time, and count its measured pixels."""
-    planes, count = {}, 0
+    planes = {}
+    count = 0
     for rows in strips(new, _STRIP_PIXELS * math.prod(new) // math.prod(old)):
         strip = regrid.Strip(old, new, rows, masking.REACH)
         part = take((strip.source, slice(0, old[1])))
@@ -93,7 +94,8 @@ def _stated_seeing(layers: RawImage) -> tuple[float, str] | None:
 
 def with_data(bands: list[tuple[Band, int]], fewest: int = FEWEST_PIXELS) -> list[Band]:
     """Keep the bands whose count of measured pixels is at least ``fewest``."""
-    if (most := max(count for _, count in bands)) < fewest:
+    most = max(count for _, count in bands)
+    if most < fewest:
         raise NoDataError(
             f"it has no usable data ({most} measured pixels, {fewest} needed); "
             "choose another band or a larger, covered area."
@@ -122,7 +124,8 @@ class CoaddFile:
         return self.layers.shape
 
     def _take(self, layer: RawBand, origin: Array, window: Window) -> Band:
-        layers, factor = self.layers, self.units.factor
+        layers = self.layers
+        factor = self.units.factor
         part = masking.take_band(layers, layer, shifted(window, origin), factor)
         if not self.insisted:
             noise_checks.check_weights(part, layers.weight_kind, factor, round(2 * SURVEY_PIXEL / self.pixel))
@@ -131,11 +134,15 @@ class CoaddFile:
 
     def cutout(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid."""
-        layers, units, origin, old = self.layers, self.units, corner(window), shape_of(window)
+        layers = self.layers
+        units = self.units
+        origin = corner(window)
+        old = shape_of(window)
         new = _survey_shape(old, pixel_arcsec(self.wcs))
         takers = (partial(self._take, layer, origin) for layer in self.chosen)
         bands = with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
-        noise_checks.check_range(noise := noise_checks.typical_noise(bands))
+        noise = noise_checks.typical_noise(bands)
+        noise_checks.check_range(noise)
         noise_checks.check_unsmoothed(bands)
         survey_pixels = old == new or legacy_surveys.is_legacy(layers.header)
         bands = mask_artifacts(bands, survey_pixels=survey_pixels)
@@ -257,8 +264,10 @@ def _open_one(
     if weight_kind not in (None, *WEIGHT_POWERS):
         raise InputError(f"weight_kind must be one of {', '.join(WEIGHT_POWERS)}, not {weight_kind!r}.")
     with gather(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar) as (layers, chosen, sky):
-        layers.weight_kind, sky.array_shape = weight_kind or layers.weight_kind, layers.shape
-        if max(sides := pixel_arcsec(sky)) > _NATIVE[1]:
+        layers.weight_kind = weight_kind or layers.weight_kind
+        sky.array_shape = layers.shape
+        sides = pixel_arcsec(sky)
+        if max(sides) > _NATIVE[1]:
             raise InputError(
                 f'its pixels are too coarse ({max(sides):.3g}", the limit is {_NATIVE[1]}"); '
                 f"download a Legacy Surveys cutout with pixscale={SURVEY_PIXEL}."

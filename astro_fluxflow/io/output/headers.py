@@ -79,7 +79,8 @@ def unit_cards(unit: str | None) -> fits.Header:
 
 
 def _band_cards(result: "Result") -> fits.Header:
-    header, names = fits.Header(), [ascii_text(name) for name in result.coadd.bands]
+    header = fits.Header()
+    names = [ascii_text(name) for name in result.coadd.bands]
     if all(names):
         header["BANDS" if result.coadd.is_cube else "FILTER"] = ",".join(names)
     for index, (name, band) in enumerate(zip(names, result.band_results, strict=True)):

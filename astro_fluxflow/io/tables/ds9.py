@@ -15,7 +15,8 @@ from ..atomic import atomic_path
 from .writer import input_digests
 
 # In sigmas of a source's best Gaussian, and in arcsec for a source without a shape.
-_EXTENT, _PLAIN_RADIUS = 3, 1.0
+_EXTENT = 3
+_PLAIN_RADIUS = 1.0
 # The parser only warns of a region that it leaves out: it says so, or quotes the region.
 _SKIPPED = r"(?s)(?!Found duplicate metadata).*(skipping|: \W*(circle|ellipse|box|annulus|point|text))"
 

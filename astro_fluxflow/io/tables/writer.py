@@ -72,7 +72,8 @@ def _write_votable(table: Table, path: Path) -> None:
     table = table.copy()
     for name, column in list(table.columns.items()):
         if isinstance(column, SkyCoord):
-            table[f"{name}.ra"], table[f"{name}.dec"] = column.icrs.ra, column.icrs.dec
+            table[f"{name}.ra"] = column.icrs.ra
+            table[f"{name}.dec"] = column.icrs.dec
             del table[name]
     document = votable.from_table(table)
     document.resources[0].infos.extend(
@@ -120,7 +121,8 @@ def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool =
     OutputError
         If the file exists and ``overwrite`` is not set, or it cannot be written.
     """
-    check_table_name(path := Path(path))
+    path = Path(path)
+    check_table_name(path)
     with (
         atomic_path(path, overwrite=overwrite, inputs=input_digests(table)) as partial,
         ignoring(AstropyWarning),  # The nanomaggy is in no standard.
