@@ -59,7 +59,7 @@ def figures(cube, hdus, scale):
     total = np.array([sources[f"flux_{band}"] for band in "griz"])
     stars = sources[(sources["kind"] == "star") & (total[I] > 0.5)]
     star_colour = np.subtract(*(g_minus_z(fluxes(each, stars, 0.3, scale), 1e-3) for each in (cube, truth)))
-    lone = ((total > 0).sum(0) == 1) & (total.max(0) > 1) & (sources["kind"] == "transient")
+    lone = (total == 0).any(0) & (total.max(0) > 0.5) & (sources["kind"] != "trail")
     excess = fluxes(cube - truth, sources[lone], 0.5, scale) / total[:, lone].max(0)
     lit = total[:, lone] > 0
     galaxy, galaxy_colour = galaxy_errors(cube, truth, sources, scale)
@@ -67,13 +67,13 @@ def figures(cube, hdus, scale):
         "galaxy pixels": galaxy,
         "galaxy colour": galaxy_colour,
         "star colour": abs(star_colour),
-        "one-band loss": -excess[lit],
+        "loss": -excess[lit],
         "leak": excess[~lit],
     }
 
 
 def colours(run, scale):
-    """Median errors: of galaxies' pixels and g - z, of stars' g - z, and of sources in only one band."""
+    """Median errors: of galaxies' pixels and g - z, of stars' g - z, and of sources that some bands lack."""
     for separate in (True, False):
         found = []
         for hdus in map(field, range(FIELDS)):
