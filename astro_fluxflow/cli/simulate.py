@@ -18,6 +18,13 @@ from .common import COUNT, PATH, log
 )
 @common.range_option("seeing", (0.5, 3), "arcsec")
 @click.option(
+    "--dropouts",
+    type=click.FloatRange(0, 100),
+    default=0.0,
+    metavar="N",
+    help="Add N sources a square arcminute that the bluest bands lack.",
+)
+@click.option(
     "--field",
     type=click.IntRange(min=64),
     metavar="PIXELS",
@@ -39,6 +46,7 @@ def simulate(
     scenes: int,
     psfs: int,
     seeing: tuple[float, float] | None,
+    dropouts: float,
     field: int | None,
     fwhm: float,
     bands: str,
@@ -62,6 +70,7 @@ def simulate(
             count=scenes,
             psf_count=psfs,
             fwhm_range=seeing,
+            dropouts=dropouts,
             seed=seed,
             workers=workers,
             overwrite=overwrite,

@@ -15,15 +15,17 @@ from ..optics.kernels import build_kernels
 from ..optics.psf import ACS_F814W
 from . import seeing
 from .scene_file import BANDS, SCALES, SKY_SCALE, Scenes, write_scenes
-from .sky import draw_sources, random_offsets, render
+from .sky import draw_dropouts, draw_sources, random_offsets, render
 
 #: The side of a scene, in survey pixels.
 SCENE_SIZE = 80
 
 
-def _scene(seed: int, index: int) -> Image:
+def _scene(seed: int, dropouts: float, index: int) -> Image:
     rng = np.random.default_rng([seed, index])
-    scene = render(draw_sources(rng, SCENE_SIZE, enriched=True), SCENE_SIZE, random_offsets(rng))
+    offsets = random_offsets(rng)
+    sources = [*draw_sources(rng, SCENE_SIZE, enriched=True), *draw_dropouts(rng, SCENE_SIZE, dropouts)]
+    scene = render(sources, SCENE_SIZE, offsets)
     return scene.clip(max=np.finfo(np.float16).max).astype(np.float16)
 
 
@@ -46,6 +48,7 @@ def simulate_scenes(
     psf_count: int,
     seed: int,
     fwhm_range: tuple[float, float] | None = None,
+    dropouts: float = 0.0,
     workers: int = 1,
     overwrite: bool = False,
     progress: bool = False,
@@ -53,6 +56,7 @@ def simulate_scenes(
     """Write ``count`` scenes and ``psf_count`` PSFs to a new file, which does not depend on ``workers``."""
     command = f"astro-fluxflow simulate -o sky.npz --scenes {count} --psfs {psf_count} --seed {seed}"
     command += " --seeing {} {}".format(*fwhm_range) if fwhm_range else ""
+    command += f" --dropouts {dropouts:g}" if dropouts else ""
     with atomic_path(path, overwrite=overwrite) as unfinished:
         pool = ProcessPoolExecutor(min(workers, count))
 
@@ -64,7 +68,9 @@ def simulate_scenes(
             psfs = zip(*draw(partial(_psf, seed, fwhm_range), psf_count, "PSF"), strict=True)
             kernels, descriptors = map(np.array, psfs)
             shape = len(BANDS), SCENE_SIZE * SKY_SCALE, SCENE_SIZE * SKY_SCALE
-            scenes = np.fromiter(draw(partial(_scene, seed), count, "scene"), (np.float16, shape), count)
+            scenes = np.fromiter(
+                draw(partial(_scene, seed, dropouts), count, "scene"), (np.float16, shape), count
+            )
         finally:
             pool.shutdown(kill_workers=True)
         limits = np.array(fwhm_range or seeing.FWHM_RANGE)

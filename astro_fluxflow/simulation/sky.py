@@ -134,6 +134,16 @@ def draw_sources(rng: Generator, size: int, *, enriched: bool) -> Iterator[Sourc
         yield from _artefacts(rng, size)
 
 
+def draw_dropouts(rng: Generator, size: int, per_arcmin2: float) -> Iterator[Source]:
+    """Draw distant quasars and compact galaxies, which the bluest bands do not show."""
+    for position in _positions(rng, size, per_arcmin2):
+        magnitude = rng.triangular(20, 23, 24)
+        stamps = (
+            _galaxy(rng, magnitude, position, rng.uniform(0.08, 0.4)).stamps if rng.random() < 0.6 else None
+        )
+        yield Source("dropout", _flux(magnitude) * spectra.dropout(rng), position, stamps)
+
+
 def random_offsets(rng: Generator) -> Image:
     """Draw each band's astrometric error (y, x) in fine pixels. It is at most 0.1 arcsec."""
     offsets = rng.normal(0, rng.choice([0.002, 0.015, 0.04], p=[0.55, 0.33, 0.12]), (len(BANDS), 2))

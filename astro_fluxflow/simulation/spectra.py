@@ -88,9 +88,14 @@ def quasar(rng: Generator) -> Image:
     return scattered(rng, colours, 0.1)
 
 
+def dropout(rng: Generator) -> Image:
+    """Draw the fluxes, at most 1, of a source that the bluest one or two bands lack."""
+    return (np.arange(len(BANDS)) >= rng.integers(1, 3)) * rng.uniform(0.5, 1, len(BANDS))
+
+
 def some_bands(rng: Generator) -> Image:
     """Draw the fluxes, at most 1, of a transient or line emitter in one band, or of a dropout."""
     bands = np.arange(len(BANDS))
     if rng.random() < 0.65:
         return (bands == rng.choice(bands)).astype(float)
-    return (bands >= rng.integers(1, 3)) * rng.uniform(0.5, 1, len(BANDS))
+    return dropout(rng)

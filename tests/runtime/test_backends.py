@@ -1,6 +1,7 @@
 """The device path. Without a GPU, torch's CPU tensors stand in for CuPy's arrays."""
 
 from importlib import metadata
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -55,6 +56,27 @@ def test_tiles_bound_to_the_network_give_the_hosts_result(hdus, steps, monkeypat
     assert shapes == [1] * 10 * steps
     assert_agree(result, expected, 1e-3)
     np.testing.assert_allclose(result.residual, expected.residual, rtol=1e-2, atol=0.05)
+
+
+@pytest.mark.skipif(backends.backend_for("cuda") is backends.HOST, reason="needs CuPy and a GPU")
+@pytest.mark.parametrize("options", [{"samples": 2}, {"steps": 3}], ids=["samples", "steps"])
+def test_cupy_corrects_a_cube_as_numpy_does(hdus, scale, options, monkeypatch):
+    """The network stays on the CPU, so that this runs without ONNX Runtime's CUDA provider."""
+    device = backends.backend_for("cuda")
+    cube = fields.hdus(np.array([hdus[0].data, hdus[0].data[::-1, :]]), fields.viewer_header((80, 400), "gr"))
+    options = {"scale": scale, "tile_size": 200, "device": "cpu", "precision": "float32", **options}
+    expected = superresolve(cube, **options)
+
+    def run(model, features):
+        return device.xp.asarray(backends.HOST.run(model, device.download(features)))
+
+    stand_in = SimpleNamespace(xp=device.xp, download=device.download, run=run)
+    monkeypatch.setattr(bands, "backend_for", lambda _: stand_in)
+    result = superresolve(cube, **options)
+    assert_agree(result, expected, 1e-3)
+    if "samples" in options:
+        np.testing.assert_allclose(result.std, expected.std, rtol=1e-2, atol=0.02 * fields.NOISE)
+        np.testing.assert_allclose(result.samples, expected.samples, rtol=1e-2, atol=0.05 * fields.NOISE)
 
 
 def test_half_precision_is_recorded_and_close(hdus):

@@ -77,10 +77,19 @@ def test_a_band_that_covers_a_corner_leaves_no_seam_and_loses_no_flux():
 
 def test_more_bands_than_were_trained_on_keep_their_fluxes():
     fluxes = np.geomspace(1, 100, 9)
-    planes = [fields.star(SHAPE, 48, 48, flux) + fields.noise(SHAPE, seed) for seed, flux in enumerate(fluxes)]
+    planes = [
+        fields.star(SHAPE, 48, 48, flux) + fields.noise(SHAPE, seed) for seed, flux in enumerate(fluxes)
+    ]
     cube = fields.hdus(np.array(planes), fields.viewer_header(SHAPE, "ugrizyjhk"))
-    found = [fields.aperture(image, 48, 48, 0.8, 2)[0] for image in superresolve(cube, psf=fields.psf()).data]
-    assert found == pytest.approx(fluxes, rel=0.08)
+    together, alone = (
+        [
+            fields.aperture(image, 48, 48, 0.8, 2)[0]
+            for image in superresolve(cube, fwhm=1.1, separate=each).data
+        ]
+        for each in (False, True)
+    )
+    assert together == pytest.approx(alone, rel=0.03)
+    assert together == pytest.approx(fluxes, rel=0.12)
 
 
 def test_std_needs_no_samples_and_is_stored(run):

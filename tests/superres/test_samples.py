@@ -60,6 +60,6 @@ def test_fluxes_scatter_among_the_samples_as_the_noise_moves_them():
 def test_each_band_has_noise_of_its_own():
     image = fields.star_field()[0]
     cube = fields.hdus(np.array([image, image]), fields.viewer_header(image.shape, "gr"))
-    first, second = superresolve(cube, steps=3).data
+    first, second = superresolve(cube, steps=3, separate=True).data
     assert abs(first - second).max() > fields.NOISE
-    np.testing.assert_array_equal(superresolve(cube, steps=3, band="r").data, second)
+    np.testing.assert_array_equal(superresolve(cube, steps=3, band="r", separate=True).data, second)
