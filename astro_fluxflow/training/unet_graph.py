@@ -173,6 +173,8 @@ class UNetGraph(Graph):
         total = self.sliced(total, TOP_RIM)
         top, middle = self._trunk(pooled)
         context = self.layer(colour.context, middle)
+        # ONNX Runtime 1.22 aborts on a convolution whose output goes only into a loop.
+        context = self.apply("Reshape", context, self.node("Shape", context))
         top = self.apply("Sub", top, self.layer(colour.skip, self.sliced(mean, TOP_RIM)))
 
         def decode(own: Maps) -> Maps:
