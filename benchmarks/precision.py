@@ -11,6 +11,7 @@ from drawing import SEED, SIGMA
 from running import main
 
 import astro_fluxflow as aff
+from astro_fluxflow.flow.recipes import build_recipe
 from astro_fluxflow.runtime.model import Model
 from astro_fluxflow.simulation.mock import mock_coadd
 from astro_fluxflow.training.network import UNet
@@ -18,7 +19,9 @@ from astro_fluxflow.training.weights import load_exported
 
 
 def in_float16(model, features):
-    network = UNet(features.shape[1], model.card.scale**2 + 1, model.card.widths).eval()
+    card = model.card
+    recipe = build_recipe(card.recipe, card.parameters)
+    network = UNet(*recipe.channels(card.scale), card.widths, joint=recipe.joint).eval()
     load_exported(network, model)
     with torch.no_grad(), torch.autocast("cpu", torch.float16):
         return network(torch.from_numpy(features)).numpy()
