@@ -30,7 +30,7 @@ class UsageError(InputError):
 
 
 class NoDataError(InputError):
-    """An input does not cover the place that was asked for."""
+    """An input does not cover the position that was asked for."""
 
 
 class OutputError(FluxFlowError, OSError):

@@ -31,9 +31,9 @@ def transfer(kernel: Array, shape: Shape) -> Array:
     """Return the spectrum of a centred, odd-sized kernel on a periodic grid at least as large."""
     size = kernel.shape[-1]
     xp = namespace(kernel)
-    place = device(kernel)
-    offsets = xp.arange(size, device=place) - size // 2
-    grid = xp.zeros((*kernel.shape[:-2], *shape), dtype=kernel.dtype, device=place)
+    its_device = device(kernel)
+    offsets = xp.arange(size, device=its_device) - size // 2
+    grid = xp.zeros((*kernel.shape[:-2], *shape), dtype=kernel.dtype, device=its_device)
     grid[..., offsets[:, None], offsets] = kernel
     return spectrum(grid)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,21 +15,38 @@ from ..errors import OutputError, setting
 from .types import Array, Shape
 from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, whole
 
-#: A 2-D NumPy array, a `View`, a `DiskImage` or a `TiledDiskImage`.
-ImageLike: TypeAlias = Any
-
 _MOST_BYTES_IN_MEMORY = 64 << 20
 _COLUMN = 256
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 
 
+class ImageLike(Protocol):
+    """A 2-D image that is read a window at a time: an array, a `View`, or an image on disk."""
+
+    @property
+    def shape(self) -> Shape:
+        """The numbers of rows and columns."""
+
+    @property
+    def dtype(self) -> Any:
+        """The type of its pixels."""
+
+    def __getitem__(self, index: slice | Window, /) -> Array: ...
+
+
+class WritableImage(ImageLike, Protocol):
+    """An `ImageLike` whose windows can be assigned to."""
+
+    def __setitem__(self, index: slice | Window, values: Array, /) -> None: ...
+
+
 def scratch_in(folder: Path | None) -> AbstractContextManager[None]:
-    """Put the large planes that the block makes in ``folder``, if one is given."""
+    """Put the large images that the block makes in ``folder``, if one is given."""
     return setting(_scratch, folder or _scratch.get())
 
 
 def scratch_folder() -> Path:
-    """Return the folder of large planes."""
+    """Return the folder of large images."""
     return _scratch.get() or Path(tempfile.gettempdir())
 
 
@@ -87,9 +104,9 @@ class DiskImage:
         first = self.dtype.itemsize * window[1].start
         if values.shape[1] == self.shape[1]:
             values = values.reshape(1, -1)
-        for index, part in zip(range(window[0].start, window[0].stop), values, strict=False):
+        for index, row_values in zip(range(window[0].start, window[0].stop), values, strict=False):
             self._file.seek(index * row + first)
-            yield part
+            yield row_values
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """Map the whole image from the file."""
@@ -121,9 +138,9 @@ class TiledDiskImage:
         self.shape = shape
         self.dtype = np.dtype(dtype)
         self._lock = threading.Lock()
-        self._plane = DiskImage((-(-shape[1] // _COLUMN) * shape[0], _COLUMN), dtype)
+        self._columns = DiskImage((-(-shape[1] // _COLUMN) * shape[0], _COLUMN), dtype)
 
-    def _parts(self, window: Window) -> Iterator[tuple[slice, slice, slice]]:
+    def _overlaps(self, window: Window) -> Iterator[tuple[slice, slice, slice]]:
         """Yield each column's stored rows, and the span that it shares with a window, in each of them."""
         for column in range(window[1].start // _COLUMN, -(-window[1].stop // _COLUMN)):
             inner, outer = overlap(shifted(window, (0, -column * _COLUMN)), (self.shape[0], _COLUMN))
@@ -132,16 +149,16 @@ class TiledDiskImage:
     def __getitem__(self, index: slice | Window) -> Array:
         window = _window(index, self.shape)
         values = np.empty(shape_of(window), self.dtype)
-        for rows, inner, outer in self._parts(window):
-            values[:, outer] = self._plane[rows][:, inner]
+        for rows, inner, outer in self._overlaps(window):
+            values[:, outer] = self._columns[rows][:, inner]
         return values
 
     def __setitem__(self, index: slice | Window, values: Array) -> None:
         with self._lock:
-            for rows, inner, outer in self._parts(_window(index, self.shape)):
-                part = self._plane[rows]
-                part[:, inner] = values[:, outer]
-                self._plane[rows] = part
+            for rows, inner, outer in self._overlaps(_window(index, self.shape)):
+                column = self._columns[rows]
+                column[:, inner] = values[:, outer]
+                self._columns[rows] = column
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _pickled(self)
@@ -153,57 +170,57 @@ def disk_bytes(shape: Shape, dtype: Any = np.float32) -> int:
     return size if size > _MOST_BYTES_IN_MEMORY else 0
 
 
-def allocate_image(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> ImageLike:
+def allocate_image(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> WritableImage:
     """Return an array of zeros, or if it is large, one on disk that suits strips or is read ``tiled``."""
     if not disk_bytes(shape, dtype):
         return np.zeros(shape, dtype)
     return TiledDiskImage(shape, dtype) if tiled else DiskImage(shape, dtype)
 
 
-def _filled_strips(plane: ImageLike) -> Iterator[tuple[slice, Array]]:
+def _filled_strips(image: ImageLike) -> Iterator[tuple[slice, Array]]:
     """Yield the rows and values of each strip that is not all zero, since the others need take no space."""
-    for rows in strips(plane.shape):
-        values = plane[rows]
+    for rows in strips(image.shape):
+        values = image[rows]
         if values.any():
             yield rows, values
 
 
-def _pickled(plane: ImageLike) -> tuple[Any, ...]:
-    """Tell `pickle` and `copy` to make a new plane, and to assign these strips to it."""
-    return allocate_image, (plane.shape, plane.dtype), None, None, _filled_strips(plane)
+def _pickled(image: ImageLike) -> tuple[Any, ...]:
+    """Tell `pickle` and `copy` to make a new image, and to assign these strips to it."""
+    return allocate_image, (image.shape, image.dtype), None, None, _filled_strips(image)
 
 
-def stored(view: ImageLike) -> ImageLike:
-    """Compute a view once, into a new plane."""
-    plane = allocate_image(view.shape, view.dtype.newbyteorder("="))
+def stored(view: ImageLike) -> WritableImage:
+    """Compute a view once, into a new image."""
+    image = allocate_image(view.shape, view.dtype.newbyteorder("="))
     for rows, values in _filled_strips(view):
-        plane[rows] = values
-    return plane
+        image[rows] = values
+    return image
 
 
-def loaded(plane: ImageLike, window: Window | None = None) -> Array:
-    """Return a window inside a plane, or all of it, as an array, with no temporary as large."""
-    window = window or whole(plane.shape)
-    if isinstance(plane, np.ndarray):
-        return plane[window]
-    values = np.empty(shape_of(window), plane.dtype)
+def loaded(image: ImageLike, window: Window | None = None) -> Array:
+    """Return a window inside an image, or all of it, as an array, with no temporary as large."""
+    window = window or whole(image.shape)
+    if isinstance(image, np.ndarray):
+        return image[window]
+    values = np.empty(shape_of(window), image.dtype)
     for rows in strips(values.shape):
-        values[rows] = plane[shifted((rows, slice(0, values.shape[1])), corner(window))]
+        values[rows] = image[shifted((rows, slice(0, values.shape[1])), corner(window))]
     return values
 
 
-def cutout_view(plane: ImageLike, window: Window) -> View:
-    """View a window, which is zero where it reaches outside, of a plane."""
-    return View(shape_of(window), plane.dtype, lambda inner: cut(plane, shifted(inner, corner(window))))
+def cutout_view(image: ImageLike, window: Window) -> View:
+    """View a window, which is zero where it reaches outside, of an image."""
+    return View(shape_of(window), image.dtype, lambda inner: cut(image, shifted(inner, corner(window))))
 
 
 class StackedImage:
-    """One of ``count`` equal images that lie one above the other in a plane, to read and to write."""
+    """One of ``count`` equal images that lie one above the other in a ``stack``, to read and to write."""
 
     def __init__(self, stack: ImageLike, index: int, count: int) -> None:
         self.shape = stack.shape[0] // count, stack.shape[1]
         self.dtype = stack.dtype
-        self._stack = stack
+        self._stack: Any = stack  # It need be writable only if this is written to.
         self._corner = index * self.shape[0], 0
 
     def __getitem__(self, index: slice | Window) -> Array:
@@ -221,7 +238,7 @@ def resized(labels: ImageLike, shape: Shape, dtype: Any) -> View:
             ((np.arange(span.start, span.stop) + 0.5) * old / new).astype(int)
             for span, old, new in zip(window, labels.shape, shape, strict=True)
         )
-        part = labels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-        return part.take(columns - columns[0], 1).take(rows - rows[0], 0)
+        cutout = labels[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        return cutout.take(columns - columns[0], 1).take(rows - rows[0], 0)
 
     return View(shape, dtype, read)

@@ -23,8 +23,8 @@ def _along(image: Array, axis: int, *span: int | None) -> Array:
 
 
 def _wrapped(image: Array, axis: int, margin: int) -> Array:
-    parts = [_along(image, axis, -margin, None), image, _along(image, axis, margin)]
-    return namespace(image).concat(parts, axis=axis)
+    pieces = [_along(image, axis, -margin, None), image, _along(image, axis, margin)]
+    return namespace(image).concat(pieces, axis=axis)
 
 
 def _interleaved(phases: Sequence[Array], axis: int) -> Array:
@@ -64,9 +64,9 @@ def _halved(image: Array, scale: int, axes: Sequence[int] = (-2, -1)) -> Array:
 
 
 @lru_cache(maxsize=8)
-def _matrix(length: int, scale: int, xp: Any, place: Any) -> Array:
+def _matrix(length: int, scale: int, xp: Any, its_device: Any) -> Array:
     """Return `reduce` along one axis of fine ``length``, as a matrix."""
-    return xp.asarray(_halved(np.eye(length, dtype=np.float32), scale, [-2]), device=place)
+    return xp.asarray(_halved(np.eye(length, dtype=np.float32), scale, [-2]), device=its_device)
 
 
 def _matrices(like: Array, fine_shape: Sequence[int], scale: int) -> list[Array]:
@@ -137,7 +137,9 @@ def bicubic(image: Array, scale: int) -> Array:
     xp = namespace(image)
     for axis in (-1, -2):
         taps = {offset: xp.roll(image, -offset, axis=axis) for offset in range(-2, 3)}
-        places = ((index + 0.5) / scale - 0.5 for index in range(scale))
-        phases = [sum(_cubic(abs(offset - place)) * tap for offset, tap in taps.items()) for place in places]
+        centres = ((index + 0.5) / scale - 0.5 for index in range(scale))
+        phases = [
+            sum(_cubic(abs(offset - centre)) * tap for offset, tap in taps.items()) for centre in centres
+        ]
         image = _interleaved(phases, axis)
     return image

@@ -14,12 +14,12 @@ FILL_REACH = 12
 
 
 @lru_cache(maxsize=16)
-def _gaussian_transfer(sigma: float, shape: Shape, xp: Any, place: str) -> Array:
+def _gaussian_transfer(sigma: float, shape: Shape, xp: Any, device_name: str) -> Array:
     reach = int(3 * sigma)
     radius = radii(2 * reach + 1)
     kernel = np.exp(-0.5 * (radius / sigma) ** 2) * taper(radius, 2 * sigma, reach + 1)
     # CuPy makes arrays on its current device, and its devices have no names.
-    where = {"device": place} if is_torch_namespace(xp) else {}
+    where = {"device": device_name} if is_torch_namespace(xp) else {}
     return xp.astype(xp.real(transfer(xp.asarray(kernel / kernel.sum(), **where), shape)), xp.float32)
 
 

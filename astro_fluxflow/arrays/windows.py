@@ -23,7 +23,7 @@ class Tile:
 
     @property
     def inner(self) -> Window:
-        """The core's place in the window."""
+        """The core's pixels in the window."""
         return shifted(self.core, -corner(self.window))
 
 
@@ -83,7 +83,7 @@ def holds(window: Window, positions: Array) -> Array:
 
 
 def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:
-    """Index the part of ``window`` inside ``shape``: first in the image, then in the window."""
+    """Index the pixels of ``window`` inside ``shape``: first in the image, then in the window."""
     inner = []
     outer = []
     for span, length in zip(window, shape, strict=True):
@@ -94,7 +94,7 @@ def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:
 
 
 def cut(image: Array, window: Window, outside: float = 0) -> Array:
-    """Copy a window, which may reach outside it, out of an array or a plane."""
+    """Copy a window, which may reach outside it, out of an array or an out-of-core image."""
     rows, columns = window
     height, width = image.shape
     if (
@@ -111,7 +111,7 @@ def cut(image: Array, window: Window, outside: float = 0) -> Array:
 
 
 def paste(image: Array, window: Window, values: Array) -> None:
-    """Store the part of ``values`` that falls inside an array or a plane."""
+    """Store the part of ``values`` that falls inside an array or an out-of-core image."""
     inner, outer = overlap(window, image.shape)
     image[inner] = values[outer]
 
@@ -123,7 +123,7 @@ def strips(shape: Shape, pixels: int = 1 << 20) -> Iterator[slice]:
 
 
 def panels(shape: Shape, margin: int) -> list[Tile]:
-    """Divide an image into the fewest equal parts that fit in memory, each with a margin inside the image."""
+    """Divide an image into the fewest equal panels that fit in memory, each with a margin inside it."""
     edges = (np.linspace(0, length, -(-length // PANEL_SIDE) + 1).astype(int).tolist() for length in shape)
     down, across = ([slice(*ends) for ends in itertools.pairwise(each)] for each in edges)
     return [Tile(core, overlap(widened(core, margin), shape)[0]) for core in itertools.product(down, across)]

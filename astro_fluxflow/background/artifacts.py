@@ -33,7 +33,7 @@ _TOUCHING = np.ones((3, 3), bool)
 
 
 def _islands(mask: Mask, seeds: Mask, margin: int) -> Iterator[tuple[tuple[slice, ...], Mask]]:
-    """Yield a box around each connected part of a mask that holds a seed, and the part in that box."""
+    """Yield a box around each connected region of a mask that holds a seed, and the region in that box."""
     if not seeds.any():
         return
     labels, _ = ndimage.label(mask, _TOUCHING)
@@ -93,11 +93,11 @@ def filled_cores(significance: Image, known: Mask) -> Mask:
     return found & known
 
 
-def _surroundings(image: Array, places: Array, reach: int) -> Array:
-    """Return the square of pixels around each (y, x) place, repeating the image's last ones."""
+def _surroundings(image: Array, positions: Array, reach: int) -> Array:
+    """Return the square of pixels around each (y, x) position, repeating the image's last ones."""
     rows, columns = (
         (at[:, None] + np.arange(-reach, reach + 1)).clip(0, length - 1)
-        for at, length in zip(places.T, image.shape, strict=True)
+        for at, length in zip(positions.T, image.shape, strict=True)
     )
     return image[rows[:, :, None], columns[:, None]]
 
@@ -124,11 +124,11 @@ def _dips(invvar: Image) -> Mask:
 def leaks(significance: Image, invvar: Image) -> Mask:
     """Find where resampling has spread the bad value of a hole, and given the hole weight."""
     found = np.zeros(invvar.shape, bool)
-    places = np.argwhere(_dips(invvar))
-    if not len(places):
+    positions = np.argwhere(_dips(invvar))
+    if not len(positions):
         return found
-    around = _surroundings(significance, places, 3)
-    weights = _surroundings(invvar, places, 3)
+    around = _surroundings(significance, positions, 3)
+    weights = _surroundings(invvar, positions, 3)
     fraction = weights / np.quantile(weights, 0.9, axis=(1, 2), keepdims=True).clip(np.finfo(np.float32).tiny)
     sound = fraction > 0.7
     low = around.min(axis=(1, 2), where=sound, initial=np.inf)
@@ -143,6 +143,6 @@ def leaks(significance: Image, invvar: Image) -> Mask:
     bad = (is_hole & is_wrong) | _is_spike(around[:, 3]) | _is_spike(around[:, :, 3])
     for least, reach in ((0, _RINGING), (_FAR_REACHING, _RINGING + 1)):
         offsets = np.argwhere(np.hypot(*np.mgrid[-4:5, -4:5]) < reach + 0.7) - 4
-        pixels = places[bad & is_resampled & (error > least), None] + offsets
+        pixels = positions[bad & is_resampled & (error > least), None] + offsets
         found[*pixels.reshape(-1, 2).clip(0, np.subtract(invvar.shape, 1)).T] = True
     return found

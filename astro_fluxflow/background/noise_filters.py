@@ -1,4 +1,8 @@
-"""The two filters whose responses define the level and the grain of the noise."""
+"""The two filters whose responses define the level and the whiteness of the noise.
+
+The whiteness is the noise at the scale of a pixel over that at the scale of the seeing. It is 1 for
+uncorrelated pixels, and less after resampling.
+"""
 
 import numpy as np
 

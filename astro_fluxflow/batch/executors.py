@@ -155,9 +155,9 @@ def _on_dask(jobs: Sequence[Job], client: Any, threads: int | None) -> Iterator[
             _on_worker, list(map(_anywhere, jobs)), threads=threads, pure=False, key="astro-fluxflow"
         )
         stack.callback(_cancel, client, futures)
-        places = {future.key: index for index, future in enumerate(futures)}
+        indices = {future.key: index for index, future in enumerate(futures)}
         for future in distributed.as_completed(futures, loop=client.loop):
-            index = places[future.key]
+            index = indices[future.key]
             yield index, _outcomes_of(future, jobs[index])
 
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
-#: Writes an output with a stamp's cards, replacing a file or not, and returns a description and details.
+#: Writes an output with a fingerprint, replacing a file or not, and returns a description and details.
 Make = Callable[[dict[str, str], bool], tuple[str, dict[str, Any]]]
 
 AnyPath = str | os.PathLike[str]
@@ -121,7 +121,7 @@ class Job:
             overwrite = same or (self.resume and theirs.subject == ours.subject)
             if self.resume and not overwrite:
                 raise OutputExistsError(
-                    f"{main} is of another input, band, part or list of positions, or is damaged; "
+                    f"{main} is of another input, band, cutout or list of positions, or is damaged; "
                     f"choose another name or folder, or pass {argument('overwrite', True)}."
                 )
         check_destination(main, overwrite=overwrite)

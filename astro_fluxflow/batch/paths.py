@@ -10,15 +10,13 @@ from typing import Any
 
 from ..errors import InputError, UsageError, argument
 from ..io.filenames import FITS_ENDING, MAP_NAME
+from ..io.legacy_surveys.filenames import NOT_AN_IMAGE
 
 log = logging.getLogger(__name__)
 
 _LISTS = (".txt", ".lst", ".lis", ".list")
-# The survey's other files, PSFs, and this package's tables.
-_NO_IMAGE = re.compile(
-    r"^(legacysurvey-\d{4}[pm]\d{3}-(?!image-)|tractor-(i-)?\d{4}[pm]|copsf|cat-ls-)|(^|[._-])(psf|catalog|residuals)\.f",
-    re.IGNORECASE,
-)
+# PSFs, and this package's tables.
+_PSF_OR_TABLE = re.compile(r"(^|[._-])(psf|catalog|residuals)\.f", re.IGNORECASE)
 _VISIBLE_FITS = re.compile(rf"[^.].*(?=\.f){FITS_ENDING.pattern}", re.IGNORECASE | re.DOTALL)
 _MOST_NAMED = 3
 
@@ -40,21 +38,22 @@ def _is_output(path: Path) -> bool:
 
 def _fits_files(folder: Path) -> Iterator[Path]:
     visited = set()
-    for place, folders, names in os.walk(folder, followlinks=True):
-        real = Path(place).resolve()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = Path(parent).resolve()
         if real in visited:
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from (Path(place, name) for name in sorted(names) if _VISIBLE_FITS.fullmatch(name))
+        yield from (Path(parent, name) for name in sorted(names) if _VISIBLE_FITS.fullmatch(name))
 
 
 def _in_folder(folder: Path, unwanted: Collection[Path], *, outputs: bool) -> list[Path]:
     found: list[Path] = []
     left: list[Path] = []
     for path in _fits_files(folder):
-        other = _NO_IMAGE.search(path.name) or MAP_NAME.search(path.name) or path.resolve() in unwanted
+        is_no_image = any(each.search(path.name) for each in (NOT_AN_IMAGE, _PSF_OR_TABLE, MAP_NAME))
+        other = is_no_image or path.resolve() in unwanted
         (left if other or (not outputs and _is_output(path)) else found).append(path)
     if not found:
         raise InputError(f"{folder}: it holds no FITS image; give another folder, or the files themselves.")

@@ -1,4 +1,4 @@
-"""The stamp by which an output says what it is of, and what made it."""
+"""The fingerprint by which an output says what it is of, and what made it."""
 
 import hashlib
 import json
@@ -55,7 +55,7 @@ class Fingerprint:
     @classmethod
     def of(cls, source: Path, settings: Mapping[str, Any], extras: Iterable[Path]) -> "Fingerprint":
         """Digest the program, the settings, and the contents of the input and of every other file read."""
-        from ..io.images.legacy_surveys import companions
+        from ..io.legacy_surveys.filenames import companions
 
         used = {name: value for name, value in settings.items() if name not in _IDLE and value is not None}
         files = [source, *(companions(source) if source.is_file() else ())]
@@ -68,7 +68,7 @@ class Fingerprint:
 
     @classmethod
     def stored_in(cls, output: Path) -> "Fingerprint":
-        """Read the stamp of an image or table. It is blank in any other file."""
+        """Read the fingerprint of an image or table. It is blank in any other file."""
         cards = _metadata(output)
         made, subject, extras = (str(cards.get(key, "")) for key in _KEYS)
         # The first release gave a catalogue at positions the subject of a catalogue of detections.
@@ -86,7 +86,7 @@ class Fingerprint:
 
 
 def _metadata(path: Path) -> Mapping[str, Any]:
-    """Read the cards that hold a stamp, even from a file whose end is lost."""
+    """Read the cards that hold a fingerprint, even from a file whose end is lost."""
     from astropy.io import fits, votable
     from astropy.table import Table
 
@@ -103,13 +103,13 @@ def _metadata(path: Path) -> Mapping[str, Any]:
 
 
 def is_whole(output: Path) -> bool:
-    """Say whether an output that has a stamp still has all its extensions or rows."""
+    """Say whether an output that has a fingerprint still has all its extensions or rows."""
     from astropy.table import Table
 
     from ..io.fits_files import open_fits
 
     if output.suffix.lower() in _VOTABLE:
-        return True  # Its stamp was read, and XML that is cut short does not parse.
+        return True  # Its fingerprint was read, and XML that is cut short does not parse.
     if output.suffix.lower() == ".ecsv":
         with ignoring():
             table = Table.read(output)

@@ -1,4 +1,4 @@
-"""Sharpen many files, or many parts of them."""
+"""Sharpen many files, or many cutouts of them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -79,7 +79,7 @@ def _whole(job: Job, *, preview: bool = False) -> Iterator[Outcome]:
     yield _produce(job, job.output, partial(superresolve_with, job.source), options, preview=preview)
 
 
-def _parts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome]:
+def _cutouts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome]:
     from ..io.output.headers import ascii_text
     from ..superres.options import Options
     from ..superres.pipeline import superresolve_cutouts
@@ -113,7 +113,7 @@ def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
 
 
 def _check(options: dict[str, Any], *, targets: bool, named: bool) -> None:
-    """Refuse options that contradict each other, and put a part's centre and size in one form."""
+    """Refuse options that contradict each other, and put a cutout's centre and size in one form."""
     if ("center" in options) + targets != ("size" in options):
         raise UsageError(
             f"give {argument('size')} with one of {argument('center')} and {argument('targets')}."
@@ -219,7 +219,7 @@ def superresolve_many(
         from ..io.tables.positions import read_positions
 
         targets = read_positions(targets, columns)
-        work = partial(_parts, targets=targets, preview=preview)
+        work = partial(_cutouts, targets=targets, preview=preview)
         if not len(targets.sky):
             raise InputError("the table of targets has no rows; give at least one position.")
     flags = {"overwrite": overwrite, "resume": resume, "debug": debug}

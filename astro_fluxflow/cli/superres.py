@@ -27,7 +27,7 @@ from .common import COUNT, PATH
 )
 @click.option("--targets", type=PATH, metavar="TABLE", help="Sharpen only around this table's ra and dec.")
 @common.columns_option
-@click.option("--size", type=float, metavar="ARCSEC", help="The side of each such part.")
+@click.option("--size", type=float, metavar="ARCSEC", help="The side of each such cutout.")
 @click.option("--separate", is_flag=True, help="Sharpen each band alone, as for different epochs.")
 @click.option("--std", is_flag=True, help="Add STD, the error of each pixel.")
 @click.option(

@@ -37,7 +37,7 @@ def _parse_widths(_: click.Context, __: click.Parameter, text: str | None) -> tu
     help="FluxFlow: train times up to T.  [default: 1]",
 )
 @click.option(
-    "--crop", type=common.PATCH_SIDE, metavar="PIXELS", help="FluxFlow: train on parts around sources."
+    "--crop", type=common.PATCH_SIDE, metavar="PIXELS", help="FluxFlow: train on crops around sources."
 )
 @click.option(
     "--clip-percent",

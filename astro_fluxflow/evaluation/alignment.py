@@ -38,7 +38,7 @@ def project(reference: Image, theirs: WCS, ours: WCS, window: Window, offset: Im
     zoom = int(np.ceil(ratio - 1e-3))
     rows, columns = window
     fine = zoomed(ours, (zoom, zoom), (1, 1))
-    parts = []
+    strips = []
     step = max(2**21 // ((columns.stop - columns.start) * zoom**2), 1)
     for start in range(rows.start, rows.stop, step):
         strip = moved(fine, zoom * (np.array([start, columns.start]) + offset))
@@ -46,8 +46,8 @@ def project(reference: Image, theirs: WCS, ours: WCS, window: Window, offset: Im
         values = reproject_interp(
             (reference, theirs), strip, shape, return_footprint=False, roundtrip_coords=False
         )
-        parts.append(bin_pixels(values, zoom) * (ratio / zoom) ** 2)
-    return np.concatenate(parts).astype(np.float32)
+        strips.append(bin_pixels(values, zoom) * (ratio / zoom) ** 2)
+    return np.concatenate(strips).astype(np.float32)
 
 
 def _offset(image: Image, reference: Image, largest: float) -> Image:
@@ -103,8 +103,8 @@ def align(image: SkyImage, reference: SkyImage, *, fit_offset: bool) -> Aligned:
     return Aligned(ours, theirs, corner(window), offset)
 
 
-def sky_offset(wcs: WCS, place: Image, offset: Image) -> tuple[float, float]:
-    """Turn an offset of (y, x) pixels at ``place`` into arcsec east and north."""
-    start, end = (wcs.pixel_to_world(*each[::-1]).icrs for each in (place, place + offset))
+def sky_offset(wcs: WCS, position: Image, offset: Image) -> tuple[float, float]:
+    """Turn an offset of (y, x) pixels at ``position`` into arcsec east and north."""
+    start, end = (wcs.pixel_to_world(*each[::-1]).icrs for each in (position, position + offset))
     east, north = (float(each.arcsec) for each in start.spherical_offsets_to(end))
     return east, north

@@ -76,11 +76,11 @@ def _from_hdus(hdus: fits.HDUList, *, lazy: bool) -> RawImage:
     image = output_hdu(hdus)
     if image is None:
         return find_image(hdus, lazy=lazy)
-    layers = find_image(hdus, lazy=lazy, hdu=hdus.index(image), weights=False)
+    raw = find_image(hdus, lazy=lazy, hdu=hdus.index(image), weights=False)
     if "MASK" in hdus and hdus["MASK"].shape == image.shape:
-        for band, flags in zip(layers.bands, hdu_planes(hdus["MASK"], lazy=lazy), strict=True):
+        for band, flags in zip(raw.bands, hdu_planes(hdus["MASK"], lazy=lazy), strict=True):
             band.masked = _empty(flags)
-    return layers
+    return raw
 
 
 def _open(source: Any, stack: ExitStack) -> tuple[RawImage, tuple[str, str]]:
@@ -90,40 +90,38 @@ def _open(source: Any, stack: ExitStack) -> tuple[RawImage, tuple[str, str]]:
         return _from_coadd(source), source.files["image"]
     if isinstance(source, str | os.PathLike):
         return _from_hdus(stack.enter_context(open_fits(Path(source))), lazy=True), identify(Path(source))
-    layers = _from_hdus(source, lazy=False) if isinstance(source, fits.HDUList) else from_memory(source)
-    return layers, opened_from(source).get("opened", ("array", ""))
+    raw = _from_hdus(source, lazy=False) if isinstance(source, fits.HDUList) else from_memory(source)
+    return raw, opened_from(source).get("opened", ("array", ""))
 
 
 class SkyImageFile:
-    """One band of an open image, which is read a part at a time."""
+    """One band of an open image, which is read a window at a time."""
 
     def __init__(
         self,
-        layers: RawImage,
+        raw: RawImage,
         origin: tuple[str, str],
         band: str | None,
         zero_point: float | None,
         *,
         doubt_weights: bool,
     ) -> None:
-        header = layers.header
-        self._layers = layers
+        header = raw.header
+        self._raw = raw
         self._origin = origin
-        self.shape = layers.shape
-        self.wcs = (
-            celestial(layers.wcs) if layers.wcs else wcs_from_header(header) if "CTYPE1" in header else None
-        )
+        self.shape = raw.shape
+        self.wcs = celestial(raw.wcs) if raw.wcs else wcs_from_header(header) if "CTYPE1" in header else None
         self._pixel = SURVEY_PIXEL if self.wcs is None else float(np.sqrt(np.prod(pixel_arcsec(self.wcs))))
-        units = calibrate(header, self._pixel, zero_point, None, partial(stored_noise, layers, self._pixel))
+        units = calibrate(header, self._pixel, zero_point, None, partial(stored_noise, raw, self._pixel))
         self._trusted = not units.customary
         self._factor = units.factor
         self.unit = units.unit
         self._doubt_weights = doubt_weights
         # A reference's filter has a name of its own.
-        chosen = choose_bands(layers.names, band) if len(layers.bands) > 1 else [0]
+        chosen = choose_bands(raw.names, band) if len(raw.bands) > 1 else [0]
         if len(chosen) > 1:
             raise InputError(f"it has {len(chosen)} bands; choose one with {argument('band')}.")
-        self._layer = layers.bands[chosen[0]]
+        self._raw_band = raw.bands[chosen[0]]
 
     def _window(self, around: SkyImage | None) -> Window:
         if self.wcs is None or around is None or around.wcs is None:
@@ -135,19 +133,19 @@ class SkyImageFile:
         return window
 
     def read(self, around: SkyImage | None = None) -> SkyImage:
-        """Read the whole band, or only its part ``around`` another picture."""
-        layer = self._layer
+        """Read the whole band, or only its pixels ``around`` another image."""
+        raw_band = self._raw_band
         window = self._window(around)
-        plane = take_band(self._layers, layer, window, self._factor)
+        pixels = take_band(self._raw, raw_band, window, self._factor)
         if self._doubt_weights:
-            check_weights(plane, self._layers.weight_kind, self._factor, 3)
-        if not self._trusted and rough_noise(plane.data, plane.known, 2) > LEGACY_NOISE[1]:
+            check_weights(pixels, self._raw.weight_kind, self._factor, 3)
+        if not self._trusted and rough_noise(pixels.data, pixels.known, 2) > LEGACY_NOISE[1]:
             raise InputError(f"its noise is not that of nanomaggies; give {argument('zero_point')}.")
         # Zeros are data in a simulation without noise, which has no negative pixel.
-        simulated = plane.data.min() >= 0 and plane.data.any() and layer.masked is None
-        data = np.where(plane.known | (simulated and layer.data[window] == 0), plane.data, np.nan)
+        simulated = pixels.data.min() >= 0 and pixels.data.any() and raw_band.masked is None
+        data = np.where(pixels.known | (simulated and raw_band.data[window] == 0), pixels.data, np.nan)
         return SkyImage(
-            data, self.wcs and moved(self.wcs, corner(window)), self.unit, self._origin, plane.invvar
+            data, self.wcs and moved(self.wcs, corner(window)), self.unit, self._origin, pixels.invvar
         )
 
 
@@ -174,17 +172,17 @@ def open_sky_image(
     """Open an output, a coadd, an HST image or an array. Errors in the block blame it, or the ``role``."""
     name = source if isinstance(source, str | os.PathLike) else role
     with blaming(name), aliasing(_argument_names(role)), ExitStack() as stack:
-        layers, origin = _open(source, stack)
+        raw, origin = _open(source, stack)
         if invvar is not None:
-            replace_weights(layers, layers.bands, invvar, stack)
-        layers.weight_kind = weight_kind or layers.weight_kind
+            replace_weights(raw, raw.bands, invvar, stack)
+        raw.weight_kind = weight_kind or raw.weight_kind
         doubt = invvar is not None and weight_kind is None
-        yield SkyImageFile(layers, origin, band, zero_point, doubt_weights=doubt)
+        yield SkyImageFile(raw, origin, band, zero_point, doubt_weights=doubt)
 
 
 def read_sky_image(
     source: Any, *, band: str | None, zero_point: float | None, role: str, around: SkyImage | None = None
 ) -> SkyImage:
-    """Read an image, or only its part ``around`` another picture."""
-    with open_sky_image(source, band=band, zero_point=zero_point, role=role) as picture:
-        return picture.read(around)
+    """Read an image, or only its pixels ``around`` another image."""
+    with open_sky_image(source, band=band, zero_point=zero_point, role=role) as file:
+        return file.read(around)

@@ -65,9 +65,9 @@ def compare(
     theirs = read_sky_image(
         reference, band=band, zero_point=reference_zero_point, role="reference", around=ours
     )
-    for picture, option in ((ours, "zero_point"), (theirs, "reference_zero_point")):
-        if picture.unit != NANOMAGGY:
-            raise InputError(f"{picture.origin[0]}: it has no zero point; give {argument(option)}.")
+    for each_image, option in ((ours, "zero_point"), (theirs, "reference_zero_point")):
+        if each_image.unit != NANOMAGGY:
+            raise InputError(f"{each_image.origin[0]}: it has no zero point; give {argument(option)}.")
     if ours.wcs is None:
         raise InputError(f"{ours.origin[0]}: it has no celestial WCS; add one, or use `evaluate`.")
     with blaming(f"{ours.origin[0]} and {theirs.origin[0]}"):

@@ -45,8 +45,8 @@ def conserve_flux(
         The reduced light before it.
     sharpness
         As for `withdrawal`.
-    seen
-        The observation. A pixel of zero weight holds the value to show there, or 0 for none.
+    observation
+        A pixel of zero weight holds the value to show there, or 0 for none.
     """
     xp = namespace(image)
     operator = observation.operator

@@ -29,7 +29,7 @@ FEATURE_REACH = smoothing.FILL_REACH + kernels.WIENER_REACH
 
 
 def _unit(sigma: Array, scale: int) -> Array:
-    """Share the noise of each survey pixel among its fine ones."""
+    """Divide the noise of each survey pixel among its fine ones."""
     return pyramid.repeat(sigma / scale**2, scale)
 
 

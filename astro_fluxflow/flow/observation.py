@@ -20,7 +20,7 @@ class Observation:
         The smooth noise level: that of white noise with the same power at the seeing scale.
     weight
         The inverse variance times ``sigma ** 2``. It is near 1, and 0 for unknown pixels.
-    grain
+    whiteness
         Pixel-scale noise over ``sigma``: 1 for white noise, less when neighbours correlate.
     operator
         The forward operator.

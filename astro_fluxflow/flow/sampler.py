@@ -11,17 +11,17 @@ Network = Callable[[Array], Array]
 
 
 class Sweep(Protocol[State]):
-    """Applies an operation of limited reach to fine-grid planes of any size.
+    """Applies an operation of limited reach to fine-grid images of any size.
 
     Every operation covers the whole field before the next begins, which keeps the result free of
     the tiling however many steps there are.
     """
 
     def __call__(self, operation: Callable[..., Array], *states: State) -> State:
-        """Return the plane of ``operation(*windows of planes, seen=observation)``."""
+        """Return the image of ``operation(*windows of states, observation=...)``."""
 
     def correct(self, correction: Callable[..., Array], state: State) -> State:
-        """Add one of `corrections.CORRECTIONS` to a plane, which is used up."""
+        """Add one of `corrections.CORRECTIONS` to an image, which is used up."""
 
 
 class Recipe(Protocol):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from ..errors import FluxFlowError, OutputError, OutputExistsError, argument
 from .checksums import identify
+from .legacy_surveys.filenames import BRICK_PREFIX, companions
 
 _DESCRIPTORS = Path("/proc/self/fd")
 
@@ -36,9 +37,7 @@ def protect(destination: Path, read: Iterable[object]) -> None:
     if not destination.exists():
         return
     paths = [path for path in read if isinstance(path, Path) and path.exists()]
-    if destination.name.lower().startswith("legacysurvey-"):
-        from .images.legacy_surveys import companions
-
+    if destination.name.lower().startswith(BRICK_PREFIX):
         paths += [each for path in paths for each in companions(path)]
     if any(map(destination.samefile, paths)):
         raise OutputError(f"{destination} is an input; choose another output name.")

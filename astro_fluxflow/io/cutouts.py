@@ -14,12 +14,12 @@ from .images.reader import OpenCoadd
 from .tables.positions import Targets
 from .wcs import pixel_arcsec
 
-# In arcsec. A larger part is no cheaper than a whole brick.
+# In arcsec. A larger cutout is no cheaper than a whole brick.
 _SIZES = (2, 900)
 
 
 def size_arcsec(size: Any, limits: tuple[float, float] = _SIZES) -> float:
-    """Check the side of a part."""
+    """Check the side of a cutout."""
     try:
         arcsec = float(units.Quantity(size, units.arcsec).value)
         if limits[0] <= arcsec <= limits[1]:

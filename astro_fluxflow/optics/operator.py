@@ -26,8 +26,8 @@ class Component:
         The spectra of `Kernels.stack`, along the first axis.
     descriptors
         `Kernels.descriptors` along the first axis, each broadcastable to an image.
-    share
-        The PSF's weight at each pixel. The shares of all components sum to one.
+    fraction
+        The PSF's weight at each pixel. The fractions of all components sum to one.
     """
 
     transfers: Array
@@ -39,7 +39,7 @@ class Component:
 class Operator:
     """The periodic operator ``A x = sum_k C_k * (w_k D x)``.
 
-    ``D`` is `pyramid.reduce`, ``C_k`` a component's blur and ``w_k`` its share. A source is
+    ``D`` is `pyramid.reduce`, ``C_k`` a component's blur and ``w_k`` its fraction. A source is
     blurred by the PSF at its own position, so ``A`` conserves flux however the PSF varies.
     """
 
@@ -48,7 +48,9 @@ class Operator:
 
     def blur(self, light: Array) -> Array:
         """Observe light that is already reduced to the survey grid."""
-        modes = sum(part.transfers[0] * spectrum(part.fraction * light) for part in self.components)
+        modes = sum(
+            component.transfers[0] * spectrum(component.fraction * light) for component in self.components
+        )
         return from_spectrum(modes, light.shape)
 
     def forward(self, image: Array) -> Array:
@@ -58,7 +60,7 @@ class Operator:
     def spread(self, observed: Array) -> Array:
         """Apply the transpose of `blur`."""
         return self._filter(
-            spectrum(observed), [part.transfers[0].conj() for part in self.components], observed
+            spectrum(observed), [component.transfers[0].conj() for component in self.components], observed
         )
 
     def adjoint(self, observed: Array) -> Array:
@@ -69,31 +71,31 @@ class Operator:
         """Deconvolve on the survey grid with each of the ``count`` mildest Wiener filters."""
         modes = spectrum(observed)
         return [
-            self._filter(modes, [part.transfers[1 + index] for part in self.components], observed)
+            self._filter(modes, [component.transfers[1 + index] for component in self.components], observed)
             for index in range(count)
         ]
 
     def descriptors(self) -> Array:
         """Return the descriptors of the local PSF."""
-        return sum(part.fraction * part.descriptors for part in self.components)
+        return sum(component.fraction * component.descriptors for component in self.components)
 
     def _filter(self, modes: Array, transfers: Sequence[Array], like: Array) -> Array:
         pairs = zip(self.components, transfers, strict=True)
-        return sum(part.fraction * from_spectrum(modes * gain, like.shape) for part, gain in pairs)
+        return sum(component.fraction * from_spectrum(modes * gain, like.shape) for component, gain in pairs)
 
 
 def stacked_operator(operators: Sequence[Operator]) -> Operator:
     """Join operators of one image each, whose components have a batch axis, into one for all the images."""
     xp = namespace(operators[0].components[0].transfers)
     components = []
-    for parts in zip_longest(*(each.components for each in operators)):
-        absent = replace(next(part for part in parts if part is not None), fraction=0.0)
-        parts = tuple(part or absent for part in parts)
-        fractions = (part.fraction * xp.ones((1, 1, 1), dtype=xp.float32) for part in parts)
+    for alike in zip_longest(*(each.components for each in operators)):
+        absent = replace(next(component for component in alike if component is not None), fraction=0.0)
+        alike = tuple(component or absent for component in alike)
+        fractions = (component.fraction * xp.ones((1, 1, 1), dtype=xp.float32) for component in alike)
         components.append(
             Component(
-                xp.concat([part.transfers for part in parts], axis=1),
-                xp.concat([part.descriptors for part in parts], axis=1),
+                xp.concat([component.transfers for component in alike], axis=1),
+                xp.concat([component.descriptors for component in alike], axis=1),
                 xp.concat(list(xp.broadcast_arrays(*fractions))),
             )
         )

@@ -10,7 +10,7 @@ from . import psf
 
 @dataclass(frozen=True)
 class PSFField:
-    """Standard stamps, the share of each on a mesh over the field, and where they came from.
+    """Standard stamps, the fraction of each on a mesh over the field, and where they came from.
 
     ``source`` is ``stars``, ``file``, ``extension``, ``fwhm``, ``header``, ``psfsize`` or ``assumed``.
     ``bright_count`` counts those of the stars whose widths are precise.
@@ -28,7 +28,7 @@ class PSFField:
         return cls(stamp[None], np.ones((1, 1, 1)), source)
 
     def used_in(self, window: tuple[slice, slice], shape: Shape) -> list[int]:
-        """Index the stamps that have a share in a window of the field, whose size is ``shape``."""
+        """Index the stamps that contribute to a window of the field, whose size is ``shape``."""
         cells = []
         for span, count, length in zip(window, self.fractions.shape[1:], shape, strict=True):
             first, last = np.clip(np.array([span.start, span.stop]) * count / length - 0.5, 0, count - 1)

@@ -182,7 +182,7 @@ def measure(
             frame = replace(frame, files=frame.files | {"positions": identify(Path(positions))})
         if targets is not None:
             return _at_targets(frame, targets, radii, ratio)
-        labels = None
+        labels: Any = None
         if segmentation is not None:
             check_destination(Path(segmentation), overwrite=overwrite, inputs=digests(frame.files))
             labels = allocate_image(frame.bands[0].image.shape, np.int32)

@@ -1,6 +1,7 @@
 """The pixels that photometry measures, from a `Result` or from an ordinary coadd."""
 
 from dataclasses import dataclass, replace
+from typing import Generic
 
 import numpy as np
 from astropy.wcs import WCS
@@ -9,6 +10,7 @@ from ..arrays.out_of_core import ImageLike, View, cutout_view, loaded
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Shape
 from ..arrays.windows import Window, corner, scaled, shape_of, shifted
+from ..io.images.coadd import Map
 from ..io.images.labels import choose_bands
 from ..io.output.result import Result
 from ..io.wcs import moved
@@ -20,7 +22,7 @@ ZOOM = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class FrameBand:
+class FrameBand(Generic[Map]):
     """One band. ``image`` is what is measured; the other maps are on the survey grid.
 
     ``psf`` is that of ``observed`` and spans ``psf_window``. ``residual`` is in sigma. ``samples``
@@ -28,11 +30,11 @@ class FrameBand:
     """
 
     name: str
-    image: ImageLike
-    observed: ImageLike
-    invvar: ImageLike
-    flags: ImageLike
-    residual: ImageLike | None
+    image: Map
+    observed: Map
+    invvar: Map
+    flags: Map
+    residual: Map | None
     psf: PSFField
     psf_window: Window
     samples: tuple[ImageLike, ...] = ()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import spatial
 
-from ..arrays.out_of_core import ImageLike
+from ..arrays.out_of_core import WritableImage
 from ..arrays.types import Image
 from ..arrays.windows import Tile, corner, holds, panels, scaled, widened
 from ..io.output.bands import Flag
@@ -25,7 +25,7 @@ def _panels(frame: Frame, radii: Sequence[float]) -> list[Tile]:
     return panels(frame.survey_shape, max(_MARGIN, int(1.05 * max(radii, default=0) / SURVEY_PIXEL) + 2))
 
 
-def _draw(labels: ImageLike, found: Found, first_id: int, tile: Tile, zoom: int) -> None:
+def _draw(labels: WritableImage, found: Found, first_id: int, tile: Tile, zoom: int) -> None:
     window, pixels = scaled(tile.window, zoom), found.footprints
     values = labels[window]
     values[pixels.rows, pixels.columns] = pixels.owner + first_id
@@ -33,7 +33,7 @@ def _draw(labels: ImageLike, found: Found, first_id: int, tile: Tile, zoom: int)
 
 
 def detected_rows(
-    frame: Frame, radii: Sequence[float], labels: ImageLike | None, *, include_unsupported: bool
+    frame: Frame, radii: Sequence[float], labels: WritableImage | None, *, include_unsupported: bool
 ) -> Rows:
     """Find and measure the sources, and draw their row numbers on ``labels``, a plane like the image."""
     parts: list[Rows] = []

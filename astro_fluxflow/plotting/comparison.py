@@ -37,10 +37,10 @@ def _window(result: Result, position: Image | None, side: int) -> Window:
         position = np.zeros(2)
         most = -1.0
         for step in sorted(np.reshape(steps, (2, -1)).T, key=lambda each: np.hypot(*each)):
-            place = corner(data) + extent / 2 + step
-            covered = np.mean(cut(band.flags, square(place, side), Flag.NO_DATA) & Flag.NO_DATA == 0)
+            candidate = corner(data) + extent / 2 + step
+            covered = np.mean(cut(band.flags, square(candidate, side), Flag.NO_DATA) & Flag.NO_DATA == 0)
             if covered > most:
-                position = place
+                position = candidate
                 most = covered
             if most > 0.5:
                 break
@@ -53,7 +53,7 @@ def _shown(names: tuple[str, ...]) -> list[int]:
     return [order[0], order[len(order) // 2], order[-1]] if len(order) >= 3 else order[:1]
 
 
-def _picture(bands: Image) -> Image:
+def _stretched(bands: Image) -> Image:
     """Stretch one or three bands, in units of the noise."""
     if len(bands) == 1:
         low, high = np.arcsinh(np.divide([_BLACK, _WHITE], _LINEAR))
@@ -86,19 +86,19 @@ def comparison_figure(result: Result, center: Any, size: Any) -> NotebookFigure:
         ("Output (model-generated)", scale, after),
         ("Residual", 1, None),
     )
-    for place, (title, zoom, values) in enumerate(panels, 1):
+    for number, (title, zoom, values) in enumerate(panels, 1):
         axes = figure.add_subplot(
-            1, 3, place, projection=zoomed(wcs, (zoom, zoom), (rows * zoom, columns * zoom))
+            1, 3, number, projection=zoomed(wcs, (zoom, zoom), (rows * zoom, columns * zoom))
         )
         axes.set_title(title)
         if values is None:
             image = axes.imshow(misfit, origin="lower", cmap="RdBu_r", vmin=-_MISFIT, vmax=_MISFIT)
             figure.colorbar(image, label="sigma", shrink=0.8)
         else:
-            axes.imshow(_picture((values - sky) / noise[:, None, None]), origin="lower")
+            axes.imshow(_stretched((values - sky) / noise[:, None, None]), origin="lower")
         for coordinate, kind in zip(axes.coords, wcs.wcs.ctype, strict=True):
             coordinate.set_axislabel(kind[:4].rstrip("-").replace("DEC", "Dec"))
-        if place > 1:
+        if number > 1:
             axes.coords[1].set_ticklabel_visible(False)
     if (rows, columns) != coadd.shape:
         figure.suptitle(f"{columns} x {rows} of the input's {coadd.shape[1]} x {coadd.shape[0]} pixels")

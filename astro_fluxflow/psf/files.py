@@ -7,14 +7,15 @@ from collections.abc import Iterator
 import numpy as np
 from astropy.io import fits
 
+from ..arrays.out_of_core import loaded
 from ..arrays.types import Array
 from ..errors import InputError, argument
 from ..io.cards import card, number, word
 from ..io.fits_files import array_planes, hdu_planes, image_hdus
-from ..io.images import legacy_surveys
 from ..io.images.coadd import Band, Coadd, Stamp
 from ..io.images.hdus import full_header
 from ..io.images.labels import KINDS, band_names, is_science, kind_of, owner_of
+from ..io.legacy_surveys.headers import BASS_PIXEL, is_legacy, may_be_bass
 from ..io.wcs import pixel_arcsec, wcs_from_header
 from ..optics.psf import SURVEY_PIXEL
 
@@ -64,7 +65,10 @@ def _image_stamps(hdus: fits.HDUList) -> list[list[Stamp]]:
         header = full_header(hdus, hdu)
         names = band_names(header, len(planes))
         cubes.append(
-            [Stamp(image=plane, band=name, header=header) for plane, name in zip(planes, names, strict=True)]
+            [
+                Stamp(image=loaded(plane), band=name, header=header)
+                for plane, name in zip(planes, names, strict=True)
+            ]
         )
     return cubes
 
@@ -84,7 +88,7 @@ def _label(stamp: Stamp) -> str:
 def _named_for(stamps: list[Stamp], coadd: Coadd, band: Band) -> list[Stamp]:
     """Find the stamps that go with a band: by their extensions' names, by its name, or by its letter."""
     # In a bundle, DES_I_PSF goes with DES_I_BGSUB.
-    owner = owner_of(coadd.header) if band.place[1] == 1 else ""
+    owner = owner_of(coadd.header) if band.cube_index[1] == 1 else ""
     labelled = [each for each in stamps if band.name and _label(each)]
     return (
         [each for each in stamps if owner and owner_of(each.header) == owner]
@@ -105,7 +109,7 @@ def _choose(cubes: list[list[Stamp]], coadd: Coadd, band: Band) -> Stamp:
     candidates = named or stamps
     if len(candidates) == 1:
         return candidates[0]
-    index, count = band.place
+    index, count = band.cube_index
     if len(cubes) == 1 and len(candidates) == count:
         return candidates[index]
     # A bundle may pair its extensions by number, as SCI,2 and PSF,2.
@@ -163,14 +167,14 @@ def _sampling(header: fits.Header) -> float:
 
 def _camera_pixels(stamp: Stamp, coadd: Coadd, band: Band) -> list[float]:
     """List the pixels, in arcsec, of the cameras that may have taken an image and its PSF."""
-    headers = [each for each in (coadd.header, stamp.header) if legacy_surveys.is_legacy(each)]
+    headers = [each for each in (coadd.header, stamp.header) if is_legacy(each)]
     if not headers:
         return [coadd.input_pixel]
-    if not any(legacy_surveys.may_be_bass(each, band.name or stamp.band, coadd.wcs) for each in headers):
+    if not any(may_be_bass(each, band.name or stamp.band, coadd.wcs) for each in headers):
         return [SURVEY_PIXEL]
     is_surveys = "BAND" in stamp.header or "PSF_SAMP" in stamp.header
-    known = {_BASS_SHAPE: [legacy_surveys.BASS_PIXEL], _DECAM_SHAPE: [SURVEY_PIXEL]} if is_surveys else {}
-    return known.get(stamp.image.shape, [SURVEY_PIXEL, legacy_surveys.BASS_PIXEL])
+    known = {_BASS_SHAPE: [BASS_PIXEL], _DECAM_SHAPE: [SURVEY_PIXEL]} if is_surveys else {}
+    return known.get(stamp.image.shape, [SURVEY_PIXEL, BASS_PIXEL])
 
 
 def possible_pixels(stamp: Stamp, coadd: Coadd, band: Band) -> list[float]:

@@ -11,8 +11,8 @@ from ..arrays.mesh import Mesh
 from ..arrays.types import Array, Image, Mask, Shape
 from ..arrays.windows import corner
 from ..background.sky import SkySubtracted
-from ..io.images import legacy_surveys
 from ..io.images.coadd import Band, Coadd
+from ..io.legacy_surveys.headers import is_legacy, may_be_bass
 from ..optics import psf
 from ..optics.psf_field import PSFField
 from .peaks import Peaks, find_peaks
@@ -32,7 +32,7 @@ _FEWEST_ALIKE = 3
 _MOST_STAMPS = 6
 # The RMS difference between PSF cores, relative to their own RMS, that earns another stamp.
 _TOLERANCE = 0.015
-# Each stamp slows the sharpening, so none is spent on a smaller share of the field than this.
+# Each stamp slows the sharpening, so none is spent on a smaller fraction of the field than this.
 _IGNORED_NODES = 0.02
 # Coadds have 3% to 5% of a star's light beyond 2.5 FWHM, as a Moffat profile of this index does.
 # A few stars that show far more are contaminated.
@@ -128,8 +128,8 @@ def fit_psf(data: Image, usable: Mask, sigma: Mesh, stars: Peaks) -> PSFField:
 
 def prior_for(coadd: Coadd, band: Band) -> Prior:
     """Return the seeing that a band's camera or ``psfsize`` map suggests, and how crowded its sky is."""
-    camera = _LEGACY if legacy_surveys.is_legacy(coadd.header) else Prior()
-    if legacy_surveys.may_be_bass(coadd.header, band.name, coadd.wcs):
+    camera = _LEGACY if is_legacy(coadd.header) else Prior()
+    if may_be_bass(coadd.header, band.name, coadd.wcs):
         camera = _BASS
     if band.seeing is not None and band.seeing[1] == "psfsize":
         camera = Prior(seeing=band.seeing[0], scatter=_PSFSIZE_SCATTER)

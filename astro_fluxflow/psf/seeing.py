@@ -34,7 +34,7 @@ _MANY_STARS = 10
 _OTHER_PIXEL = 1.4
 # Fewer bright stars than this may all be galaxies, which show only that the seeing is no worse.
 _SURE_STARS = 3
-# A Moffat profile of index 1.5, far heavier than any seeing, has this share of its light beyond 2.5 FWHM.
+# A Moffat profile of index 1.5, far heavier than any seeing, has this much of its light beyond 2.5 FWHM.
 _HEAVIEST_WINGS = 0.25
 #: The seeing in arcsec that photometry falls back on. A profile fit can make up for a PSF that is
 #: too narrow, but not for one too wide.

@@ -30,18 +30,19 @@ _STAR_WINGS_SCATTER = 0.007
 # One star in ten is far off in width or in wings: it has a neighbour, or the seeing has a step.
 _ODD_STARS = 0.1
 
-# The rest is measured on sky simulated with the counts and sizes of COSMOS. At each S/N: the share of peaks
-# that are stars, the median FWHM in arcsec that a galaxy adds in quadrature to the seeing, and its wings.
+# The rest is measured on sky simulated with the counts and sizes of COSMOS. At each S/N: the fraction of
+# peaks that are stars, the median FWHM in arcsec that a galaxy adds in quadrature to the seeing, and its
+# wings.
 _LOG_SNR = np.log([10, 20, 70, 200, 600, 2000])
-_STAR_SHARE = (0.06, 0.06, 0.12, 0.3, 0.7, 0.97)
+_STAR_FRACTION = (0.06, 0.06, 0.12, 0.3, 0.7, 0.97)
 _GALAXY_SIZE = (0.7, 0.95, 1.05, 1.1, 1.2, 1.3)
 _GALAXY_WINGS = (0.025, 0.025, 0.027, 0.038, 0.048, 0.06)
 # The scatter of galaxies' wings, and of a component of their own shapes.
 _GALAXY_WINGS_SCATTER = 0.02
 _GALAXY_SHAPES = 0.28
-# Sizes in units of the median, and their shares. The smallest are galaxies with a bright nucleus.
+# Sizes in units of the median, and how common each is. The smallest are galaxies with a bright nucleus.
 _SIZES = np.array([0.25, 0.35, 0.5, 0.7, 1.0, 1.4, 2.0, 2.8])
-_SIZE_SHARES = np.array([0.025, 0.035, 0.08, 0.2, 0.33, 0.22, 0.08, 0.03])
+_SIZE_FRACTIONS = np.array([0.025, 0.035, 0.08, 0.2, 0.33, 0.22, 0.08, 0.03])
 # The density of artefacts, such as cosmic rays, in log width and shape.
 _ARTEFACTS = 0.002
 # In pixels. A cosmic ray that was resampled into a coadd is narrower than this.
@@ -107,7 +108,7 @@ def _as_galaxies(peaks: Peaks) -> Image:
     scatter = np.hypot(
         np.hypot(peaks.width_error, _STAR_WIDTHS)[:, None, None], -0.2 * np.expm1(-2 * widening)
     )
-    by_width = _normal(excess[..., None] - widening, scatter) @ _SIZE_SHARES
+    by_width = _normal(excess[..., None] - widening, scatter) @ _SIZE_FRACTIONS
     # A galaxy's shape is its own and the PSF's, in proportion to their areas.
     own = -np.expm1(-2 * np.maximum(excess, peaks.width_error[:, None]))[..., None]
     scatter = np.hypot(np.hypot(peaks.shape_error, _STAR_SHAPES)[:, None, None], _GALAXY_SHAPES * own)
@@ -140,7 +141,7 @@ def widest_seeing(peaks: Peaks) -> float:
 
 def weigh(peaks: Peaks, prior: Prior, support: Image | float = 0.0) -> Evidence:
     """Weigh every hypothesis. ``support`` is added to each peak's log odds, for what other bands show."""
-    before = special.logit(np.interp(np.log(peaks.snr), _LOG_SNR, _STAR_SHARE))
+    before = special.logit(np.interp(np.log(peaks.snr), _LOG_SNR, _STAR_FRACTION))
     before += np.log(prior.crowding) + _odds_of_wings(peaks) + support
     best = np.argsort(-peaks.snr)[:_MOST_PEAKS]
     fraction = special.expit(before[best]).astype("f4")[:, None, None, None]
@@ -150,6 +151,6 @@ def weigh(peaks: Peaks, prior: Prior, support: Image | float = 0.0) -> Evidence:
     # However many galaxies are alike, they do not outvote a narrower source.
     log_posterior[np.log(widest_seeing(peaks)) < _LOG_WIDTHS] = -np.inf
     posterior = special.softmax(log_posterior)
-    chance = (stars / either).reshape(len(best), posterior.size) @ posterior.ravel().astype("f4")
-    before[best] = special.logit(chance.clip(1e-3, 1 - 1e-3))
+    probability = (stars / either).reshape(len(best), posterior.size) @ posterior.ravel().astype("f4")
+    before[best] = special.logit(probability.clip(1e-3, 1 - 1e-3))
     return Evidence(before, posterior.sum(axis=(1, 2)))

@@ -18,7 +18,7 @@ _LOCUS_ODDS = 3.0
 _SAME_SOURCE = 2.0
 # Above this S/N a width is known as well as stars agree.
 _CLEAR_SNR = 80
-# Stars are accepted if the seeing has this chance of lying within this fraction of their width.
+# Stars are accepted if the seeing has this probability of lying within this fraction of their width.
 # Most fields that pass are far surer, so that under 3% of them are 10% off.
 _CONFIDENCE = 0.86
 _TOLERANCE = 0.09

@@ -14,15 +14,15 @@ _FEWEST_AGREEING = 4
 _GREATEST_STEP = 0.25
 
 
-def nearest(positions: Image, places: Image, count: int) -> Array:
-    """Index the ``count`` positions nearest each place, nearest first."""
-    return spatial.KDTree(positions).query(places, list(range(1, min(count, len(positions)) + 1)))[1]
+def nearest(positions: Image, points: Image, count: int) -> Array:
+    """Index the ``count`` positions nearest each point, nearest first."""
+    return spatial.KDTree(positions).query(points, list(range(1, min(count, len(positions)) + 1)))[1]
 
 
-def _local_size(positions: Image, size: Image, error: Image, places: Image) -> Image:
-    """Predict the stars' log width at each place from a plane through those nearest it."""
-    near = nearest(positions, places, 12)
-    offsets = positions[near] - places[:, None]
+def _local_size(positions: Image, size: Image, error: Image, points: Image) -> Image:
+    """Predict the stars' log width at each point from a plane through those nearest it."""
+    near = nearest(positions, points, 12)
+    offsets = positions[near] - points[:, None]
     offsets /= abs(offsets).max(axis=(1, 2), keepdims=True) + 1
     design = np.concatenate([np.ones_like(offsets[..., :1]), offsets], axis=-1)
     size = size[near]

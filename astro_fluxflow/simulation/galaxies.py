@@ -67,11 +67,11 @@ def _populations(light: Image, youth: Array, old: Image, young: Image) -> Image:
 
 def _knots(rng: Generator, light: Image, redshift: float) -> Image:
     """Scatter star-forming knots over a disc of unit flux. Some shine mostly in one emission line."""
-    chance = np.sqrt(light, dtype=float).ravel() * (light.ravel() > 0.01 * light.max())
+    probability = np.sqrt(light, dtype=float).ravel() * (light.ravel() > 0.01 * light.max())
     count = 1 + rng.poisson(rng.uniform(1, 8))
     share = min(10 ** rng.uniform(-1.7, -0.6) / count, 0.1)
     knots = np.zeros((len(BANDS), light.size), np.float32)
-    for pixel in rng.choice(light.size, count, p=chance / chance.sum()):
+    for pixel in rng.choice(light.size, count, p=probability / probability.sum()):
         colours = spectra.scattered(rng, spectra.young_stars(redshift, rng.lognormal(5.3, 1.0)), 0.15)
         knots[:, pixel] += share * rng.lognormal(0, 0.6) * colours / colours.mean()
     sigma = rng.uniform(0.3, 1.8)

@@ -10,7 +10,7 @@ from ..background.noise_filters import PIXEL_BAND, SEEING_BAND
 
 
 def correlate(white: Array, cutoff: Image, order: Image) -> tuple[Array, Image]:
-    """Damp each image of unit noise above its ``cutoff`` in cycles a pixel; return them and their grains.
+    """Damp each image of unit noise above its ``cutoff`` in cycles a pixel.
 
     The level at the seeing scale stays 1. Resampled DECam pixels have a cutoff near 0.45 and BASS
     pixels near 0.28.

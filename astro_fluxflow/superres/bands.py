@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..arrays import pyramid, windows
-from ..arrays.out_of_core import ImageLike, allocate_image, resized, stored
+from ..arrays.out_of_core import ImageLike, WritableImage, allocate_image, resized, stored
 from ..arrays.types import Shape
 from ..arrays.windows import (
     Window,
@@ -41,18 +41,18 @@ _STRIP_PIXELS = 1 << 21
 # fields change the chi-square by a few tenths at most, where they multiplied it by up to a hundred.
 _PSF_ERROR = 0.1
 
-# In survey pixels: how much of a larger field is modelled around the part that is wanted.
+# In survey pixels: how much of a larger field is modelled around a cutout.
 _SURROUNDINGS = 64
 
 
-def store(tiler: Tiler, image: TiledImage, output: ImageLike, *, with_sky: bool) -> float:
-    """Write an image into a plane over the coadd, and return its sum."""
+def store(tiler: Tiler, image: TiledImage, output: WritableImage, *, with_sky: bool) -> float:
+    """Write an image into ``output``, which spans the coadd, and return its sum."""
     field = tiler.field
     scale = tiler.scale
     shape = [side // scale for side in output.shape]
 
-    def work(place: Window) -> float:
-        window = shifted(place, -corner(field.window))
+    def work(on_coadd: Window) -> float:
+        window = shifted(on_coadd, -corner(field.window))
         covered = field.covered(window)
         if not covered.any():
             return 0.0
@@ -61,7 +61,7 @@ def store(tiler: Tiler, image: TiledImage, output: ImageLike, *, with_sky: bool)
             values += pyramid.repeat(cut(field.sky, window) / scale**2, scale)
         if not covered.all():
             values *= pyramid.repeat(covered, scale)
-        output[scaled(place, scale)] = values
+        output[scaled(on_coadd, scale)] = values
         return float(values.sum(dtype=float))
 
     # A strip of a brick is one write, where a tile would take one for each row.
@@ -87,11 +87,11 @@ def compare(tiler: Tiler, image: TiledImage, band: Band) -> tuple[ImageLike, flo
         )
         misfit = data - model
         variance = 1 + (_PSF_ERROR * np.maximum(abs(data), abs(model))) ** 2
-        place = shifted(tile.core, corner(field.window))
-        paste(residual, place, misfit)
-        part = overlap(place, band.data.shape)[1]
-        clean = (misfit**2 / variance)[part][cut(field.flags, tile.core, Flag.NO_DATA)[part] == 0]
-        flux = cut(band.data, place)[field.covered(tile.core)].sum(dtype=float)
+        on_coadd = shifted(tile.core, corner(field.window))
+        paste(residual, on_coadd, misfit)
+        inside = overlap(on_coadd, band.data.shape)[1]
+        clean = (misfit**2 / variance)[inside][cut(field.flags, tile.core, Flag.NO_DATA)[inside] == 0]
+        flux = cut(band.data, on_coadd)[field.covered(tile.core)].sum(dtype=float)
         return [flux, clean.sum(dtype=float), clean.size]
 
     observed, squares, count = np.sum(list(tiler.each(work, 0.5)), axis=0).tolist()
@@ -100,12 +100,12 @@ def compare(tiler: Tiler, image: TiledImage, band: Band) -> tuple[ImageLike, flo
 
 @dataclass(frozen=True, kw_only=True)
 class Outputs:
-    """The planes that one ``band``'s image, its errors and its samples are written to."""
+    """The images that one ``band``'s image, its errors and its samples are written to."""
 
     band: Band
-    image: ImageLike
-    errors: ImageLike | None
-    samples: Sequence[ImageLike]
+    image: WritableImage
+    errors: WritableImage | None
+    samples: Sequence[WritableImage]
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,8 @@ class BandTask:
 def _sweep_over(
     fields: Sequence[Field], shape: Shape, plan: Plan, advance: Callable[[float], object]
 ) -> CubeSweep:
-    """Tile the part of the fields that a coadd of ``shape`` depends on."""
-    # Counted from the fields' corner, the tiles of a part are in step with those of the whole.
+    """Tile the area of the fields that a coadd of ``shape`` depends on."""
+    # Counted from the fields' corner, the tiles of a cutout are in step with those of the whole.
     frame = enclosing([field.window for field in fields])
     offsets = [corner(frame) - corner(field.window) for field in fields]
     area = overlap(shifted(widened(whole(shape), _SURROUNDINGS), -corner(frame)), shape_of(frame))[0]
@@ -142,7 +142,7 @@ def _sweep_over(
     return CubeSweep(plan.model, tiling, tilers, workers)
 
 
-def _recorded(tiler: Tiler, image: TiledImage, outputs: Outputs, plan: Plan) -> BandResult:
+def _write_band(tiler: Tiler, image: TiledImage, outputs: Outputs, plan: Plan) -> BandResult:
     """Write a band's image, and describe it."""
     field = tiler.field
     shape = outputs.band.data.shape
@@ -166,16 +166,18 @@ def _recorded(tiler: Tiler, image: TiledImage, outputs: Outputs, plan: Plan) -> 
     )
 
 
-def _store_scatter(outputs: Outputs, errors: ImageLike, record: BandResult, scale: int) -> None:
+def _store_scatter(outputs: Outputs, result: BandResult, scale: int) -> None:
     """Write the errors that a band's samples imply."""
-    invvar = resized(record.invvar, errors.shape, np.float32)
-    sky = record.sky / scale**2
+    errors = outputs.errors
+    assert errors is not None
+    invvar = resized(result.invvar, errors.shape, np.float32)
+    sky = result.sky / scale**2
     for rows in strips(errors.shape):
         weight = invvar[rows]
-        noise = np.where(weight > 0, weight, record.noise**-2) ** -0.5 / scale**2
+        noise = np.where(weight > 0, weight, result.noise**-2) ** -0.5 / scale**2
         samples = (sample[rows] - sky for sample in outputs.samples)
         errors[rows] = uncertainty.standard_deviation(
-            outputs.image[rows] - sky, samples, noise, record.fwhm[1]
+            outputs.image[rows] - sky, samples, noise, result.fwhm[1]
         )
 
 
@@ -185,10 +187,13 @@ def _write_images(
     if plan.std and plan.recipe.joint:
         cube, errors = image_with_errors(sweep, plan.recipe, plan.steps, keys)
         for index, outputs in written.items():
+            assert outputs.errors is not None
             store(sweep.tilers[index], errors[index], outputs.errors, with_sky=False)
     else:
         cube = follow_flow(sweep, plan.recipe, plan.steps, keys)
-    return {index: _recorded(sweep.tilers[index], cube[index], each, plan) for index, each in written.items()}
+    return {
+        index: _write_band(sweep.tilers[index], cube[index], each, plan) for index, each in written.items()
+    }
 
 
 def _write_sample(
@@ -200,35 +205,35 @@ def _write_sample(
 
 
 def _sweeps_in_all(plan: Plan, band_count: int, written_count: int) -> float:
-    drawing = sweep_count(plan.recipe, plan.steps) + plan.samples * sample_sweep_count(plan.recipe)
+    sampling = sweep_count(plan.recipe, plan.steps) + plan.samples * sample_sweep_count(plan.recipe)
     network_errors = plan.std and plan.recipe.joint
     if network_errors and plan.steps > 1:
-        drawing += sweep_count(plan.recipe, 1)
-    storing = 1 + (plan.samples + network_errors) / 2
+        sampling += sweep_count(plan.recipe, 1)
+    writing = 1 + (plan.samples + network_errors) / 2
     # The small excess keeps rounding from running past the end.
-    return band_count * drawing + written_count * storing + 1e-6
+    return band_count * sampling + written_count * writing + 1e-6
 
 
-def sharpen_together(members: Sequence[BandTask], shape: Shape, plan: Plan) -> list[BandResult]:
-    """Fill the outputs of those ``members`` that have them, and return their records."""
-    written = {index: member.outputs for index, member in enumerate(members) if member.outputs}
+def sharpen_together(tasks: Sequence[BandTask], shape: Shape, plan: Plan) -> list[BandResult]:
+    """Fill the outputs of those ``tasks`` that have them, and return their results."""
+    written = {index: task.outputs for index, task in enumerate(tasks) if task.outputs}
 
     def keys(number: int) -> list[Key]:
         # Bands that shared their noise would all show the same invented clumps.
-        return [(plan.seed, zlib.crc32(member.name.encode()), number) for member in members]
+        return [(plan.seed, zlib.crc32(task.name.encode()), number) for task in tasks]
 
     with tqdm(
         desc=" ".join(outputs.band.name for outputs in written.values()),
-        total=_sweeps_in_all(plan, len(members), len(written)),
+        total=_sweeps_in_all(plan, len(tasks), len(written)),
         bar_format="{l_bar}{bar}| {elapsed}",
         leave=False,
         disable=None if plan.progress else True,
     ) as bar:
-        sweep = _sweep_over([member.field for member in members], shape, plan, bar.update)
-        records = _write_images(sweep, written, plan, keys(0))
+        sweep = _sweep_over([task.field for task in tasks], shape, plan, bar.update)
+        results = _write_images(sweep, written, plan, keys(0))
         for number in range(plan.samples):
             _write_sample(sweep, written, plan, keys(1 + number), number)
     if plan.std and not plan.recipe.joint:
         for index, outputs in written.items():
-            _store_scatter(outputs, outputs.errors, records[index], plan.model.card.scale)
-    return list(records.values())
+            _store_scatter(outputs, results[index], plan.model.card.scale)
+    return list(results.values())

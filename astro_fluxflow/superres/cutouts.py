@@ -1,4 +1,4 @@
-"""Small parts of an image, with the PSF and the noise of their surroundings."""
+"""Cutouts of an image, with the PSF and the noise of their surroundings."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.out_of_core import View
+from ..arrays.out_of_core import View, loaded
 from ..arrays.types import Array, Image
 from ..arrays.windows import Window, corner, holds, overlap, shape_of, shifted, square, whole, widened
 from ..cautions import collecting_cautions
@@ -20,17 +20,15 @@ from ..optics.psf import SURVEY_PIXEL
 from ..psf.seeing import NoSeeingError, no_seeing
 from .field import Field, fields_of
 
-# In survey pixels. The surroundings are a cell of a fixed lattice and a margin, so that no part
+# In survey pixels. The surroundings are a cell of a fixed lattice and a margin, so that no cutout
 # depends on which others are asked for, and a brick is measured at most 16 times.
 _CELL = 900
 _MARGIN = 128
 
 
-def _in_cutout(field: Field, place: Window) -> Field:
-    """Give a field the coordinates of a part, and flag the part's edge, which cuts sources as any other."""
-    inner = widened(
-        shifted(place, -corner(field.window)), -round(float(np.median(field.fwhm)) / SURVEY_PIXEL)
-    )
+def _in_cutout(field: Field, box: Window) -> Field:
+    """Give a field the coordinates of a cutout, and flag its edge, which cuts sources as any other."""
+    inner = widened(shifted(box, -corner(field.window)), -round(float(np.median(field.fwhm)) / SURVEY_PIXEL))
 
     def flags(window: Window) -> Array:
         bits = field.flags[window]
@@ -39,7 +37,7 @@ def _in_cutout(field: Field, place: Window) -> Field:
         return bits | near
 
     return replace(
-        field, window=shifted(field.window, -corner(place)), flags=View(field.flags.shape, np.uint8, flags)
+        field, window=shifted(field.window, -corner(box)), flags=View(field.flags.shape, np.uint8, flags)
     )
 
 
@@ -61,7 +59,7 @@ class Cutouts:
         chosen = np.flatnonzero(holds(whole(self._image.shape), positions))
         return chosen[np.lexsort(((positions[chosen] + 0.5) // self._cell).T)].tolist()
 
-    def _part(self, position: Image, margin: int) -> tuple[Coadd, Iterator[Field]]:
+    def _cut(self, position: Image, margin: int) -> tuple[Coadd, Iterator[Field]]:
         cell = shifted(
             whole(tuple(self._cell.astype(int).tolist())), (position + 0.5) // self._cell * self._cell
         )
@@ -74,21 +72,21 @@ class Cutouts:
             self._last = window, surroundings.with_warnings(cautions), fields
         _, coadd, fields = self._last
         position = (position - corner(window) + 0.5) * np.divide(coadd.shape, shape_of(window)) - 0.5
-        place = square(position, side_pixels(self._size, coadd.wcs))
-        part = coadd.cutout(place)
-        kept = with_data([(band, int(band.known.sum())) for band in part.planes], 1)
+        box = square(position, side_pixels(self._size, coadd.wcs))
+        cutout = coadd.cutout(box)
+        kept = with_data([(band, int(loaded(band.known).sum())) for band in cutout.planes], 1)
         own = []
-        for band, field in zip(part.planes, fields, strict=True):
+        for band, field in zip(cutout.planes, fields, strict=True):
             if any(band is each for each in kept):
                 if field.psf.source == "assumed":
                     raise no_seeing(band)
-                own.append(_in_cutout(field, place))
-        return replace(part, planes=tuple(kept)), iter(own)
+                own.append(_in_cutout(field, box))
+        return replace(cutout, planes=tuple(kept)), iter(own)
 
     def around(self, target: Targets) -> tuple[Coadd, Iterator[Field]]:
         """Return the square around one target, and the field of each of its bands."""
         position = pixel_of(target, self._image)
         try:
-            return self._part(position, self._margin)
+            return self._cut(position, self._margin)
         except NoSeeingError:
-            return self._part(position, self._margin + int(1.5 * self._cell.max()))
+            return self._cut(position, self._margin + int(1.5 * self._cell.max()))

@@ -50,7 +50,7 @@ _MOST_CELLS = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Field:
-    """Maps over ``window``, the part of the coadd that holds data, with a margin.
+    """Maps over ``window``, the area of the coadd that holds data, with a margin.
 
     Attributes
     ----------
@@ -62,7 +62,7 @@ class Field:
         Where the sampler may put light.
     bluntness
         0 where the output is sharpened, 1 where it is the input.
-    sigma, grain, noise_ratio
+    sigma, whiteness, noise_ratio
         As in `astro_fluxflow.background.noise.Noise`.
     """
 
@@ -94,10 +94,10 @@ class Field:
         """Say where the output has pixels."""
         return cut(self.flags, window, Flag.NO_DATA) & Flag.NO_DATA == 0
 
-    def on_coadd(self, shape: Shape, plane: ImageLike, outside: int = 0) -> View:
+    def on_coadd(self, shape: Shape, image: ImageLike, outside: int = 0) -> View:
         """Place one of the field's maps on the whole coadd."""
         return View(
-            shape, plane.dtype, lambda window: cut(plane, shifted(window, -corner(self.window)), outside)
+            shape, image.dtype, lambda window: cut(image, shifted(window, -corner(self.window)), outside)
         )
 
 
@@ -106,9 +106,9 @@ def extent(known: ImageLike) -> Window:
     rows = np.zeros(known.shape[0], bool)
     columns = np.zeros(known.shape[1], bool)
     for strip in strips(known.shape):
-        part = known[strip]
-        rows[strip] = part.any(axis=1)
-        columns = columns | part.any(axis=0)
+        values = known[strip]
+        rows[strip] = values.any(axis=1)
+        columns = columns | values.any(axis=0)
     down, across = (slice(int(used[0]), int(used[-1]) + 1) for used in map(np.flatnonzero, (rows, columns)))
     return widened((down, across), _MARGIN)
 
@@ -167,27 +167,29 @@ def _measured_panels(
     """Measure each panel. One without stars borrows the mean PSF of the nearest that has some."""
     fitted: list[tuple[Image, Image]] = []
 
-    def measure(part: Band, place: Image) -> Field:
-        image = _sky_subtracted(part, extent(part.known))
+    def measure(cutout: Band, position: Image) -> Field:
+        image = _sky_subtracted(cutout, extent(cutout.known))
         (stars,) = fit_to_stars([image], [prior])
         if stars is not None:
-            fitted.append((place, stars.stamps[0]))
+            fitted.append((position, stars.stamps[0]))
         elif fitted:
-            stars = PSFField.uniform(min(fitted, key=lambda each: np.hypot(*(each[0] - place)))[1], "stars")
+            stars = PSFField.uniform(
+                min(fitted, key=lambda each: np.hypot(*(each[0] - position)))[1], "stars"
+            )
         return with_psf(image, choose(stars))
 
     queue = fullest_first(band, window)
     count = len(queue)
     for rank, tile in enumerate(queue):
-        part = band.cut(shifted(tile.window, corner(window)))
+        cutout = band.cut(shifted(tile.window, corner(window)))
         try:
-            yield tile, measure(part, corner(tile.core))
+            yield tile, measure(cutout, corner(tile.core))
         except NoSeeingError:
             if rank >= count:
                 raise
             queue.append(tile)  # A later panel may have stars.
         except InputError as error:
-            if rank == 0 or np.count_nonzero(part.known) > _PANEL_MARGIN**2:
+            if rank == 0 or np.count_nonzero(cutout.known) > _PANEL_MARGIN**2:
                 raise
             y, x = corner(tile.core)
             caution(f"leaving out a speck of data in the panel from x = {x}, y = {y}: {error}")
@@ -215,7 +217,7 @@ class _Patchwork:
         return np.array([layer[*nearest] for layer in self._layers.values()])
 
 
-def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
+def _stitch(window: Window, panels: Iterable[tuple[Tile, Field]]) -> Field:
     shape = shape_of(window)
     maps = {name: allocate_image(shape, dtype, tiled=True) for name, dtype in MAPS.items()}
     for rows in strips(shape):
@@ -228,23 +230,23 @@ def _stitch(window: Window, parts: Iterable[tuple[Tile, Field]]) -> Field:
     levels = []
     sources = []
     stars = 0
-    for tile, part in parts:
-        origin = corner(tile.window) + corner(part.window)
-        for name, plane in maps.items():
+    for tile, panel in panels:
+        origin = corner(tile.window) + corner(panel.window)
+        for name, image in maps.items():
             outside = Flag.NO_DATA if name == "flags" else 0
-            plane[tile.core] = cut(getattr(part, name), shifted(tile.core, -origin), outside)
+            image[tile.core] = cut(getattr(panel, name), shifted(tile.core, -origin), outside)
         for name in ("sigma", "whiteness"):
-            noise.add(name, getattr(part, name), tile.core, origin)
-        for stamp, fraction in zip(part.psf.stamps, part.psf.fractions, strict=True):
+            noise.add(name, getattr(panel, name), tile.core, origin)
+        for stamp, fraction in zip(panel.psf.stamps, panel.psf.fractions, strict=True):
             key = hash(stamp.tobytes())
             stamps[key] = stamp
-            fractions.add(key, Mesh(fraction, part.data.shape), tile.core, origin)
-        widths.append(part.fwhm)
-        ratios.append(part.noise_ratio)
-        levels.append(part.sky_level)
-        sources.append(part.psf.source)
-        stars += part.psf.star_count
-        del part
+            fractions.add(key, Mesh(fraction, panel.data.shape), tile.core, origin)
+        widths.append(panel.fwhm)
+        ratios.append(panel.noise_ratio)
+        levels.append(panel.sky_level)
+        sources.append(panel.psf.source)
+        stars += panel.psf.star_count
+        del panel
     sigma, whiteness = (Mesh(layer, shape) for layer in noise.layers())
     return Field(
         window=window,

@@ -90,29 +90,32 @@ def _sharpen_bands(
     image = allocate_image((count * rows, columns))
     errors = allocate_image((count * rows, columns)) if plan.std else None
     sample_stack = allocate_image((plan.samples * count * rows, columns)) if plan.samples else None
-    members = []
+    samples = []
+    if sample_stack is not None:
+        total = plan.samples * count
+        samples = [StackedImage(sample_stack, each, total) for each in range(total)]
+    tasks = []
     for index, (band, field) in enumerate(zip(coadd.planes, fields, strict=True)):
         _warn(band, untrained_conditions(field, model.card, coadd.unit))
         outputs = Outputs(
             band=band,
             image=StackedImage(image, index, count),
-            errors=StackedImage(errors, index, count) if plan.std else None,
-            samples=[
-                StackedImage(sample_stack, each * count + index, plan.samples * count)
-                for each in range(plan.samples)
-            ],
+            errors=None if errors is None else StackedImage(errors, index, count),
+            samples=samples[index::count],
         )
-        members.append(BandTask(band.name or str(index), field, outputs))
-    groups = [members] if plan.together else [[member] for member in members]
-    records = [record for group in groups for record in sharpen_together(group, coadd.shape, plan)]
-    for band, record in zip(coadd.planes, records, strict=True):
-        _warn(band, misfits(record))
+        tasks.append(BandTask(band.name or str(index), field, outputs))
+    groups = [tasks] if plan.together else [[task] for task in tasks]
+    band_results = [
+        band_result for group in groups for band_result in sharpen_together(group, coadd.shape, plan)
+    ]
+    for band, band_result in zip(coadd.planes, band_results, strict=True):
+        _warn(band, misfits(band_result))
     return Result(
         image=image,
         errors=errors,
         sample_stack=sample_stack,
         coadd=coadd,
-        band_results=tuple(records),
+        band_results=tuple(band_results),
         target=model.card.target_psf,
         provenance=provenance,
         files=files,
@@ -182,9 +185,9 @@ def superresolve(
     fwhm : float, `~astropy.units.Quantity`, or dict of them by band, optional
         The seeing in arcsec, for a Moffat PSF.
     center : `~astropy.coordinates.SkyCoord`, or RA and Dec in degrees, optional
-        The middle of the only part to sharpen. The PSF and the noise still come from around it.
+        The middle of the only cutout to sharpen. The PSF and the noise still come from around it.
     size : float or `~astropy.units.Quantity`, optional
-        The side of that part, in arcsec.
+        The side of that cutout, in arcsec.
     model : str or path
         ``default``, the published ``fluxflow`` or ``firm``, or an ONNX file from ``astro-fluxflow export``.
     steps : int, optional
@@ -289,7 +292,7 @@ def _scratch_folder(options: Options, default: Path | None) -> Path | None:
 
 @restoring_filters()
 def superresolve_with(source: Any, options: Options, output: Path | None, overwrite: bool) -> Result:
-    """Sharpen an input, or the one part of it that ``options`` give."""
+    """Sharpen an input, or the one cutout of it that ``options`` give."""
     if (options.center is None) != (options.size is None):
         raise UsageError(f"give {argument('center')} and {argument('size')} together.")
     if output is not None:
@@ -317,7 +320,7 @@ def superresolve_with(source: Any, options: Options, output: Path | None, overwr
             )
 
 
-#: Sharpens a chosen input or part, given the last three arguments of `superresolve_with`.
+#: Sharpens a chosen input or cutout, given the last three arguments of `superresolve_with`.
 Sharpener = Callable[[Options, Path, bool], Result]
 
 
@@ -326,7 +329,7 @@ def superresolve_cutouts(
 ) -> Iterator[tuple[int, Sharpener]]:
     """Open an input once, and yield the index of each target on it with a function that sharpens it."""
 
-    def sharpen_part(index: int, own: Options, output: Path, overwrite: bool) -> Result:
+    def sharpen_cutout(index: int, own: Options, output: Path, overwrite: bool) -> Result:
         with blaming(f"{name_of(source)}, target {index + 1}"):
             with collecting_cautions() as cautions:
                 coadd, fields = cutouts.around(targets[index])
@@ -345,4 +348,4 @@ def superresolve_cutouts(
             file = stack.enter_context(opened(source, options.reading))
         cutouts = Cutouts(file, options.size, options.seeing.psf, options.seeing.fwhm)
         for index in cutouts.held(targets):
-            yield index, partial(sharpen_part, index)
+            yield index, partial(sharpen_cutout, index)

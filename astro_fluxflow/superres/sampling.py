@@ -1,4 +1,4 @@
-"""Draw images of a sky: follow the flow, and then conserve the flux.
+"""Make an image, its errors or a posterior sample: follow the flow, and then conserve the flux.
 
 Images are less their field's sky. ``keys`` hold the seed of each band's random numbers.
 """
@@ -44,9 +44,9 @@ def _noise(key: Key, window: Window) -> Image:
     square = _NOISE_CELL, _NOISE_CELL
     cells = (range(span.start // _NOISE_CELL, -(-span.stop // _NOISE_CELL)) for span in window)
     for cell in itertools.product(*cells):
-        place = shifted(whole(square), np.multiply(cell, _NOISE_CELL) - corner(window))
+        cell_window = shifted(whole(square), np.multiply(cell, _NOISE_CELL) - corner(window))
         rng = np.random.default_rng([*key, *np.mod(cell, 2**32)])  # A seed cannot be negative.
-        paste(values, place, rng.standard_normal(square, np.float32))
+        paste(values, cell_window, rng.standard_normal(square, np.float32))
     return values
 
 

@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from ..arrays import pyramid
 from ..arrays.fourier import transfer
 from ..arrays.mesh import Mesh
-from ..arrays.out_of_core import ImageLike, allocate_image
+from ..arrays.out_of_core import ImageLike, WritableImage, allocate_image
 from ..arrays.types import Array, Image, Shape, namespace
 from ..arrays.windows import cut, paste, scaled, widened
 from ..flow.observation import Observation, stacked
@@ -84,15 +84,15 @@ class Tiler:
         """Put a tile's values on the device."""
         return self._xp.asarray(values)[None]
 
-    def window(self, tile: Tile, plane: ImageLike) -> Array:
-        """Cut a tile's window out of a survey-grid plane."""
-        return self.upload(cut(plane, tile.window))
+    def window(self, tile: Tile, image: ImageLike) -> Array:
+        """Cut a tile's window out of a survey-grid image."""
+        return self.upload(cut(image, tile.window))
 
     def fine_window(self, tile: Tile, image: TiledImage) -> Array:
         """Cut a tile's window out of a fine image."""
         return self.upload(image.cut(scaled(tile.window, self.scale)))
 
-    def _allocate(self, shape: Shape, *, tiled: bool = False) -> ImageLike:
+    def _allocate(self, shape: Shape, *, tiled: bool = False) -> WritableImage:
         if self.workers.backend is HOST:
             return allocate_image(shape, tiled=tiled)
         return self._xp.zeros(shape, dtype=self._xp.float32)
@@ -141,23 +141,23 @@ class Tiler:
         modelled = cut(self.field.modelled, tile.core)
         return core if modelled.all() else core * pyramid.repeat(self.upload(modelled), self.scale)
 
-    def new_image(self, draw: Callable[[Tile], Array]) -> TiledImage:
-        """Store the core that ``draw`` returns for each tile."""
+    def new_image(self, make_core: Callable[[Tile], Array]) -> TiledImage:
+        """Store the core that ``make_core`` returns for each tile."""
         image = self.blank_image()
-        for _ in self.each(lambda tile: image.write(tile, draw(tile)), 0):
+        for _ in self.each(lambda tile: image.write(tile, make_core(tile)), 0):
             pass
         return image
 
     def _gathered(
-        self, start: ImageLike | None, draw: Callable[[Tile], Array | None], sweeps: float
+        self, start: ImageLike | None, make_core: Callable[[Tile], Array | None], sweeps: float
     ) -> ImageLike:
-        """Reduce the cores that ``draw`` returns, and add them to a copy of ``start``."""
+        """Reduce the cores that ``make_core`` returns, and add them to a copy of ``start``."""
         margin = pyramid.REACH * self.scale
         total = self._allocate(self.field.data.shape, tiled=True)
         spills = [widened(tile.core, pyramid.REACH) for tile in self.tiling.tiles]
 
         def work(tile: Tile) -> Array | None:
-            core = draw(tile)
+            core = make_core(tile)
             if core is None:
                 return None
             padded = self._xp.zeros(tuple(side + 2 * margin for side in core.shape[1:]), dtype=core.dtype)
@@ -183,7 +183,7 @@ class Tiler:
     ) -> None:
         """Add ``change(tile, core)`` to an image, in ``only`` some tiles."""
 
-        def draw(tile: Tile) -> Array | None:
+        def make_core(tile: Tile) -> Array | None:
             if not only(tile):
                 return None
             core = image.read(tile)
@@ -191,7 +191,7 @@ class Tiler:
             image.write(tile, core + added)
             return added
 
-        image.light = self._gathered(self.light(image), draw, 1)
+        image.light = self._gathered(self.light(image), make_core, 1)
 
     def correct(self, correction: Callable[..., Array], image: TiledImage) -> None:
         """Add one of `corrections.CORRECTIONS` to an image."""
@@ -227,9 +227,9 @@ class CubeSweep:
         needed = widened(self.tiling.tiles[0].inner, round_up(card.reach, card.stride))
         rows, columns = scaled(needed, features.shape[-1] // self.tiling.window[1])
         backend = self.workers.backend
-        part = backend.run(self.model, features[..., rows, columns])
-        answer = backend.xp.zeros((*part.shape[:2], *features.shape[2:]), dtype=part.dtype)
-        answer[..., rows, columns] = part
+        inner = backend.run(self.model, features[..., rows, columns])
+        answer = backend.xp.zeros((*inner.shape[:2], *features.shape[2:]), dtype=inner.dtype)
+        answer[..., rows, columns] = inner
         return answer
 
     def _core(self, values: Array) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.fft import next_fast_len
 
 from ..arrays import windows
-from ..arrays.out_of_core import ImageLike
+from ..arrays.out_of_core import ImageLike, WritableImage
 from ..arrays.types import Array, Shape, namespace
 from ..arrays.windows import Window, corner, overlap, scaled, shape_of, shifted
 from ..flow import conservation, corrections, faithful
@@ -70,35 +70,35 @@ def divide(area: Window, is_wanted: Callable[[Window], bool], card: ModelCard, t
 
 
 class TiledImage:
-    """The cores of a `Tiling`, ``scale`` times finer, in a plane that ``allocate`` makes.
+    """The cores of a `Tiling`, ``scale`` times finer, stacked in an image that ``allocate`` makes.
 
     ``light`` is the image reduced to the survey grid, once something has needed it.
     """
 
-    def __init__(self, tiling: Tiling, scale: int, allocate: Callable[[Shape], ImageLike]) -> None:
+    def __init__(self, tiling: Tiling, scale: int, allocate: Callable[[Shape], WritableImage]) -> None:
         self._shape = tuple(side * scale for side in tiling.core)
         self._corners = np.array([corner(scaled(tile.core, scale)) for tile in tiling.tiles])
-        self._plane = allocate((len(self._corners) * self._shape[0], self._shape[1]))
-        self.light: ImageLike = None
+        self._cores = allocate((len(self._corners) * self._shape[0], self._shape[1]))
+        self.light: ImageLike | None = None
 
     def _rows(self, index: int) -> slice:
         return slice(index * self._shape[0], (index + 1) * self._shape[0])
 
     def read(self, tile: Tile) -> Array:
         """Return a tile's core, with a first axis of length one."""
-        return self._plane[self._rows(tile.index)][None]
+        return self._cores[self._rows(tile.index)][None]
 
     def write(self, tile: Tile, core: Array) -> None:
         """Replace what `read` returns."""
-        self._plane[self._rows(tile.index)] = core[0]
+        self._cores[self._rows(tile.index)] = core[0]
 
     def cut(self, window: Window) -> Array:
         """Assemble a window of the image, which is zero outside the tiles."""
-        values = namespace(self._plane).zeros(shape_of(window), dtype=self._plane.dtype)
+        values = namespace(self._cores).zeros(shape_of(window), dtype=self._cores.dtype)
         offsets = self._corners - corner(window)
         touching = ((offsets < values.shape) & (offsets + self._shape > 0)).all(axis=1)
         for index in np.flatnonzero(touching).tolist():
-            (rows, columns), place = overlap(shifted(window, -self._corners[index]), self._shape)
+            (rows, columns), inside = overlap(shifted(window, -self._corners[index]), self._shape)
             first = self._rows(index).start
-            values[place] = self._plane[first + rows.start : first + rows.stop][:, columns]
+            values[inside] = self._cores[first + rows.start : first + rows.stop][:, columns]
         return values

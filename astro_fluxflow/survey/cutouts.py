@@ -20,8 +20,8 @@ from ..io.fits_files import image_hdus
 from ..io.images.calibration import NANOMAGGY
 from ..io.images.hdus import find_image
 from ..io.images.labels import kind_of
-from ..io.images.legacy_surveys import BASS_PIXEL
 from ..io.images.reader import FEWEST_PIXELS
+from ..io.legacy_surveys.headers import BASS_PIXEL
 from ..io.output.headers import ascii_text, unit_cards
 from ..io.wcs import moved, wcs_cards, wcs_from_header
 from ..optics.psf import SURVEY_PIXEL

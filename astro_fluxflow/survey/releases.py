@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from astropy.coordinates import SkyCoord
 
 from ..errors import NoDataError, UsageError
-from ..io.images.legacy_surveys import NORTHERN_LIMIT
+from ..io.legacy_surveys.headers import NORTHERN_LIMIT
 
 
 @dataclass(frozen=True)

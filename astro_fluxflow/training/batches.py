@@ -21,7 +21,7 @@ class Batch:
 
     ``truth_weight`` is the truth's relative inverse variance and ``sources`` its source mask.
     ``window`` is the survey pixels to use where no margin is needed. The first axis runs over the bands
-    of all scenes. ``members`` has a row for each scene, with a 1 for each of its bands.
+    of all scenes. ``scene_bands`` has a row for each scene, with a 1 for each of its bands.
     """
 
     observation: Observation
@@ -30,11 +30,11 @@ class Batch:
     sources: Tensor
     depth: Tensor
     window: Window
-    members: Tensor
+    scene_bands: Tensor
 
     def average(self, values: Tensor) -> Tensor:
         """Average one number for each band, so that every scene counts alike."""
-        return (self.members @ values / self.members.sum(1)).mean()
+        return (self.scene_bands @ values / self.scene_bands.sum(1)).mean()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,8 +68,8 @@ def tensor(values: Array, device: torch.device) -> Tensor:
     return torch.as_tensor(np.asarray(values, np.float32), device=device)
 
 
-def membership(band_counts: Array, device: torch.device) -> Tensor:
-    """Return `Batch.members` for scenes with these numbers of bands."""
+def scene_band_matrix(band_counts: Array, device: torch.device) -> Tensor:
+    """Return `Batch.scene_bands` for scenes with these numbers of bands."""
     return tensor(np.repeat(np.eye(len(band_counts)), band_counts, axis=1), device)
 
 

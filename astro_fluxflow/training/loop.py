@@ -87,7 +87,7 @@ class _Run:
         return min(max(used / limit for used, limit in zip(spent, limits, strict=True)), 1.0)
 
     def _forward(self, batch: Batch, features: Tensor) -> Tensor:
-        scenes = [batch.members] if self.trainer.recipe.joint else []
+        scenes = [batch.scene_bands] if self.trainer.recipe.joint else []
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.trainer.bfloat16):
             return self.network(features.contiguous(memory_format=torch.channels_last), *scenes)
 
@@ -163,14 +163,14 @@ def train(
     # Every step has one shape, and the network's last layer needs all of float32.
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
-    place = choose_device(device)
-    batches = _batches(data, settings, place)
+    torch_device = choose_device(device)
+    batches = _batches(data, settings, torch_device)
     if resume and checkpoint.exists():
-        run = _resumed(checkpoint, settings, batches, place)
+        run = _resumed(checkpoint, settings, batches, torch_device)
     else:
         fit = TRAINERS[settings.recipe].fit_parameters
         run = _Run(
-            settings, start.card.parameters if start else fit(settings, batches), batches, place, start
+            settings, start.card.parameters if start else fit(settings, batches), batches, torch_device, start
         )
 
     recent: list[float] = []

@@ -96,18 +96,18 @@ def _doubled(x: Tensor) -> Tensor:
 class _Bands:
     """Moves features between bands and their scenes.
 
-    ``members`` has a row for each scene, with a 1 for each of its bands. Without it there is one scene.
+    ``scene_bands`` has a row for each scene, with a 1 for each of its bands. Without it there is one scene.
     """
 
-    members: Tensor | None
+    scene_bands: Tensor | None
 
     def total(self, x: Tensor) -> Tensor:
         """Sum over the bands of each scene."""
-        return x.sum(0, keepdim=True) if self.members is None else _mixed(self.members, x)
+        return x.sum(0, keepdim=True) if self.scene_bands is None else _mixed(self.scene_bands, x)
 
     def spread(self, x: Tensor) -> Tensor:
         """Give each band its scene's features."""
-        return x if self.members is None else _mixed(self.members.T, x)
+        return x if self.scene_bands is None else _mixed(self.scene_bands.T, x)
 
 
 def _mixed(matrix: Tensor, x: Tensor) -> Tensor:
@@ -183,9 +183,9 @@ class UNet(nn.Module):
             self.pool = _Pool(top)
             self.colour = _Colour(top, middle)
 
-    def forward(self, features: Tensor, members: Tensor | None = None) -> Tensor:
-        """Run the network on the bands of one scene, or of several with the ``members`` of `Batch`."""
-        bands = _Bands(members)
+    def forward(self, features: Tensor, scene_bands: Tensor | None = None) -> Tensor:
+        """Run the network on the bands of one scene, or of several with the ``scene_bands`` of `Batch`."""
+        bands = _Bands(scene_bands)
         top = self.encode_top(self.stem(_wrap(self, features, 1)))
         if self.joint:
             top, difference, others = self.pool(top, bands)

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..flow.observation import Observation
 from ..optics import psf
 from ..optics.kernels import Kernels, build_kernels
-from .batches import Batch, Origin, batch_operator, membership, tensor
+from .batches import Batch, Origin, batch_operator, scene_band_matrix, tensor
 from .pair_file import read_pairs
 from .settings import Settings
 
@@ -89,7 +89,7 @@ class PairBatches:
             convert(framed("LABELS", self._scale) > 0),
             convert(depth),
             (slice(_MARGIN, _MARGIN + size),) * 2,
-            membership([1] * len(picks), self._device),
+            scene_band_matrix([1] * len(picks), self._device),
         )
 
     def __call__(self, rng: Generator, count: int, *, joint: bool = False) -> Batch:

@@ -59,10 +59,10 @@ def split_by_sky(table: Table, size: int, test_fraction: float) -> Array:
     count = min(int(np.ceil(test_fraction * len(table))), len(table) - 1)
     split = np.full(len(table), "train", "U7")
     split[np.argsort(table["dec"])[len(table) - count :]] = "test"
-    places = SkyCoord(table["ra"], table["dec"], unit="deg").cartesian.xyz.value.T
+    vectors = SkyCoord(table["ra"], table["dec"], unit="deg").cartesian.xyz.value.T
     test = np.flatnonzero(split == "test")
     diagonal = np.radians(1.5 * size * SURVEY_PIXEL / 3600)
-    near = spatial.KDTree(places).query_ball_point(places[test], diagonal)
+    near = spatial.KDTree(vectors).query_ball_point(vectors[test], diagonal)
     for index, others in zip(test, map(np.array, near), strict=True):
         # The patches of one field lie side by side, but two fields may share sky.
         split[others[(table["field"][others] != table["field"][index]) & (split[others] == "train")]] = (

@@ -16,7 +16,7 @@ from ..flow.observation import Observation
 from ..optics.operator import Component, Operator
 from ..simulation.scene_file import RELATIVE_NOISE, SCALES, SKY_SCALE, read_scenes
 from . import defects
-from .batches import Batch, Origin, membership, tensor
+from .batches import Batch, Origin, scene_band_matrix, tensor
 from .random_numbers import BatchRandom
 from .settings import Settings
 
@@ -53,17 +53,17 @@ class SceneBatches:
     def __len__(self) -> int:
         return len(self._scenes)
 
-    def _depths(self, chance: BatchRandom, band_counts: Array, bands: Array) -> Tensor:
+    def _depths(self, random: BatchRandom, band_counts: Array, bands: Array) -> Tensor:
         """Draw each image's noise: its scene's depth times its band's. A few bands are far shallower."""
         if self._noise:
-            return chance.uniform(*self._noise)
-        rng = chance.rng
+            return random.uniform(*self._noise)
+        rng = random.rng
         depths = np.repeat(rng.lognormal(np.log(0.0048), 0.6, len(band_counts)), band_counts)
-        depths *= rng.lognormal(0, 0.3, chance.count) * (
+        depths *= rng.lognormal(0, 0.3, random.count) * (
             np.take(RELATIVE_NOISE, bands) if self.in_colour else 1
         )
-        depths *= np.where(rng.random(chance.count) < 0.04, rng.uniform(2, 8, chance.count), 1)
-        return chance.each(depths.clip(*NOISE_RANGE))
+        depths *= np.where(rng.random(random.count) < 0.04, rng.uniform(2, 8, random.count), 1)
+        return random.each(depths.clip(*NOISE_RANGE))
 
     def _observe(self, rng: Generator, picks: Array, band_counts: Array) -> Batch:
         scale = self._scale
@@ -72,8 +72,8 @@ class SceneBatches:
             [np.resize(rng.permutation(self._scenes.shape[1]), each) for each in band_counts]
         )
         count = len(bands)
-        chance = BatchRandom(rng, count, self._device)
-        depths = self._depths(chance, band_counts, bands)
+        random = BatchRandom(rng, count, self._device)
+        depths = self._depths(random, band_counts, bands)
         scenes = (
             self._scenes[np.repeat(picks, band_counts), bands].float().rot90(int(rng.integers(4)), (1, 2))
         )
@@ -85,16 +85,18 @@ class SceneBatches:
         transfers, descriptors = (
             each[chosen].transpose(0, 1) for each in (self._transfers, self._descriptors)
         )
-        members = membership(band_counts, self._device)
+        scene_bands = scene_band_matrix(band_counts, self._device)
         data, weight, whiteness = defects.degrade(
-            chance, Operator([Component(transfers, None)], scale).forward(truth), members
+            random, Operator([Component(transfers, None)], scale).forward(truth), scene_bands
         )
-        # The noise level and its grain are measured on real images, so they are never exact.
-        sigma, error = (torch.exp(0.06 * chance.normal(1, 1)) for _ in range(2))
+        # The noise level and its whiteness are measured on real images, so they are never exact.
+        sigma, error = (torch.exp(0.06 * random.normal(1, 1)) for _ in range(2))
         operator = Operator([Component(transfers[1:], descriptors)], scale)
         observation = Observation(data, sigma.expand_as(data), weight, whiteness * error, operator)
         sources = (truth > _SOURCE_LEVEL / scale**2 / depths).float()
-        return Batch(observation, truth, torch.ones_like(truth), sources, depths, whole(self._shape), members)
+        return Batch(
+            observation, truth, torch.ones_like(truth), sources, depths, whole(self._shape), scene_bands
+        )
 
     def __call__(self, rng: Generator, count: int, *, joint: bool = False) -> Batch:
         """Draw a batch of ``count`` scenes."""

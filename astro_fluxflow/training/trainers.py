@@ -32,9 +32,11 @@ def _noise(rng: Generator, image: Tensor) -> Tensor:
 def _around_peak(layers: Tensor, side: int, rng: Generator) -> Tensor:
     """Crop images around a bright pixel of the first. Going by the input alone leaves the flow unbiased."""
     size = layers.shape[-1]
-    chance = layers[0, ::4, ::4].cpu().numpy().clip(1e-3).astype(float) ** 2
+    probability = layers[0, ::4, ::4].cpu().numpy().clip(1e-3).astype(float) ** 2
     peak = 4 * np.array(
-        np.unravel_index(rng.choice(chance.size, p=chance.ravel() / chance.sum()), chance.shape)
+        np.unravel_index(
+            rng.choice(probability.size, p=probability.ravel() / probability.sum()), probability.shape
+        )
     )
     y, x = (peak - rng.integers(side // 4, 3 * side // 4, 2)).clip(0, max(size - side, 0)) // 4 * 4
     return layers[:, y : y + side, x : x + side]
@@ -79,9 +81,9 @@ class Trainer:
             return losses.mean_loss(run, batch, with_spread=self.recipe.joint)
         if lesson == "jump" and self.recipe.joint:
             return losses.sample_loss(run, batch, lambda like: _noise(rng, like))
-        # A source's outline is settled early in the flow, and only its grain late.
-        time = _like(0.05 + 0.87 * rng.random(len(batch.members)) ** 1.4, batch)
-        time = (time @ batch.members)[:, None, None]
+        # A source's outline is settled early in the flow, and only its texture late.
+        time = _like(0.05 + 0.87 * rng.random(len(batch.scene_bands)) ** 1.4, batch)
+        time = (time @ batch.scene_bands)[:, None, None]
         return 0.3 * losses.flow_loss(run, batch, time, _noise(rng, batch.truth))
 
 

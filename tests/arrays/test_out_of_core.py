@@ -8,16 +8,16 @@ from astro_fluxflow.arrays.out_of_core import DiskImage, TiledDiskImage
 
 @pytest.mark.parametrize("kind", [DiskImage, TiledDiskImage])
 @pytest.mark.parametrize("dtype", ["f4", "u1"])
-def test_a_plane_on_disk_acts_as_an_array(kind, dtype):
+def test_an_image_on_disk_acts_as_an_array(kind, dtype):
     rng, shape = np.random.default_rng(0), (40, 700)
-    plane, expected = kind(shape, dtype), np.zeros(shape, dtype)
+    on_disk, expected = kind(shape, dtype), np.zeros(shape, dtype)
 
     def window():
         return tuple(slice(*sorted(rng.integers(0, length + 1, 2).tolist())) for length in shape)
 
     for _ in range(200):
         written, read = window(), window()
-        plane[written] = expected[written] = rng.integers(1, 255, expected[written].shape)
-        np.testing.assert_array_equal(plane[read], expected[read])
-    np.testing.assert_array_equal(plane[:], expected)
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(plane))[:], expected)
+        on_disk[written] = expected[written] = rng.integers(1, 255, expected[written].shape)
+        np.testing.assert_array_equal(on_disk[read], expected[read])
+    np.testing.assert_array_equal(on_disk[:], expected)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(on_disk))[:], expected)

@@ -39,7 +39,7 @@ def test_three_bands_are_in_colour_by_wavelength():
     assert red > 3 * max(green, blue)
 
 
-def test_a_large_image_shows_a_part_with_data_or_the_part_asked_for(monkeypatch):
+def test_a_large_image_shows_a_cutout_with_data_or_the_one_asked_for(monkeypatch):
     monkeypatch.setattr(comparison, "_WIDEST", 64)
     image = fields.noise((64, 320))
     image[:, 100:260] = np.nan

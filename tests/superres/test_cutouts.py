@@ -23,38 +23,38 @@ def image():
     return fields.star_field(SHAPE, 80)[0] + fields.galaxy(SHAPE, 160, 240, 20, 0.6, 0.5)
 
 
-def test_a_part_equals_the_same_part_of_the_whole(image, scale):
+def test_a_cutout_equals_the_same_cutout_of_the_whole(image, scale):
     whole = superresolve(fields.hdus(image), scale=scale)
-    part = superresolve(
+    cutout = superresolve(
         fields.hdus(image), scale=scale, center=SKY.pixel_to_world(240, 160), size=0.2 * units.arcmin
     )
-    assert part.data.shape == (46 * scale, 46 * scale)
-    assert part.header["NSTARS0"] == whole.header["NSTARS0"] > 10
-    same = Cutout2D(whole.data, part.wcs.pixel_to_world(*2 * [23 * scale - 0.5]), 46 * scale, whole.wcs)
-    np.testing.assert_allclose(part.data, same.data, rtol=1e-3, atol=0.05 * fields.NOISE / scale**2)
-    (row,) = measure(part)
+    assert cutout.data.shape == (46 * scale, 46 * scale)
+    assert cutout.header["NSTARS0"] == whole.header["NSTARS0"] > 10
+    same = Cutout2D(whole.data, cutout.wcs.pixel_to_world(*2 * [23 * scale - 0.5]), 46 * scale, whole.wcs)
+    np.testing.assert_allclose(cutout.data, same.data, rtol=1e-3, atol=0.05 * fields.NOISE / scale**2)
+    (row,) = measure(cutout)
     assert row["flux"].value == pytest.approx(20, rel=0.04)
 
 
 @pytest.mark.parametrize("zoom", [1, 2])
-def test_a_part_of_a_large_image_is_measured_from_its_surroundings_only(image, zoom, monkeypatch):
+def test_a_cutout_of_a_large_image_is_measured_from_its_surroundings_only(image, zoom, monkeypatch):
     monkeypatch.setattr(cutouts, "_CELL", 100)
     monkeypatch.setattr(cutouts, "_MARGIN", 40)
     fine = np.kron(image, np.ones((zoom, zoom))) / zoom**2
     place = SKY.pixel_to_world(240, 160)
     hdus = fields.hdus(fine, fields.header(fine.shape, fields.PIXEL / zoom))
-    part = superresolve(hdus, center=(place.ra.deg, place.dec.deg), size=12)
-    assert 2 <= part.header["NSTARS0"] < 10
-    (row,) = measure(part)
+    cutout = superresolve(hdus, center=(place.ra.deg, place.dec.deg), size=12)
+    assert 2 <= cutout.header["NSTARS0"] < 10
+    (row,) = measure(cutout)
     assert np.hypot(row["ra"] - place.ra, row["dec"] - place.dec) < 0.03 * units.arcsec
     assert np.hypot(row["x"].value - 45.5, row["y"].value - 45.5) < 2
 
 
-def test_a_part_over_the_edge_keeps_its_size_and_centre(image):
-    part = superresolve(read_coadd(fields.hdus(image)), center=SKY.pixel_to_world(2, 100), size=12)
-    assert part.data.shape == (92, 92)
-    assert (part.mask[:, :38] & Flag.NO_DATA).all()
-    assert not (part.mask[:, 46:] & Flag.NO_DATA).any()
+def test_a_cutout_over_the_edge_keeps_its_size_and_centre(image):
+    cutout = superresolve(read_coadd(fields.hdus(image)), center=SKY.pixel_to_world(2, 100), size=12)
+    assert cutout.data.shape == (92, 92)
+    assert (cutout.mask[:, :38] & Flag.NO_DATA).all()
+    assert not (cutout.mask[:, 46:] & Flag.NO_DATA).any()
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def test_a_part_over_the_edge_keeps_its_size_and_centre(image):
         ({"center": (150.1, 2.2)}, "together"),
     ],
 )
-def test_an_impossible_part_is_refused(image, options, cause):
+def test_an_impossible_cutout_is_refused(image, options, cause):
     with pytest.raises(InputError, match=cause):
         superresolve(fields.hdus(image), **options)
 
@@ -102,21 +102,21 @@ def test_each_target_gets_a_file_from_the_input_that_holds_it(image, run):
     np.testing.assert_array_equal(fits.getdata("b_x2.fits"), fits.getdata("b_south_x2.fits"))
 
 
-def test_a_source_that_the_edge_of_a_part_cuts_is_flagged(image):
+def test_a_source_that_the_edge_of_a_cutout_cuts_is_flagged(image):
     for x in (222, 212):
         table = measure(superresolve(fields.hdus(image), center=SKY.pixel_to_world(x, 160), size=12))
         assert (table["flags"] & SourceFlag.EDGE).all()
         assert len(table) or x == 212
 
 
-def test_a_band_that_ends_before_a_part_is_left_out(image):
+def test_a_band_that_ends_before_a_cutout_is_left_out(image):
     cube = np.array([image, image])
     cube[0, :, 12:] = 0
-    part = superresolve(fields.hdus(cube, fields.viewer_header(SHAPE, "gr")), center=(150.1, 2.2), size=12)
-    assert part.bands == ("r",)
+    cutout = superresolve(fields.hdus(cube, fields.viewer_header(SHAPE, "gr")), center=(150.1, 2.2), size=12)
+    assert cutout.bands == ("r",)
 
 
-def test_a_band_without_stars_is_refused_only_where_a_part_needs_it(image):
+def test_a_band_without_stars_is_refused_only_where_a_cutout_needs_it(image):
     cube = np.array([fields.noise(SHAPE, 1), image])
     cube[0, :, 100:] = 0
     hdus = fields.hdus(cube, fields.viewer_header(SHAPE, "gr"))
@@ -125,7 +125,7 @@ def test_a_band_without_stars_is_refused_only_where_a_part_needs_it(image):
         superresolve(hdus, center=SKY.pixel_to_world(50, 120), size=8)
 
 
-def test_a_part_looks_further_for_stars(monkeypatch):
+def test_a_cutout_looks_further_for_stars(monkeypatch):
     monkeypatch.setattr(cutouts, "_CELL", 80)
     monkeypatch.setattr(cutouts, "_MARGIN", 10)
     hdus = fields.hdus(fields.noise(SHAPE) + fields.star(SHAPE, 120, 180, 50))

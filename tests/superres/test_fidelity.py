@@ -15,7 +15,7 @@ def sharpen(image, scale, invvar=None, **options):
 
 
 @pytest.mark.parametrize("flux", [20, 1e3, 1e6])
-def test_stars_keep_their_flux_and_place_and_are_sharpened(flux, scale):
+def test_stars_keep_their_flux_and_position_and_are_sharpened(flux, scale):
     image, places = fields.star_field(SHAPE, 64, flux)
     sharp = sharpen(image, scale).data
     for y, x in places:

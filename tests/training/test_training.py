@@ -12,7 +12,7 @@ from astro_fluxflow import InputError, read_coadd, superresolve
 from astro_fluxflow.background.noise import measure_noise
 from astro_fluxflow.simulation.scene_file import read_scenes
 from astro_fluxflow.training import defects, losses, network
-from astro_fluxflow.training.batches import membership
+from astro_fluxflow.training.batches import scene_band_matrix
 from astro_fluxflow.training.checkpoint import load_checkpoint
 from astro_fluxflow.training.loop import train
 from astro_fluxflow.training.random_numbers import BatchRandom
@@ -37,7 +37,7 @@ runpy.run_module("astro_fluxflow", run_name="__main__")
     assert load_checkpoint(tmp_path / "run.pt")["step"] == 4
 
 
-def test_simulated_noise_has_the_level_and_the_grain_that_superres_would_measure():
+def test_simulated_noise_has_the_level_and_the_whiteness_that_superres_would_measure():
     data, weight, whiteness = defects.degrade(
         BatchRandom(np.random.default_rng(0), 24, torch.device("cpu")),
         torch.zeros(24, 128, 128),
@@ -110,7 +110,7 @@ def test_the_rim_that_is_left_out_changes_nothing_within_reach():
 def test_the_scenes_of_a_batch_do_not_see_each_other():
     module = network.UNet(2, 2, (8, 8, 8), joint=True)
     features = torch.randn(4, 2, 32, 32)
-    together = module(features, membership([3, 1], torch.device("cpu")))
+    together = module(features, scene_band_matrix([3, 1], torch.device("cpu")))
     torch.testing.assert_close(together, torch.cat([module(features[:3]), module(features[3:])]))
     assert not torch.allclose(together[0], module(features[:1])[0], atol=1e-3)
 

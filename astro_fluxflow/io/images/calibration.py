@@ -11,7 +11,8 @@ from ...cautions import caution
 from ...errors import InputError, argument, has_argument
 from ...optics.psf import SURVEY_PIXEL
 from ..cards import card, word
-from . import archives, legacy_surveys
+from ..legacy_surveys.headers import is_legacy
+from . import archives
 from .archives import ViewerLayer
 from .bunit import PixelUnit, read_unit
 
@@ -69,7 +70,7 @@ def _checked(zero_point: object) -> float:
 
 def is_viewer(header: fits.Header) -> bool:
     """Say whether a header is the viewer's, with no card that calibrates it."""
-    from_viewer = legacy_surveys.is_legacy(header) or archives.named_layer(header) is not None
+    from_viewer = is_legacy(header) or archives.named_layer(header) is not None
     return from_viewer and card(header, "BUNIT", *archives.ZERO_POINT_CARDS) is None
 
 
@@ -99,7 +100,7 @@ def _flux_pixel(
     if flux_per is not None:
         return SURVEY_PIXEL if flux_per == "survey-pixel" else None
     # Finer pixels than the survey's come from the viewer, which writes no unit, or from another program.
-    if legacy_surveys.is_legacy(header) and not is_viewer(header) and pixel < 0.99 * SURVEY_PIXEL:
+    if is_legacy(header) and not is_viewer(header) and pixel < 0.99 * SURVEY_PIXEL:
         remedy = "delete BUNIT and MAGZERO if the values are the viewer's, or else SURVEY and BANDS"
         if has_argument("flux_per"):
             remedy = (
@@ -137,6 +138,6 @@ def calibrate(
     if magnitude is None:
         log.info("no zero point: keeping the input's units (see %s)", argument("zero_point"))
         return Calibration(factor, unit.name or None, side is not None)
-    customary = given is None and (layer is not None or legacy_surveys.is_legacy(header))
+    customary = given is None and (layer is not None or is_legacy(header))
     factor *= 10 ** (0.4 * (ZERO_POINT - _checked(magnitude)))
     return Calibration(factor, NANOMAGGY, side is not None, customary)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import Generic, TypeVar
 
 import numpy as np
 from astropy.io import fits
@@ -12,6 +13,9 @@ from ...arrays.types import Array, Image, Shape
 from ...arrays.windows import Window, corner, cut, shape_of, strips
 from ...errors import InputError
 from ..wcs import moved
+
+#: The type of a band's maps. A ``Band[Array]`` is in memory.
+Map = TypeVar("Map", bound=ImageLike, covariant=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +28,7 @@ class Stamp:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Band:
+class Band(Generic[Map]):
     """One plane of a `Coadd`. Its maps are arrays, or if they are large, indexed like arrays on disk.
 
     Attributes
@@ -45,19 +49,19 @@ class Band:
         The core FWHM in arcsec that the files state, if any, and ``header`` or ``psfsize``.
     psf
         The PSF that the image's own file holds for this band, if any.
-    place
+    cube_index
         The index of its plane in the input, and how many planes the input has.
     """
 
     name: str
-    data: ImageLike
-    known: ImageLike
-    invvar: ImageLike | None
-    saturated: ImageLike
-    cores: ImageLike | None = None
+    data: Map
+    known: Map
+    invvar: Map | None
+    saturated: Map
+    cores: Map | None = None
     seeing: tuple[float, str] | None = None
     psf: Stamp | None = field(default=None, repr=False)
-    place: tuple[int, int] = (0, 1)
+    cube_index: tuple[int, int] = (0, 1)
 
     @property
     def coverage(self) -> float:
@@ -67,13 +71,13 @@ class Band:
             sum(int(np.count_nonzero(self.known[each])) for each in strips((rows, columns))) / rows / columns
         )
 
-    def arrays(self) -> dict[str, ImageLike]:
+    def arrays(self) -> dict[str, Map]:
         """Return the maps that it has, by name."""
         return {name: value for name, value in vars(self).items() if hasattr(value, "shape")}
 
-    def cut(self, window: Window) -> "Band":
+    def cut(self, window: Window) -> "Band[Array]":
         """Copy a window, which is unknown where it reaches outside, into memory."""
-        return replace(self, **{name: cut(plane, window) for name, plane in self.arrays().items()})
+        return replace(self, **{name: cut(image, window) for name, image in self.arrays().items()})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +112,7 @@ class Coadd:
         The text of each `FluxFlowWarning` that reading it gave.
     """
 
-    planes: tuple[Band, ...]
+    planes: tuple[Band[ImageLike], ...]
     is_cube: bool
     wcs: WCS
     unit: str | None
@@ -185,6 +189,6 @@ class Coadd:
             maskbits=None if self.maskbits is None else cut(self.maskbits, window),
         )
 
-    def stacked(self, planes: list[ImageLike]) -> Array:
+    def stacked(self, maps: list[ImageLike]) -> Array:
         """Arrange one map of each band as `data` is."""
-        return np.stack([np.asarray(each) for each in planes]) if self.is_cube else np.asarray(planes[0])
+        return np.stack([np.asarray(each) for each in maps]) if self.is_cube else np.asarray(maps[0])

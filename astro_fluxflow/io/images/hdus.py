@@ -88,7 +88,7 @@ def join_bricks(pieces: Sequence[RawImage]) -> RawImage:
         raise InputError(f"it holds pieces of bricks that lie far apart; {_choose_one_hdu()}.")
 
     grid = moved(skies[0], low)
-    bands = {}
+    bands: dict[str, Any] = {}
     filled = {}
     maskbits = np.zeros(shape, np.int32)
     for piece, sky, span in zip(pieces, skies, spans, strict=True):
@@ -103,18 +103,18 @@ def join_bricks(pieces: Sequence[RawImage]) -> RawImage:
                 bands[band.name] = RawBand(name=band.name, data=data, weights=weights, psf=band.psf)
                 filled[band.name] = np.zeros(shape, bool)
             new = holds(whole(piece.shape), positions) & ~filled[band.name][*pixels.T]
-            place = tuple(pixels[new].T)
+            target = tuple(pixels[new].T)
             source = positions[new]
             joined = bands[band.name]
             data = np.nan_to_num(loaded(band.data).astype(np.float32), posinf=0, neginf=0)
             weights = (data != 0) if band.weights is None else loaded(band.weights)
             # A fifth-order spline does not widen the seeing.
-            joined.data[place] = _sampled(data, source, 0 if piece is main else 5)
+            joined.data[target] = _sampled(data, source, 0 if piece is main else 5)
             sound = piece is main or _sampled(np.float32(weights > 0), source, 1) > 0.99
-            joined.weights[place] = _sampled(np.float32(weights), source, 0) * sound  # type: ignore[index]
+            joined.weights[target] = _sampled(np.float32(weights), source, 0) * sound
             if piece.maskbits is not None:
-                maskbits[place] |= _sampled(loaded(piece.maskbits).astype(np.int32), source, 0)
-            filled[band.name][place] = True
+                maskbits[target] |= _sampled(loaded(piece.maskbits).astype(np.int32), source, 0)
+            filled[band.name][target] = True
     if any(band.weights is None for piece in pieces for band in piece.bands):
         for band in bands.values():
             band.masked = band.weights == 0
@@ -233,12 +233,12 @@ def _own_psf(hdus: fits.HDUList, sky: Any, band: str) -> Stamp | None:
     if len(found) != 1 or len(found[0].shape) != 2 or max(found[0].shape) > _LARGEST_STAMP:
         return None
     (image,) = hdu_planes(found[0], lazy=False)
-    return Stamp(image=image, band=band, header=found[0].header)
+    return Stamp(image=loaded(image), band=band, header=found[0].header)
 
 
 def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bool) -> RawImage:
     """Gather images on one grid, each with its own maps."""
-    layers = RawImage(bands=[], header=full_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
+    raw = RawImage(bands=[], header=full_header(hdus, sky[0]), hdu=hdus.index(sky[0]))
     for hdu in sky:
         check_size(hdu.shape[-2:])
         if hdu.shape != sky[0].shape:
@@ -252,7 +252,7 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
         found = _partner(hdus, hdu, WEIGHT_POWERS) if weights else None
         if found is not None:
             attach_weights(bands, hdu_planes(found, lazy=lazy))
-            layers.weight_kind = kind_of(found.header)
+            raw.weight_kind = kind_of(found.header)
         found = _partner(hdus, hdu, ["mask"])
         if found is not None and found.shape == hdu.shape:
             masks = hdu_planes(found, lazy=lazy)
@@ -261,11 +261,11 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
                 for band, mask in zip(bands, masks, strict=True):
                     _check_sense(mask, band.data)
                     band.masked = mask
-        layers.bands += bands
+        raw.bands += bands
     found = _partner(hdus, sky[0], ["maskbits"])
     if found is not None:
-        layers.maskbits = hdu_planes(found, lazy=lazy)[0]
-    return layers
+        raw.maskbits = hdu_planes(found, lazy=lazy)[0]
+    return raw
 
 
 def find_image(
@@ -276,9 +276,9 @@ def find_image(
     for each in _sky_hdus(hdus, hdu):
         bricks.setdefault(word(each.header, "BRICK"), []).append(each)
     pieces = [_assemble(hdus, sky, lazy=lazy, weights=weights) for sky in bricks.values()]
-    layers = pieces[0] if len(pieces) == 1 else join_bricks(pieces)
-    is_stamp = "CTYPE1" not in layers.header and max(layers.shape) <= _LARGEST_STAMP
-    if is_stamp and "BAND" in layers.header and np.isclose(loaded(layers.bands[0].data).sum(), 1, atol=0.05):
+    raw = pieces[0] if len(pieces) == 1 else join_bricks(pieces)
+    is_stamp = "CTYPE1" not in raw.header and max(raw.shape) <= _LARGEST_STAMP
+    if is_stamp and "BAND" in raw.header and np.isclose(loaded(raw.bands[0].data).sum(), 1, atol=0.05):
         remedy = f"give it as {argument('psf')}" if has_argument("psf") else "give the sky image instead"
         raise InputError(f"it is a PSF, not a sky image; {remedy}.")
-    return layers
+    return raw

@@ -1,4 +1,4 @@
-"""Gather the layers of an input, from files or from objects in memory."""
+"""Gather an input's image, weights and masks, from files or from objects in memory."""
 
 import hashlib
 import os
@@ -18,9 +18,9 @@ from ...errors import InputError, argument
 from ..checksums import identify
 from ..filenames import MAP_NAME
 from ..fits_files import array_planes, blaming, check_size, hdu_planes, image_hdus, open_fits
+from ..legacy_surveys.filenames import companion
 from ..output.result import Result
 from ..wcs import celestial, read_wcs, wcs_from_header
-from . import legacy_surveys
 from .calibration import is_viewer
 from .hdus import RawBand, RawImage, attach_weights, find_image
 from .labels import KINDS, WEIGHT_POWERS, band_names, choose_bands, kind_of
@@ -41,20 +41,18 @@ def output_hdu(hdus: fits.HDUList) -> Any:
     return next((hdu for hdu in hdus if "AFFFMT" in hdu.header), None)
 
 
-def _check_match(header: fits.Header, layers: RawImage) -> None:
-    if "CTYPE1" in header and "CTYPE1" in layers.header:
-        ours = layers.wcs or wcs_from_header(layers.header)
+def _check_match(header: fits.Header, raw: RawImage) -> None:
+    if "CTYPE1" in header and "CTYPE1" in raw.header:
+        ours = raw.wcs or wcs_from_header(raw.header)
         theirs = wcs_from_header(header)
-        x = [0, layers.shape[1], 0]
-        y = [0, 0, layers.shape[0]]
+        x = [0, raw.shape[1], 0]
+        y = [0, 0, raw.shape[0]]
         apart = ours.pixel_to_world(x, y).separation(theirs.pixel_to_world(x, y))
         if not (apart < min(ours.proj_plane_pixel_scales()) / 2).all():
             raise InputError("it covers other sky than the image; give the matching file.")
 
 
-def _open_map(
-    layers: RawImage, role: str, path: Path, stack: ExitStack
-) -> tuple[fits.Header, list[ImageLike]]:
+def _open_map(raw: RawImage, role: str, path: Path, stack: ExitStack) -> tuple[fits.Header, list[ImageLike]]:
     """Open the file of an ``invvar``, ``maskbits`` or ``psfsize`` map."""
     name = f"{role} file {path}"
     with blaming(name):
@@ -66,11 +64,11 @@ def _open_map(
         kind = kind_of(hdu.header)
         if kind not in (*kinds, "image"):
             raise InputError(f"it is {KINDS[kind][0]}; give the {role} map.")
-        _check_match(hdu.header, layers)
+        _check_match(hdu.header, raw)
         theirs = band_names(hdu.header, 1)[0] if len(hdu.shape) == 2 else ""
-        if role != "maskbits" and theirs and any(layers.names) and theirs not in layers.names:
+        if role != "maskbits" and theirs and any(raw.names) and theirs not in raw.names:
             raise InputError(f"it is of band {theirs}, which the image is not; give the matching file.")
-        layers.files[role] = identify(path)
+        raw.files[role] = identify(path)
         return hdu.header, hdu_planes(hdu, lazy=True, name=name)
 
 
@@ -78,21 +76,21 @@ def _from_file(path: Path, hdu: int | str | None, stack: ExitStack, *, weights: 
     hdus = stack.enter_context(open_fits(path))
     if output_hdu(hdus) is not None:
         raise InputError(_OWN_OUTPUT)
-    layers = find_image(hdus, lazy=True, hdu=hdu, weights=weights)
+    raw = find_image(hdus, lazy=True, hdu=hdu, weights=weights)
     named_as_map = hdu is None and MAP_NAME.search(path.name) and len(image_hdus(hdus)) == 1
-    if named_as_map and not any((layers.bands[0].data[rows] < 0).any() for rows in strips(layers.shape)):
+    if named_as_map and not any((raw.bands[0].data[rows] < 0).any() for rows in strips(raw.shape)):
         raise InputError(
             f"its name and values are a weight map's; give the sky image, or insist with {argument('hdu')}."
         )
-    layers.files["image"] = identify(path)
-    found = legacy_surveys.companion(path, "maskbits")
+    raw.files["image"] = identify(path)
+    found = companion(path, "maskbits")
     if found is not None:
-        layers.maskbits = _open_map(layers, "maskbits", found, stack)[1][0]
-    found = legacy_surveys.companion(path, "psfsize")
+        raw.maskbits = _open_map(raw, "maskbits", found, stack)[1][0]
+    found = companion(path, "psfsize")
     if found is not None:
-        sizes = loaded(_open_map(layers, "psfsize", found, stack)[1][0])[::8, ::8]
-        layers.psfsize = float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else None
-    return layers
+        sizes = loaded(_open_map(raw, "psfsize", found, stack)[1][0])[::8, ::8]
+        raw.psfsize = float(np.median(sizes[sizes > 0])) if (sizes > 0).any() else None
+    return raw
 
 
 def _is_card(key: object, value: object) -> bool:
@@ -122,7 +120,7 @@ def _from_array(source: Any) -> RawImage:
         header["BUNIT"] = unit.to_string()
     names = band_names(header, len(planes))
     bands = [RawBand(name=name, data=plane) for name, plane in zip(names, planes, strict=True)]
-    layers = RawImage(bands=bands, header=header, wcs=getattr(source, "wcs", None))
+    raw = RawImage(bands=bands, header=header, wcs=getattr(source, "wcs", None))
     mask = getattr(source, "mask", getattr(values, "mask", None))
     if mask is not None:
         for band, plane in zip(bands, array_planes(np.broadcast_to(mask, data.shape)), strict=True):
@@ -131,9 +129,9 @@ def _from_array(source: Any) -> RawImage:
     if uncertainty is not None:
         kinds = {"ivar": "invvar", "var": "variance", "std": "rms"}
         if uncertainty.uncertainty_type in kinds:
-            layers.weight_kind = kinds[uncertainty.uncertainty_type]
+            raw.weight_kind = kinds[uncertainty.uncertainty_type]
             attach_weights(bands, array_planes(np.broadcast_to(uncertainty.array, data.shape)))
-    return layers
+    return raw
 
 
 def from_memory(source: Any, hdu: int | str | None = None, *, weights: bool = True) -> RawImage:
@@ -145,26 +143,26 @@ def from_memory(source: Any, hdu: int | str | None = None, *, weights: bool = Tr
     return _from_array(source)
 
 
-def _digest(layers: RawImage) -> str:
+def _digest(raw: RawImage) -> str:
     digest = hashlib.sha256()
-    for band in layers.bands:
-        for rows in strips(layers.shape):
+    for band in raw.bands:
+        for rows in strips(raw.shape):
             digest.update(np.ascontiguousarray(band.data[rows]).data)
     return digest.hexdigest()
 
 
-def replace_weights(layers: RawImage, chosen: list[RawBand], invvar: Any, stack: ExitStack) -> None:
+def replace_weights(raw: RawImage, chosen: list[RawBand], invvar: Any, stack: ExitStack) -> None:
     """Attach a map of every band, or of the ``chosen`` ones."""
-    layers.weight_kind = "invvar"
+    raw.weight_kind = "invvar"
     if isinstance(invvar, str | os.PathLike):
-        header, planes = _open_map(layers, "invvar", Path(invvar), stack)
+        header, planes = _open_map(raw, "invvar", Path(invvar), stack)
         kind = kind_of(header)
-        layers.weight_kind = kind if kind in WEIGHT_POWERS else "invvar"
+        raw.weight_kind = kind if kind in WEIGHT_POWERS else "invvar"
     elif np.ndim(invvar) == 0:
-        planes = array_planes(np.broadcast_to(invvar, layers.shape)) * len(chosen)
+        planes = array_planes(np.broadcast_to(invvar, raw.shape)) * len(chosen)
     else:
         planes = array_planes(np.asarray(invvar))
-    attach_weights(chosen if len(planes) == len(chosen) else layers.bands, planes)
+    attach_weights(chosen if len(planes) == len(chosen) else raw.bands, planes)
 
 
 @contextmanager
@@ -174,29 +172,29 @@ def gather(
     """Open all that belongs to ``source``, and choose bands; ``wcs`` and ``invvar`` replace its own."""
     with ExitStack() as stack:
         if isinstance(source, str | os.PathLike):
-            layers = _from_file(Path(source), hdu, stack, weights=invvar is None)
-            invvar = legacy_surveys.companion(Path(source), "invvar") if invvar is None else invvar
+            raw = _from_file(Path(source), hdu, stack, weights=invvar is None)
+            invvar = companion(Path(source), "invvar") if invvar is None else invvar
         else:
             if isinstance(source, Result) or (isinstance(source, fits.HDUList) and output_hdu(source)):
                 raise InputError(_OWN_OUTPUT)
-            layers = from_memory(source, hdu, weights=invvar is None)
-            if "AFFFMT" in layers.header:
+            raw = from_memory(source, hdu, weights=invvar is None)
+            if "AFFFMT" in raw.header:
                 raise InputError(_OWN_OUTPUT)
-            layers.files = {"image": ("array", _digest(layers)), **opened_from(source)}
+            raw.files = {"image": ("array", _digest(raw)), **opened_from(source)}
 
-        chosen = [layers.bands[index] for index in choose_bands(layers.names, band)]
-        if band is not None and layers.names == ("",):
+        chosen = [raw.bands[index] for index in choose_bands(raw.names, band)]
+        if band is not None and raw.names == ("",):
             chosen[0].name = str(band).strip().lower()
         if invvar is not None:
-            replace_weights(layers, chosen, invvar, stack)
-        if layers.maskbits is not None and layers.maskbits.shape != layers.shape:
+            replace_weights(raw, chosen, invvar, stack)
+        if raw.maskbits is not None and raw.maskbits.shape != raw.shape:
             raise InputError(
-                f"its maskbits has shape {layers.maskbits.shape}, not {layers.shape}; give the matching map."
+                f"its maskbits has shape {raw.maskbits.shape}, not {raw.shape}; give the matching map."
             )
 
         if isinstance(wcs, str | os.PathLike):
             path = Path(wcs)
             wcs = read_wcs(path)
-            layers.files["wcs"] = identify(path)
-        wcs = next(each for each in (wcs, layers.wcs, layers.header) if each is not None)
-        yield layers, chosen, wcs_from_header(wcs) if isinstance(wcs, fits.Header) else celestial(wcs)
+            raw.files["wcs"] = identify(path)
+        wcs = next(each for each in (wcs, raw.wcs, raw.header) if each is not None)
+        yield raw, chosen, wcs_from_header(wcs) if isinstance(wcs, fits.Header) else celestial(wcs)

@@ -69,28 +69,28 @@ def _common_cards(headers: Sequence[fits.Header]) -> fits.Header:
     return common
 
 
-def joined(parts: Sequence[Coadd], *, is_cube: bool) -> Coadd:
+def joined(coadds: Sequence[Coadd], *, is_cube: bool) -> Coadd:
     """Stack the bands of coadds on one grid. Files after the first have a number after their role."""
-    if len({part.unit for part in parts}) > 1:
-        listed = ", ".join(f"{part.name} in {part.unit or 'an unknown unit'}" for part in parts)
+    if len({coadd.unit for coadd in coadds}) > 1:
+        listed = ", ".join(f"{coadd.name} in {coadd.unit or 'an unknown unit'}" for coadd in coadds)
         raise InputError(f"its images differ in unit ({listed}); give a zero point for each.")
-    bands = [band for part in parts for band in part.planes]
+    bands = [band for coadd in coadds for band in coadd.planes]
 
     def any_core(window: Window) -> Array:
         return np.logical_or.reduce([band.cores[window] for band in bands if band.cores is not None])
 
-    cores = stored(View(parts[0].shape, bool, any_core))
+    cores = stored(View(coadds[0].shape, bool, any_core))
     files = {
         f"{role}{number or ''}": identity
-        for number, part in enumerate(parts)
-        for role, identity in part.files.items()
+        for number, coadd in enumerate(coadds)
+        for role, identity in coadd.files.items()
     }
     return replace(
-        parts[0],
+        coadds[0],
         planes=tuple(replace(band, cores=cores) for band in bands),
         is_cube=is_cube,
-        header=_common_cards([part.header for part in parts]),
-        weight_kind=next((part.weight_kind for part in parts if part.weight_kind), None),
-        maskbits=next((part.maskbits for part in parts if part.maskbits is not None), None),
+        header=_common_cards([coadd.header for coadd in coadds]),
+        weight_kind=next((coadd.weight_kind for coadd in coadds if coadd.weight_kind), None),
+        maskbits=next((coadd.maskbits for coadd in coadds if coadd.maskbits is not None), None),
         files=files,
     )

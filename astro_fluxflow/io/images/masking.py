@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from ...arrays.out_of_core import allocate_image
+from ...arrays.out_of_core import ImageLike, allocate_image
 from ...arrays.types import Array, Image, Mask
 from ...arrays.windows import Window, corner, panels, shifted, widened
 from ...background import artifacts, coverage
@@ -15,7 +15,7 @@ from ...background.noise import rough_noise
 from ...errors import InputError
 from ..cards import number
 from ..fits_files import DAMAGED, zero_areas
-from . import legacy_surveys
+from ..legacy_surveys.headers import fault_bits
 from .coadd import Band
 from .hdus import RawBand, RawImage, bad_weights
 from .labels import WEIGHT_POWERS
@@ -111,14 +111,14 @@ def _inverse_variance(stored: Array, kind: str, factor: float) -> Image:
     return invvar
 
 
-def take_band(layers: RawImage, layer: RawBand, window: Window, factor: float) -> Band:
+def take_band(raw: RawImage, raw_band: RawBand, window: Window, factor: float) -> Band[Array]:
     """Read a window of one band on the file's own grid, with its flux multiplied by ``factor``."""
-    stored = layer.data[window]
+    stored = raw_band.data[window]
     known = _finite(stored)
     data = np.where(known, stored, 0)
     invvar = None
-    if layer.weights is not None:
-        invvar = _inverse_variance(layer.weights[window], layers.weight_kind, factor)
+    if raw_band.weights is not None:
+        invvar = _inverse_variance(raw_band.weights[window], raw.weight_kind, factor)
         known &= invvar > 0
     # A simulation without noise has weights, no negative pixel, and honest flat areas.
     if invvar is None or data.min() < 0:
@@ -128,25 +128,25 @@ def take_band(layers: RawImage, layer: RawBand, window: Window, factor: float) -
             data[data == value] = 0
         if invvar is None or 0 in fills:
             known &= ~_blank(data)
-    if layer.masked is not None:
-        known &= layer.masked[window] == 0
+    if raw_band.masked is not None:
+        known &= raw_band.masked[window] == 0
 
     saturated = np.zeros(data.shape, bool)
-    if layers.maskbits is not None:
-        bits = layers.maskbits[window].astype(np.int32, copy=False)
-        bad, bright = legacy_surveys.fault_bits(layer.name)
+    if raw.maskbits is not None:
+        bits = raw.maskbits[window].astype(np.int32, copy=False)
+        bad, bright = fault_bits(raw_band.name)
         saturated = bits & bright != 0
         known &= bits & (bad if invvar is not None else bad | bright) == 0
-    limit = number(layers.header, "SATURATE") or 0
+    limit = number(raw.header, "SATURATE") or 0
     if limit > 0:
         clipped = data > _SATURATION_MARGIN * limit
         saturated = saturated | clipped
         known = known & ~clipped
     data = np.multiply(data, factor, dtype=np.result_type(data, np.float32)).astype(np.float32, copy=False)
-    return Band(name=layer.name, data=data, known=known, invvar=invvar, saturated=saturated)
+    return Band(name=raw_band.name, data=data, known=known, invvar=invvar, saturated=saturated)
 
 
-def _significance(band: Band) -> Image | None:
+def _significance(band: Band[Array]) -> Image | None:
     """Return a band in memory less its sky, in units of its noise, if it shows any."""
     noise = rough_noise(band.data, band.known, 2)
     if not noise > 0:
@@ -157,7 +157,7 @@ def _significance(band: Band) -> Image | None:
     return (band.data - np.float32(sky)) / np.float32(noise)
 
 
-def _masked(band: Band, *, survey_pixels: bool) -> Band:
+def _masked(band: Band[Array], *, survey_pixels: bool) -> Band[Array]:
     """Mask a band in memory, which has a frame of one pixel, and find its hidden cores."""
     significance = _significance(band)
     if significance is None:
@@ -175,7 +175,7 @@ def _masked(band: Band, *, survey_pixels: bool) -> Band:
     return replace(band, known=known, saturated=saturated, cores=cores)
 
 
-def mask_artifacts(bands: Sequence[Band], *, survey_pixels: bool) -> list[Band]:
+def mask_artifacts(bands: Sequence[Band[ImageLike]], *, survey_pixels: bool) -> list[Band[ImageLike]]:
     """Mask each band, and give them all one map of the ``cores`` that any of them hides.
 
     Only an image with ``survey_pixels`` is sure to be sampled finely enough for a step to be a fault.
@@ -193,10 +193,10 @@ def mask_artifacts(bands: Sequence[Band], *, survey_pixels: bool) -> list[Band]:
             # Most of a brick may be empty.
             box = shifted(ndimage.find_objects(measured.view(np.uint8))[0], corner(panel.window))
             window = widened(box, 1)
-            part = _masked(band.cut(window), survey_pixels=survey_pixels)
-            part = part.cut(shifted(panel.core, -corner(window)))
-            known[panel.core] = part.known
-            saturated[panel.core] = band.saturated[panel.core] | part.saturated
-            cores[panel.core] = cores[panel.core] | part.cores
+            cutout = _masked(band.cut(window), survey_pixels=survey_pixels)
+            cutout = cutout.cut(shifted(panel.core, -corner(window)))
+            known[panel.core] = cutout.known
+            saturated[panel.core] = band.saturated[panel.core] | cutout.saturated
+            cores[panel.core] = cores[panel.core] | cutout.cores
         masked.append(replace(band, known=known, saturated=saturated, cores=cores))
     return masked

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ...arrays.types import Array
 from ...arrays.windows import strips
 from ...background.noise import rough_noise
 from ...cautions import caution
@@ -22,13 +23,13 @@ _WORKABLE = (1e-14, 1e12)
 _LEAST_WHITENESS = 0.15
 
 
-def stored_noise(layers: RawImage, pixel: float) -> float:
+def stored_noise(raw: RawImage, pixel: float) -> float:
     """Return the rough noise of the deepest band as it is stored, in pixels ``pixel`` arcsec wide."""
     lag = max(round(2 * SURVEY_PIXEL / pixel), 1)
     levels = []
-    for band in layers.bands:
-        parts = (np.nan_to_num(band.data[rows]) for rows in strips(layers.shape))
-        levels.append(_median_level([rough_noise(part, part != 0, lag) for part in parts]))
+    for band in raw.bands:
+        pieces = (np.nan_to_num(band.data[rows]) for rows in strips(raw.shape))
+        levels.append(_median_level([rough_noise(piece, piece != 0, lag) for piece in pieces]))
     return float(np.fmin.reduce(levels))
 
 
@@ -80,7 +81,7 @@ def is_legacy_noise(noise: float) -> bool:
     return True
 
 
-def check_weights(band: Band, kind: str, factor: float, lag: int) -> None:
+def check_weights(band: Band[Array], kind: str, factor: float, lag: int) -> None:
     """Refuse an uncertainty map that fits the noise as another kind than its own.
 
     ``band`` has been multiplied by ``factor``, and its pixels are independent ``lag`` apart.

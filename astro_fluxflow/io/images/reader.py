@@ -21,8 +21,9 @@ from ...optics.psf import SURVEY_PIXEL
 from ...warning_filters import restoring_filters
 from ..cards import number
 from ..fits_files import blaming
+from ..legacy_surveys.headers import PSFSIZE_RATIO, is_legacy
 from ..wcs import moved, pixel_arcsec, zoomed
-from . import joining, legacy_surveys, masking, noise_checks
+from . import joining, masking, noise_checks
 from .calibration import Calibration, calibrate
 from .coadd import Band, Coadd
 from .hdus import RawBand, RawImage
@@ -47,7 +48,7 @@ def _survey_shape(shape: Shape, pixel: tuple[float, float]) -> Shape:
     )
 
 
-def _regridded(band: Band, strip: regrid.Strip, *, interpolated: bool) -> Band:
+def _regridded(band: Band[Array], strip: regrid.Strip, *, interpolated: bool) -> Band[Array]:
     """Gather a band's flux into a strip of survey pixels."""
     data, known = strip.average_known(band.data, band.known)
     data = np.where(known, data, np.where(strip.average(band.data == 0) > 0.2, 0, strip.average(band.data)))
@@ -63,31 +64,31 @@ def _read_band(
     take: Callable[[Window], Band], old: Shape, new: Shape, *, interpolated: bool
 ) -> tuple[Band, int]:
     """Bring a band onto the survey grid a strip at a time, and count its measured pixels."""
-    planes = {}
+    maps: dict[str, Any] = {}
     count = 0
     for rows in strips(new, _STRIP_PIXELS * math.prod(new) // math.prod(old)):
         strip = regrid.Strip(old, new, rows, masking.REACH)
-        part = take((strip.source, slice(0, old[1])))
+        cutout = take((strip.source, slice(0, old[1])))
         if old == new:
-            part = part.cut(
+            cutout = cutout.cut(
                 (slice(rows.start - strip.source.start, rows.stop - strip.source.start), slice(0, new[1]))
             )
         else:
-            part = _regridded(part, strip, interpolated=interpolated)
-        for name, values in part.arrays().items():
-            if name not in planes:
-                planes[name] = allocate_image(new, values.dtype)
+            cutout = _regridded(cutout, strip, interpolated=interpolated)
+        for name, values in cutout.arrays().items():
+            if name not in maps:
+                maps[name] = allocate_image(new, values.dtype)
             if values.any():
-                planes[name][rows] = values
-        count += int(np.count_nonzero(part.known))
-    return replace(part, **planes), count
+                maps[name][rows] = values
+        count += int(np.count_nonzero(cutout.known))
+    return replace(cutout, **maps), count
 
 
-def _stated_seeing(layers: RawImage) -> tuple[float, str] | None:
-    if layers.psfsize is not None:
-        return layers.psfsize / legacy_surveys.PSFSIZE_RATIO, "psfsize"
-    stated = number(layers.header, "SEEING") or 0
-    if 0.4 < stated < 3 and len(layers.bands) == 1 and "pix" not in layers.header.comments["SEEING"].lower():
+def _stated_seeing(raw: RawImage) -> tuple[float, str] | None:
+    if raw.psfsize is not None:
+        return raw.psfsize / PSFSIZE_RATIO, "psfsize"
+    stated = number(raw.header, "SEEING") or 0
+    if 0.4 < stated < 3 and len(raw.bands) == 1 and "pix" not in raw.header.comments["SEEING"].lower():
         return stated, "header"
     return None
 
@@ -110,7 +111,7 @@ def with_data(bands: list[tuple[Band, int]], fewest: int = FEWEST_PIXELS) -> lis
 class CoaddFile:
     """An open input, on its own grid. Its weights are checked against its noise unless ``insisted`` on."""
 
-    layers: RawImage
+    raw: RawImage
     chosen: list[RawBand]
     is_cube: bool
     wcs: WCS
@@ -121,47 +122,47 @@ class CoaddFile:
     @property
     def shape(self) -> Shape:
         """The shape of each band, as stored."""
-        return self.layers.shape
+        return self.raw.shape
 
-    def _take(self, layer: RawBand, origin: Array, window: Window) -> Band:
-        layers = self.layers
+    def _take(self, raw_band: RawBand, origin: Array, window: Window) -> Band:
+        raw = self.raw
         factor = self.units.factor
-        part = masking.take_band(layers, layer, shifted(window, origin), factor)
+        cutout = masking.take_band(raw, raw_band, shifted(window, origin), factor)
         if not self.insisted:
-            noise_checks.check_weights(part, layers.weight_kind, factor, round(2 * SURVEY_PIXEL / self.pixel))
-        index = [each is layer for each in layers.bands].index(True)
-        return replace(part, seeing=_stated_seeing(layers), psf=layer.psf, place=(index, len(layers.bands)))
+            noise_checks.check_weights(cutout, raw.weight_kind, factor, round(2 * SURVEY_PIXEL / self.pixel))
+        index = [each is raw_band for each in raw.bands].index(True)
+        return replace(
+            cutout, seeing=_stated_seeing(raw), psf=raw_band.psf, cube_index=(index, len(raw.bands))
+        )
 
     def cutout(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid."""
-        layers = self.layers
+        raw = self.raw
         units = self.units
         origin = corner(window)
         old = shape_of(window)
         new = _survey_shape(old, pixel_arcsec(self.wcs))
-        takers = (partial(self._take, layer, origin) for layer in self.chosen)
+        takers = (partial(self._take, raw_band, origin) for raw_band in self.chosen)
         bands = with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
         noise = noise_checks.typical_noise(bands)
         noise_checks.check_range(noise)
         noise_checks.check_unsmoothed(bands)
-        survey_pixels = old == new or legacy_surveys.is_legacy(layers.header)
+        survey_pixels = old == new or is_legacy(raw.header)
         bands = mask_artifacts(bands, survey_pixels=survey_pixels)
-        bits = (
-            None if layers.maskbits is None else resized(cutout_view(layers.maskbits, window), new, np.int32)
-        )
+        bits = None if raw.maskbits is None else resized(cutout_view(raw.maskbits, window), new, np.int32)
         return Coadd(
             planes=tuple(bands),
             is_cube=self.is_cube,
             wcs=zoomed(moved(self.wcs, origin), (new[0] / old[0], new[1] / old[1]), new),
             unit=None if units.customary and not noise_checks.is_legacy_noise(noise) else units.unit,
-            header=layers.header,
-            hdu=layers.hdu,
-            weight_kind=None if bands[0].invvar is None else layers.weight_kind,
+            header=raw.header,
+            hdu=raw.hdu,
+            weight_kind=None if bands[0].invvar is None else raw.weight_kind,
             input_pixel=self.pixel,
             input_shape=old,
             factor=units.factor,
             maskbits=None if bits is None else stored(bits),
-            files=layers.files,
+            files=raw.files,
         )
 
 
@@ -185,22 +186,22 @@ class CoaddFiles:
 
     def cutout(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid, leaving out the files that have no data there."""
-        names = tuple(name for file in self.files for name in file.layers.names)
+        names = tuple(name for file in self.files for name in file.raw.names)
         wanted = [names[index] for index in choose_bands(names, self.band)]
-        parts = []
+        coadds = []
         for file, name in zip(self.files, self.names, strict=True):
-            chosen = [layer for layer in file.chosen if layer.name in wanted]
+            chosen = [raw_band for raw_band in file.chosen if raw_band.name in wanted]
             if not chosen:
                 continue
             try:
                 with blaming(name):
-                    parts.append(replace(file, chosen=chosen).cutout(window))
+                    coadds.append(replace(file, chosen=chosen).cutout(window))
             except NoDataError:
                 caution(f"{name} has no data and is left out")
-        if not parts:
+        if not coadds:
             raise NoDataError("it has no usable data; choose another band or a larger, covered area.")
-        cube = joining.joined(parts, is_cube=self.band is None)
-        planes = (replace(band, place=(names.index(band.name), len(names))) for band in cube.planes)
+        cube = joining.joined(coadds, is_cube=self.band is None)
+        planes = (replace(band, cube_index=(names.index(band.name), len(names))) for band in cube.planes)
         return replace(cube, planes=tuple(planes))
 
 
@@ -235,9 +236,7 @@ def _open_several(sources: Sequence[Any], band: str | None, options: dict[str, A
                 file = stack.enter_context(_open_one(source, band=None, **own))
                 if files:
                     joining.check_same_grid(file.wcs, file.shape, files[0].wcs, files[0].shape)
-                joining.check_new_bands(
-                    file.layers.names, [name for each in files for name in each.layers.names]
-                )
+                joining.check_new_bands(file.raw.names, [name for each in files for name in each.raw.names])
             files.append(file)
         yield CoaddFiles(files, names, band)
 
@@ -263,9 +262,9 @@ def _open_one(
 ) -> Iterator[CoaddFile]:
     if weight_kind not in (None, *WEIGHT_POWERS):
         raise InputError(f"weight_kind must be one of {', '.join(WEIGHT_POWERS)}, not {weight_kind!r}.")
-    with gather(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar) as (layers, chosen, sky):
-        layers.weight_kind = weight_kind or layers.weight_kind
-        sky.array_shape = layers.shape
+    with gather(source, band=band, hdu=hdu, wcs=wcs, invvar=invvar) as (raw, chosen, sky):
+        raw.weight_kind = weight_kind or raw.weight_kind
+        sky.array_shape = raw.shape
         sides = pixel_arcsec(sky)
         if max(sides) > _NATIVE[1]:
             raise InputError(
@@ -273,12 +272,12 @@ def _open_one(
                 f"download a Legacy Surveys cutout with pixscale={SURVEY_PIXEL}."
             )
         pixel = math.sqrt(math.prod(sides))
-        noise = partial(noise_checks.stored_noise, layers, pixel)
-        units = calibrate(layers.header, pixel, zero_point, flux_per, noise)
+        noise = partial(noise_checks.stored_noise, raw, pixel)
+        units = calibrate(raw.header, pixel, zero_point, flux_per, noise)
         yield CoaddFile(
-            layers=layers,
+            raw=raw,
             chosen=chosen,
-            is_cube=len(layers.bands) > 1 and band is None,
+            is_cube=len(raw.bands) > 1 and band is None,
             wcs=sky,
             pixel=pixel,
             units=units,

@@ -37,29 +37,30 @@ _FLUX_TOLERANCE = 0.004
 _PARTIAL = "it is a cropped or partial copy of an output; give the whole file that `superres` wrote."
 
 
-def _mapped(plane: ImageLike, dtype: Any, function: Callable[[Array], Array]) -> View:
-    return View(plane.shape, dtype, lambda window: function(plane[window]))
+def _mapped(image: ImageLike, dtype: Any, function: Callable[[Array], Array]) -> View:
+    return View(image.shape, dtype, lambda window: function(image[window]))
 
 
-def _times(plane: ImageLike | None, factor: float) -> ImageLike | None:
-    if plane is None or factor == 1:
-        return plane
-    return _mapped(plane, np.float32, lambda values: values * factor)
+def _times(image: Any, factor: float) -> Any:
+    """Multiply an `ImageLike`, or `None`, as it is read."""
+    if image is None or factor == 1:
+        return image
+    return _mapped(image, np.float32, lambda values: values * factor)
 
 
-def _one_above_another(planes: Sequence[ImageLike]) -> View:
-    height, width = planes[0].shape
+def _one_above_another(images: Sequence[ImageLike]) -> View:
+    height, width = images[0].shape
 
     def read(window: Window) -> Array:
         rows, columns = window
-        parts = [np.empty((0, columns.stop - columns.start), np.float32)]
+        pieces = [np.empty((0, columns.stop - columns.start), np.float32)]
         for index in range(rows.start // height, math.ceil(rows.stop / height)):
             first = max(rows.start - index * height, 0)
             last = min(rows.stop - index * height, height)
-            parts.append(planes[index][first:last, columns])
-        return np.concatenate(parts)
+            pieces.append(images[index][first:last, columns])
+        return np.concatenate(pieces)
 
-    return View((len(planes) * height, width), np.float32, read)
+    return View((len(images) * height, width), np.float32, read)
 
 
 def _scaled(result: Result, image: float, others: float) -> Result:
@@ -68,7 +69,7 @@ def _scaled(result: Result, image: float, others: float) -> Result:
         replace(band, data=_times(band.data, others), invvar=_times(band.invvar, others**-2))
         for band in result.coadd.planes
     )
-    records = tuple(
+    band_results = tuple(
         replace(
             band, invvar=_times(band.invvar, others**-2), noise=band.noise * others, sky=band.sky * others
         )
@@ -80,7 +81,7 @@ def _scaled(result: Result, image: float, others: float) -> Result:
         errors=_times(result.errors, others),
         sample_stack=_times(result.sample_stack, others),
         coadd=replace(result.coadd, planes=planes),
-        band_results=records,
+        band_results=band_results,
     )
 
 
@@ -106,7 +107,7 @@ def _possible_factors(header: fits.Header, observed: fits.Header) -> list[float]
 
 
 def _sums(result: Result, index: int) -> tuple[float, float, float]:
-    """Return a band's flux, the flux that its input and its recorded ratio imply, and the input's noise."""
+    """Return a band's flux, the flux that its input and its stored ratio imply, and the input's noise."""
     band = result.band_results[index]
     sharp = result.band_image(index)
     image = sum(sharp[rows].sum(dtype=float) for rows in strips(sharp.shape))
@@ -119,8 +120,8 @@ def _sums(result: Result, index: int) -> tuple[float, float, float]:
 
 def _in_one_unit(result: Result, factors: list[float]) -> Result:
     """Multiply the extensions by whichever of ``factors`` the image was, and refuse any other change."""
-    recorded = [index for index, band in enumerate(result.band_results) if not math.isnan(band.flux_ratio)]
-    image, expected, noise = np.reshape([_sums(result, index) for index in recorded], (-1, 3)).T
+    with_ratio = [index for index, band in enumerate(result.band_results) if not math.isnan(band.flux_ratio)]
+    image, expected, noise = np.reshape([_sums(result, index) for index in with_ratio], (-1, 3)).T
     factor = min(factors, key=lambda each: abs(image / each - expected).sum())
     # Lossy compression moves the sums by far less than the noise does.
     if not (abs(image / factor - expected) <= _FLUX_TOLERANCE * abs(image / factor) + noise).all():
@@ -153,13 +154,13 @@ def _band_result(
     )
 
 
-def _input_band(name: str, observed: ImageLike, record: BandResult) -> Band:
+def _input_band(name: str, observed: ImageLike, band_result: BandResult) -> Band:
     return Band(
         name=name,
         data=observed,
-        known=_mapped(record.invvar, bool, lambda invvar: invvar > 0),
-        invvar=record.invvar,
-        saturated=_mapped(record.flags, bool, lambda flags: flags & Flag.SATURATED),
+        known=_mapped(band_result.invvar, bool, lambda invvar: invvar > 0),
+        invvar=band_result.invvar,
+        saturated=_mapped(band_result.flags, bool, lambda flags: flags & Flag.SATURATED),
     )
 
 
@@ -175,12 +176,12 @@ def _as_stored(
     names = tuple(header[f"BAND{index}"] for index in range(header.get("NAXIS3", 1)))
     chosen = choose_bands(names, band)
     maps = {name: hdu_planes(hdus[name], lazy=lazy) for name in ("RESID", "MASK", "OBSERVED", "INVVAR")}
-    records = []
+    band_results = []
     inputs = []
     for index in chosen:
         own = {name: planes[index] for name, planes in maps.items()}
-        records.append(_band_result(hdus, header, index, own))
-        inputs.append(_input_band(names[index], own["OBSERVED"], records[-1]))
+        band_results.append(_band_result(hdus, header, index, own))
+        inputs.append(_input_band(names[index], own["OBSERVED"], band_results[-1]))
     image, *samples = (
         hdu_planes(hdu, lazy=lazy)
         for hdu in (main, *(each for each in hdus if each.name.startswith("SAMPLE")))
@@ -209,7 +210,7 @@ def _as_stored(
             files=files,
             warnings=tuple(str(text) for key, text in header.items() if re.fullmatch(r"WARN\d+", key)),
         ),
-        band_results=tuple(records),
+        band_results=tuple(band_results),
         target=tuple(zip(target["FRAC?"].values(), target["SIGMA?"].values(), strict=True)),
         provenance=provenance,
         files=files,
@@ -244,15 +245,22 @@ def opened_result(source: Any, band: str | None, zero_point: float | None) -> It
         yield calibrated(result, header, zero_point)
 
 
+def _stored_maps(band: Band[ImageLike]) -> dict[str, Any]:
+    return {name: stored(image) for name, image in band.arrays().items()}
+
+
 def _detached(result: Result) -> Result:
     """Copy every map out of its file."""
-    planes = tuple(
-        replace(band, **{name: stored(plane) for name, plane in band.arrays().items()})
-        for band in result.coadd.planes
-    )
-    records = tuple(
-        replace(record, residual=stored(record.residual), flags=stored(record.flags), invvar=band.invvar)
-        for record, band in zip(result.band_results, planes, strict=True)
+    maps = [_stored_maps(band) for band in result.coadd.planes]
+    planes = tuple(replace(band, **own) for band, own in zip(result.coadd.planes, maps, strict=True))
+    band_results = tuple(
+        replace(
+            band_result,
+            residual=stored(band_result.residual),
+            flags=stored(band_result.flags),
+            invvar=own["invvar"],
+        )
+        for band_result, own in zip(result.band_results, maps, strict=True)
     )
     maskbits = result.coadd.maskbits
     return replace(
@@ -261,7 +269,7 @@ def _detached(result: Result) -> Result:
         errors=None if result.errors is None else stored(result.errors),
         sample_stack=None if result.sample_stack is None else stored(result.sample_stack),
         coadd=replace(result.coadd, planes=planes, maskbits=None if maskbits is None else stored(maskbits)),
-        band_results=records,
+        band_results=band_results,
     )
 
 

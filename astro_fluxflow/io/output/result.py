@@ -36,7 +36,7 @@ class Result:
 
     Attributes
     ----------
-    image, errors, drawn
+    image, errors, sample_stack
         The bands one above the other, and their errors and each posterior sample likewise.
         Use `data`, `std` and `samples`.
     coadd
@@ -101,8 +101,8 @@ class Result:
     def shape(self) -> Shape:
         """The shape of the output image or cube."""
         count = len(self.band_results)
-        plane = self.image.shape[0] // count, self.image.shape[1]
-        return (count, *plane) if self.coadd.is_cube else plane
+        shape = self.image.shape[0] // count, self.image.shape[1]
+        return (count, *shape) if self.coadd.is_cube else shape
 
     @property
     def sample_count(self) -> int:
@@ -114,10 +114,12 @@ class Result:
         count = len(self.band_results)
         if sample is None:
             return StackedImage(self.image, index, count)
+        assert self.sample_stack is not None
         return StackedImage(self.sample_stack, sample * count + index, self.sample_count * count)
 
     def band_std(self, index: int) -> ImageLike:
         """Return the error of one band's image. It is NaN where there is no data."""
+        assert self.errors is not None
         errors = StackedImage(self.errors, index, len(self.band_results))
         flags = resized(self.band_results[index].flags, errors.shape, np.uint8)
         return View(

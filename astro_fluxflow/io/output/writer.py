@@ -53,9 +53,9 @@ def file_bytes(coadd: Coadd, scale: int, extras: int = 0) -> int:
     return each * coadd.shape[0] * coadd.shape[1] + 100_000 * len(coadd.planes)
 
 
-def in_strips(*planes: ImageLike) -> Iterator[Array]:
-    """Yield the rows of each plane in turn."""
-    return (plane[rows] for plane in planes for rows in strips(plane.shape))
+def in_strips(*images: ImageLike) -> Iterator[Array]:
+    """Yield the rows of each image in turn."""
+    return (image[rows] for image in images for rows in strips(image.shape))
 
 
 def append_image(
@@ -103,7 +103,7 @@ def _mask(result: "Result") -> _Extension:
     cards.extend((f"BIT{bit}", flag.name) for bit, flag in enumerate(Flag))
     flags = in_strips(*(band.flags for band in result.band_results))
     return _Extension(
-        "MASK", result.shape, "uint8", cards, (pyramid.repeat(part, result.scale) for part in flags)
+        "MASK", result.shape, "uint8", cards, (pyramid.repeat(strip, result.scale) for strip in flags)
     )
 
 

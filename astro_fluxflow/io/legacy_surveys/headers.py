@@ -1,13 +1,10 @@
-"""The conventions of the DESI Legacy Imaging Surveys' files."""
-
-import re
-from pathlib import Path
+"""What the Legacy Surveys' header cards and mask bits mean."""
 
 from astropy.io import fits
 from astropy.wcs import WCS
 
 from ..cards import word
-from .archives import LEGACY, has_viewer_cards, named_layer
+from ..images.archives import LEGACY, has_viewer_cards, named_layer
 
 #: The survey's ``psfsize`` over the FWHM of the PSF's core.
 PSFSIZE_RATIO = 1.26
@@ -16,7 +13,7 @@ BASS_PIXEL = 0.455
 #: The declination, in degrees, from which the survey uses BASS and MzLS above the Galactic plane.
 NORTHERN_LIMIT = 32.375
 
-_BRICK = re.compile(r"(?P<brick>legacysurvey-.+)-image-(?P<band>\w+)\.fits(\.fz|\.gz)?", re.IGNORECASE)
+# For each band, the survey's ALLMASK and SATUR bits of MASKBITS.
 _FAULT_BITS = {"g": (5, 2), "r": (6, 3), "z": (7, 4), "i": (15, 14)}
 
 
@@ -42,19 +39,3 @@ def may_be_bass(header: fits.Header, band: str, wcs: WCS) -> bool:
     # The viewer's northern layers reach south of the line.
     is_north = "north" in word(header, "VERSION") or wcs.wcs.crval[wcs.wcs.lat] >= NORTHERN_LIMIT
     return is_legacy(header) and band in ("g", "r") and is_north
-
-
-def companion(image: Path, kind: str) -> Path | None:
-    """Find a brick's ``invvar``, ``psfsize`` or ``maskbits`` file beside its image."""
-    parts = _BRICK.fullmatch(image.name)
-    if not parts:
-        return None
-    stem = f"{parts['brick']}-{kind}" + ("" if kind == "maskbits" else f"-{parts['band']}")
-    names = [(stem + ending).lower() for ending in (".fits.fz", ".fits", ".fits.gz")]
-    found = [image.with_name(each.name) for each in image.parent.iterdir() if each.name.lower() in names]
-    return min(found, key=lambda path: names.index(path.name.lower()), default=None)
-
-
-def companions(image: Path) -> list[Path]:
-    """Find all the maps that a brick brings."""
-    return list(filter(None, (companion(image, kind) for kind in ("invvar", "maskbits", "psfsize"))))

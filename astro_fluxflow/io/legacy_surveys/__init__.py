@@ -1,0 +1,1 @@
+"""The conventions of the DESI Legacy Imaging Surveys' files."""
