@@ -15,7 +15,9 @@ from ..errors import OutputError, setting
 from .types import Array, Shape
 from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, whole
 
+# One band of a brick, 3600 pixels a side in float32, stays in memory.
 _MOST_BYTES_IN_MEMORY = 64 << 20
+# In pixels: a tile spans only a few columns, and reads little beyond its sides.
 _COLUMN = 256
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 

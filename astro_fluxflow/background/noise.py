@@ -13,8 +13,11 @@ from ..errors import InputError, argument
 from .coverage import grow
 from .noise_filters import PIXEL_BAND, SEEING_BAND
 
+# A Gaussian's sigma over its median absolute deviation.
 _MEDIAN_TO_SIGMA = 1.4826
+# The median of so many samples gives the noise to about a quarter.
 _FEWEST_SAMPLES = 25
+# Rows that are filtered at once, so that they stay in the processor's cache.
 _STRIP = 32
 # How much faint sources raise the scatter of a binned image.
 _SOURCE_ALLOWANCE = 1.1
@@ -75,7 +78,6 @@ def _every_other(image: Array, taps: list[float], edges: Literal["constant", "sy
     padded = np.pad(image, len(taps) // 2, edges)
     rows, columns = image.shape
     result = np.empty((-(-rows // 2), -(-columns // 2)), image.dtype)
-    # A strip stays in the processor's cache.
     for first in range(0, rows, _STRIP):
         down: Array = sum(
             tap * padded[first + at : min(first + _STRIP, rows) + at : 2] for at, tap in enumerate(taps)

@@ -24,6 +24,7 @@ _SMALL_BYTES = 6_000_000
 _THREADS_FOR_LARGE = 4
 # Each process takes memory on the GPU.
 _MOST_ON_A_GPU = 4
+# How long to wait for a Dask scheduler to answer.
 _PATIENCE_SECONDS = 10
 _KILLED = "{}: the process that held it was killed, perhaps for its memory; run it alone."
 # A Dask worker gives all its threads, and its memory, to one input.

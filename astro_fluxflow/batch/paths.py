@@ -20,6 +20,7 @@ _PSF_OR_TABLE = re.compile(r"(^|[._-])(psf|catalog|residuals)\.f", re.IGNORECASE
 _VISIBLE_FITS = re.compile(rf"[^.].*(?=\.f){FITS_ENDING.pattern}", re.IGNORECASE | re.DOTALL)
 _MOST_NAMED = 3
 
+# File systems allow 255 bytes for a name, which also holds the input's.
 _LONGEST_LABEL = 60
 
 

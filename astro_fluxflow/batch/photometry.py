@@ -135,6 +135,15 @@ def measure_many(
     ------
     InputError
         If the options contradict each other, or two inputs would share an output.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+    >>> (outcome,) = aff.measure_many([demo], output_dir="tables")
+    >>> outcome.status, outcome.output.name
+    ('done', 'demo_catalog.fits')
     """
     check_keywords(options, (*_CATALOG_ONLY, *_REFERENCE_ONLY, *_OTHERS))
     inputs = as_paths(inputs)

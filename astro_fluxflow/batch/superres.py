@@ -187,6 +187,15 @@ def superresolve_many(
     ------
     InputError
         If an option cannot be used, or two inputs would share an output.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+    >>> (outcome,) = aff.superresolve_many([demo], output_dir="sharp")
+    >>> outcome.status, outcome.output.name
+    ('done', 'demo_x2.fits')
     """
     from ..superres.options import Options
 

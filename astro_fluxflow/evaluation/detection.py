@@ -9,6 +9,8 @@ from ..photometry.segments import Footprints, Labels, extract
 
 #: Labels of fewer pixels are fragments.
 FEWEST_PIXELS = 10
+#: In pixels: the background mesh that the paper uses on a reference.
+MESH = 32
 
 
 def without_background(image: Image, cell: int) -> tuple[Image, Image]:

@@ -12,12 +12,11 @@ from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
 from ..warning_filters import restoring_filters
 from .alignment import align
-from .detection import FEWEST_PIXELS, label, without_background
+from .detection import FEWEST_PIXELS, MESH, label, without_background
 from .images import read_sky_image
 
-# The paper's values. The first two are in pixels, and the mesh is the one that it uses on the truth.
+# The paper's values. The first is in pixels.
 _MATCH_RADIUS = 10
-_MESH = 32
 _DEBLEND_CONTRAST = 0.02
 
 
@@ -90,6 +89,15 @@ def evaluate(
     ------
     InputError
         If an image cannot be read, or the two do not match in sky or units.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+    >>> scores = aff.evaluate(demo, demo)
+    >>> scores["f1"]
+    1.0
     """
     ours = read_sky_image(image, band=band, zero_point=zero_point, role="image")
     theirs = read_sky_image(truth, band=band, zero_point=truth_zero_point, role="truth", around=ours)
@@ -98,9 +106,9 @@ def evaluate(
             option = "truth_zero_point" if ours.unit == NANOMAGGY else "zero_point"
             raise InputError(f"their units differ or one is unknown; give {argument(option)}.")
         pair = align(ours, theirs, fit_offset=fit_offset)
-        flat, rms = without_background(pair.reference, _MESH)
+        flat, rms = without_background(pair.reference, MESH)
         objects, centres, fragment = _detect(flat, rms)
-    detected = _detect(without_background(pair.image, _MESH)[0], rms)[1]
+    detected = _detect(without_background(pair.image, MESH)[0], rms)[1]
 
     error = np.nan_to_num(pair.image - pair.reference)
     angle = objects["theta"].astype(float).clip(-1.57, 1.57)  # SEP refuses a rounded right angle.

@@ -14,7 +14,7 @@ from ..photometry.columns import MASS_TO_LIGHT, SUMMARIES, add
 from ..photometry.shapes import ellipse, on_sky
 from ..warning_filters import restoring_filters
 from .alignment import align, sky_offset
-from .detection import FEWEST_PIXELS, label, without_background
+from .detection import FEWEST_PIXELS, MESH, label, without_background
 from .images import read_sky_image
 
 #: The paper's faintest reference flux, in nanomaggies.
@@ -59,6 +59,15 @@ def compare(
     ------
     InputError
         If an image cannot be read or calibrated, or the two do not overlap.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+    >>> residuals = aff.compare(demo, demo)  # An image has no residuals against itself.
+    >>> bool(abs(residuals["delta_mag"].value).max() < 0.001)
+    True
     """
     ratio = columns.checked_ratio(mass_to_light)
     ours = read_sky_image(image, band=band, zero_point=zero_point, role="image")
@@ -72,7 +81,7 @@ def compare(
         raise InputError(f"{ours.origin[0]}: it has no celestial WCS; add one, or use `evaluate`.")
     with blaming(f"{ours.origin[0]} and {theirs.origin[0]}"):
         pair = align(ours, theirs, fit_offset=fit_offset)
-        (light, _), (truth, rms) = (without_background(each, 32) for each in (pair.image, pair.reference))
+        (light, _), (truth, rms) = (without_background(each, MESH) for each in (pair.image, pair.reference))
         found = label(truth, rms)[1]
     bright = (found.total() >= FEWEST_PIXELS) & (found.total(found.values(truth)) >= min_flux)
     found = found.reassigned(np.where(bright, np.cumsum(bright) - 1, -1))

@@ -17,6 +17,12 @@ from .observation import Observation
 
 #: How far one correction reaches, in survey pixels.
 REACH = 2 * operator.REACH
+# The pedestals, in units of the noise. A Wiener filter amplifies noise, so it acts only on bright light.
+# The networks are trained through these corrections, so other values need new models.
+_WIENER_PEDESTAL = 60.0
+_ADJOINT_PEDESTAL = 0.7
+# A correction leaves at least a tenth of a pixel's light, since no later one could scale up a zero.
+_LEAST_CHANGE = -0.9
 
 
 def _rescale(
@@ -26,16 +32,18 @@ def _rescale(
     model = observation.operator.blur(light)
     level = observation.weight * xp.abs(model) + pedestal * observation.sigma
     change = observation.expanded(back(observation.weight * (observation.data - model) / level))
-    return clipped(image, 0, None) * clipped(change, -0.9, None)
+    return clipped(image, 0, None) * clipped(change, _LEAST_CHANGE, None)
 
 
 def wiener_correction(image: Array, light: Array, *, observation: Observation) -> Array:
     """Correct the structure of bright sources, whose model errors exceed the amplified noise."""
-    return _rescale(image, light, observation, 60.0, lambda ratio: observation.operator.wiener(ratio, 1)[0])
+    return _rescale(
+        image, light, observation, _WIENER_PEDESTAL, lambda ratio: observation.operator.wiener(ratio, 1)[0]
+    )
 
 
 def adjoint_correction(
-    image: Array, light: Array, *, observation: Observation, pedestal: float = 0.7
+    image: Array, light: Array, *, observation: Observation, pedestal: float = _ADJOINT_PEDESTAL
 ) -> Array:
     """Restore each source's observed flux, even where the PSF is somewhat wrong."""
     return _rescale(image, light, observation, pedestal, observation.operator.spread)

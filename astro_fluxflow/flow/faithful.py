@@ -17,6 +17,7 @@ from .corrections import CORRECTIONS
 from .observation import Observation
 from .sampler import Network, State, Sweep
 
+# In survey pixels. The networks are trained with this envelope, so another needs new models.
 _ENVELOPE_SIGMA = 1.0
 # The relative error varies slowly, so it is given on a grid this much finer than the survey's.
 _SPREAD_SCALE = 2

@@ -1,1 +1,1 @@
-"""FITS files in and out: layouts, units, coordinates and provenance."""
+"""Files in and out: input images, our output and tables, with what they all use."""

@@ -27,6 +27,7 @@ _SUBTRACTIVE_DITHER_1 = 1
 LONGEST_SIDE = 100_000
 MOST_BANDS = 64
 DAMAGED = "the file is truncated or damaged; download it again."
+# The bytes of a FITS block, and those that are decompressed at once.
 _BLOCK = 2880
 _CHUNK = 1 << 22
 _END = re.compile(rb"(.{80})*END[ \0]{77}", re.DOTALL)

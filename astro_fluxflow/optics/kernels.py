@@ -16,6 +16,7 @@ WIENER_REACH = 20
 #: The number of `Kernels.descriptors`.
 DESCRIPTORS = 3 + len(WIENER_NOISE)
 
+# At least twice `psf.STAMP_SIZE`, so that a product of two stamps' spectra does not wrap around.
 _GRID = (128, 128)
 
 

@@ -25,7 +25,10 @@ GaussianMixture = tuple[tuple[float, float], ...]
 #: Follows the azimuthally averaged transfer function of HST ACS F814W to 0.005.
 ACS_F814W: GaussianMixture = ((0.288, 0.0376), (0.573, 0.0723), (0.085, 0.2105), (0.054, 0.3785))
 
+# A Gaussian's FWHM in sigmas. Astropy has the constant, but a machine that only trains need not have Astropy.
+_FWHM_TO_SIGMAS = 2.355
 _erf = np.vectorize(math.erf, [float])
+# The FWHM is measured on a grid this many times finer than the stamp's.
 _ZOOM = 8
 
 
@@ -129,5 +132,5 @@ def ellipticity(stamp: Image, width: float) -> complex:
     """Measure ``e1 + i e2`` of a centred stamp under a round window of FWHM ``width`` pixels."""
     offsets = np.arange(len(stamp)) - len(stamp) // 2
     position = offsets + 1j * offsets[:, None]
-    light = stamp * np.exp(-0.5 * (2.355 * abs(position) / width) ** 2)
+    light = stamp * np.exp(-0.5 * (_FWHM_TO_SIGMAS * abs(position) / width) ** 2)
     return complex((light * position**2).sum() / (light * abs(position) ** 2).sum())

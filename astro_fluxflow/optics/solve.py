@@ -6,6 +6,7 @@ from ..arrays.fourier import from_spectrum, spectrum
 from ..arrays.types import Array, namespace
 from .operator import Operator
 
+# Of the first residual: about ten times the rounding of float32.
 _TOLERANCE = 1e-6
 
 

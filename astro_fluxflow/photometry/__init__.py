@@ -1,1 +1,1 @@
-"""Catalogues, residuals against a reference image, and the paper's metrics."""
+"""Detect, measure and tabulate the sources of an image."""

@@ -164,10 +164,24 @@ def measure(
     hdu, wcs, invvar, weight_kind, zero_point, flux_per, psf, fwhm : optional
         As for `superresolve`, and but for ``zero_point`` only for an ordinary coadd.
 
+    Returns
+    -------
+    `~astropy.table.QTable`
+        A row for each source, or for each of ``positions``.
+
     Raises
     ------
     InputError
         If the input or a setting cannot be used.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+    >>> catalog = aff.measure(aff.superresolve(demo))
+    >>> bright = catalog[catalog["mag"].value < 22]
+    >>> bright["ra", "dec", "mag", "mag_err"].write("bright.ecsv")
     """
     radii, ratio = _radii(apertures), checked_ratio(mass_to_light)
     if positions is not None and segmentation is not None:

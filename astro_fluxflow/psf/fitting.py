@@ -21,7 +21,9 @@ from .star_probability import Prior
 from .star_selection import choose_stars
 from .stellar_locus import nearest
 
+# Only so many of the brightest stars are stacked, which bounds the time that a brick takes.
 _MOST_STARS = 400
+# The fewest stars in the stack at each node of the mesh.
 _STARS_PER_NODE = 8
 # The mesh is finer than the stars' spacing, so that a step in the seeing falls between two stars.
 _NODES_PER_STAR = 3
@@ -29,6 +31,7 @@ _MOST_NODES = 16
 # Stars whose log widths differ by more than this lie across a step, if so many share each width.
 _LEAST_STEP = 0.04
 _FEWEST_ALIKE = 3
+# Each stamp that a tile uses adds its own Fourier transforms to every correction.
 _MOST_STAMPS = 6
 # The RMS difference between PSF cores, relative to their own RMS, that earns another stamp.
 _TOLERANCE = 0.015

@@ -9,12 +9,16 @@ from ..arrays.fourier import radii
 from ..arrays.types import Array, Image, Mask
 from ..optics.psf import SURVEY_PIXEL
 
+# The width of a fainter peak is uncertain by over 10%; see `Peaks.width_error`.
 _LEAST_SNR = 15
+# Only so many of the highest peaks are fitted, which bounds the time that a brick takes.
 _MOST_PEAKS = 1200
 # Narrower peaks are cosmic rays and hot pixels; wider ones are galaxies.
 _WIDTH_RANGE = (0.5 / SURVEY_PIXEL, 2.6 / SURVEY_PIXEL)
+# In pixels: the fit reaches 2.4", twice the median seeing, and the wings are measured over a PSF stamp.
 _FIT_HALF = 9
 _PROFILE_HALF = 31
+# The Moffat index of the fit, near the 2.8 that stands for DECam's wings.
 _BETA = 3.0
 
 

@@ -14,6 +14,7 @@ from .peaks import Peaks, cutouts
 _VARIETY = 0.02
 # As a fraction of the flux a pixel: no star's far wings are known better than `_VARIETY` of this.
 _WINGS = 1e-3
+# So many of the best stars show what is the PSF's own structure.
 _TYPICAL_STARS = 15
 
 

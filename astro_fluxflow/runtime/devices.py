@@ -19,6 +19,7 @@ from ..errors import DeviceError, argument
 DEVICES = ("auto", "cpu", "cuda")
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"
+# ONNX Runtime's log level.
 _FATAL_ONLY = 4
 _LONGEST_CAUSE = 600
 _NO_DEVICE = 100  # CUDA_ERROR_NO_DEVICE

@@ -36,6 +36,7 @@ from .sampling import Key, follow_flow, image_with_errors, posterior_sample, sam
 from .sweeps import CubeSweep, Tiler, Workers
 from .tiling import Tile, TiledImage, divide
 
+# Output pixels that a thread assembles and writes at once: 8 MB.
 _STRIP_PIXELS = 1 << 21
 # No PSF is known better than this fraction of a pixel's light. With it, bright stars on real DECam
 # fields change the chi-square by a few tenths at most, where they multiplied it by up to a hundred.

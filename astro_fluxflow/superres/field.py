@@ -46,6 +46,8 @@ _PANEL_MARGIN = 128
 # The PSF's mesh has this many cells along a panel, and at most so many along the field.
 _PANEL_CELLS = 16
 _MOST_CELLS = 100
+# The noise's mesh has this many, so that they are about as wide as those of one panel, 64 pixels.
+_NOISE_CELLS = 58
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -222,7 +224,7 @@ def _stitch(window: Window, panels: Iterable[tuple[Tile, Field]]) -> Field:
     maps = {name: allocate_image(shape, dtype, tiled=True) for name, dtype in MAPS.items()}
     for rows in strips(shape):
         maps["flags"][rows] = np.full((rows.stop - rows.start, shape[1]), Flag.NO_DATA, np.uint8)
-    noise = _Patchwork(shape, windows.PANEL_SIDE // 58)
+    noise = _Patchwork(shape, windows.PANEL_SIDE // _NOISE_CELLS)
     fractions = _Patchwork(shape, max(windows.PANEL_SIDE // _PANEL_CELLS, max(shape) // _MOST_CELLS))
     stamps = {}
     widths = []

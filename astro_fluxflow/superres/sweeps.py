@@ -1,4 +1,4 @@
-"""Run operations of limited reach over one band's field, a tile at a time.
+"""Sweep an operation of limited reach over the tiles of one band, or of all the bands of a sky.
 
 A tile's maps are cut from the field's own, so that the result does not depend on the tiling.
 Arrays have a first axis of length one, along which the bands are stacked for the network.

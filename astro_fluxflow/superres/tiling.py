@@ -1,4 +1,4 @@
-"""Divide a field into tiles of one shape that leave no seams.
+"""Divide a field into tiles of one shape that leave no seams, and store an image tile by tile.
 
 A tile is computed inside a halo wider than any operation reaches and only its core is kept.
 Its origin is a multiple of the network's stride.

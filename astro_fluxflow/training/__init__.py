@@ -1,1 +1,1 @@
-"""Simulation, training and export. Needs the ``train`` extra."""
+"""Training and export. Needs the ``train`` extra."""

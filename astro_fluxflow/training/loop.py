@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# The most training that a killed run loses.
 _SAVE_SECONDS = 60
 
 

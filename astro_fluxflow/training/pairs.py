@@ -18,7 +18,7 @@ from ..arrays.types import Image
 from ..arrays.windows import Window, corner, cut, overlap, scaled, shape_of, shifted, whole, widened
 from ..errors import InputError, argument
 from ..evaluation.alignment import align, project, sky_offset
-from ..evaluation.detection import segment, without_background
+from ..evaluation.detection import MESH, segment, without_background
 from ..evaluation.images import MismatchError, SkyImage, SkyImageFile, open_sky_image
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
@@ -34,8 +34,8 @@ log = logging.getLogger(__name__)
 # In survey pixels: a block holds enough sources to fit an offset, and takes little memory at 0.03".
 _BLOCK = 256
 _MARGIN = 8
+# The fraction of a patch that each image must have data in.
 _LEAST_COVERAGE = 0.7
-_BACKGROUND_CELL = 32
 
 
 def _blocks(shared: Window, size: int) -> Iterator[Window]:
@@ -71,7 +71,7 @@ def _sharp_block(
 def _label(image: Image, weight: Image) -> tuple[Image, Any, Any]:
     """Return a patch less the level of its blank sky, with SEP's catalogue and labels."""
     known = weight > 0
-    sources, labels = segment(*without_background(np.where(known, image, np.nan), _BACKGROUND_CELL))
+    sources, labels = segment(*without_background(np.where(known, image, np.nan), MESH))
     blank = known & (labels == 0)
     return np.where(known, image - (np.median(image[blank]) if blank.any() else 0), 0), sources, labels
 

@@ -154,6 +154,11 @@ class Coadd:
     def with_data(self, data: Array) -> "Coadd":
         """Return a copy whose flux is ``data``, which is shaped like `data`. NaN marks unknown pixels.
 
+        Returns
+        -------
+        `Coadd`
+            It has the same weights, masks and WCS.
+
         Examples
         --------
         >>> import astro_fluxflow as aff

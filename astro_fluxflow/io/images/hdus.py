@@ -23,9 +23,11 @@ from .labels import KINDS, WEIGHT_POWERS, band_names, is_science, kind_of, owner
 
 # In pixels: the viewer rounds each piece's edges on its own brick's grid.
 _ROUNDING = 2
+# In pixels: the joined pieces are held in memory.
 _LONGEST_SIDE = 10_000
 
 
+# In pixels: a wider image is not taken for a PSF.
 _LARGEST_STAMP = 256
 _OWNER_KEYS = ("BRICK", "BAND", "FILTER", "FILTERX", "EXTVER")
 

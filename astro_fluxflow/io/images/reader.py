@@ -34,6 +34,7 @@ from .masking import mask_artifacts
 # Pixels of these sizes, in arcsec, are used as they are.
 _NATIVE = (0.257, 0.275)
 #: A band with fewer measured pixels has no usable data.
+# The noise is measured at every other pixel along each axis, and needs 25 such samples.
 FEWEST_PIXELS = 100
 # A brick is read in one strip.
 _STRIP_PIXELS = 13_000_000
@@ -321,10 +322,24 @@ def read_coadd(
     flux_per : {"pixel", "survey-pixel"}, optional
         Whether a value is the flux of its own pixel or, as in a viewer cutout, of 0.262 arcsec.
 
+    Returns
+    -------
+    `Coadd`
+        The bands that have data, with their weights, masks and WCS.
+
     Raises
     ------
     InputError
         If the input cannot be used. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+    >>> coadd = aff.read_coadd(demo)
+    >>> coadd.bands, coadd.shape, coadd.unit
+    (('i',), (192, 192), 'nanomaggy')
     """
     reading: dict[str, Any] = {"weight_kind": weight_kind, "zero_point": zero_point, "flux_per": flux_per}
     with (

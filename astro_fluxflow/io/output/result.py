@@ -82,6 +82,15 @@ class Result:
         ------
         InputError
             If the file is no output, or is a cropped, partial or rescaled copy of one.
+
+        Examples
+        --------
+        >>> from importlib.resources import files
+        >>> import astro_fluxflow as aff
+        >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+        >>> aff.superresolve(demo).write("demo_x2.fits")
+        >>> aff.Result.read("demo_x2.fits").shape
+        (384, 384)
         """
         from .reader import read_result
 
@@ -186,7 +195,21 @@ class Result:
         return target_psf(self)
 
     def to_ccddata(self) -> "CCDData":
-        """Return the image with its WCS, header and `std`, masked wherever a flag is set."""
+        """Return the image with its WCS, header and `std`, masked wherever a flag is set.
+
+        Returns
+        -------
+        `~astropy.nddata.CCDData`
+            Its uncertainty is `None` unless the result has `std`.
+
+        Examples
+        --------
+        >>> from importlib.resources import files
+        >>> import astro_fluxflow as aff
+        >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+        >>> aff.superresolve(demo).to_ccddata().shape
+        (384, 384)
+        """
         from astropy.nddata import CCDData, StdDevUncertainty
 
         unit = units.Unit(self.unit or "", parse_strict="silent")
@@ -194,7 +217,21 @@ class Result:
         return CCDData(self.data, error, mask=self.mask != 0, wcs=self.wcs, meta=self.header, unit=unit)
 
     def summary(self) -> str:
-        """Describe the image, the seeing and noise that were used, and how well it fits the input."""
+        """Describe the image, the seeing and noise that were used, and how well it fits the input.
+
+        Returns
+        -------
+        str
+            A line on the image, and three on each band.
+
+        Examples
+        --------
+        >>> from importlib.resources import files
+        >>> import astro_fluxflow as aff
+        >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+        >>> print(aff.superresolve(demo).summary())  # doctest: +ELLIPSIS
+        384 x 384 pixels in nanomaggy, x2 on ...
+        """
         return "\n".join(summary_lines(self))
 
     def plot(self, *, center: Any = None, size: Any = None) -> "NotebookFigure":
@@ -208,6 +245,18 @@ class Result:
             The middle of the picture. The default is the data nearest the middle of the image.
         size : float or `~astropy.units.Quantity`, optional
             Its side in arcsec. The default is the whole image, up to about two arcminutes.
+
+        Returns
+        -------
+        `~matplotlib.figure.Figure`
+            The three panels.
+
+        Examples
+        --------
+        >>> from importlib.resources import files
+        >>> import astro_fluxflow as aff
+        >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+        >>> aff.superresolve(demo).plot(size=20).savefig("demo_x2.png")
         """
         from ...plotting.comparison import comparison_figure
 
@@ -226,5 +275,12 @@ class Result:
         ------
         OutputError
             If the file exists and ``overwrite`` is not set, is an input, or cannot be written.
+
+        Examples
+        --------
+        >>> from importlib.resources import files
+        >>> import astro_fluxflow as aff
+        >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+        >>> aff.superresolve(demo).write("demo_x2.fits")
         """
         write_result(self, Path(path), overwrite=overwrite)

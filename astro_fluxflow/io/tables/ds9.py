@@ -53,6 +53,13 @@ def write_regions(catalog: Table, path: str | os.PathLike[str], *, overwrite: bo
     ------
     OutputError
         If the file exists and ``overwrite`` is not set, or it cannot be written.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+    >>> aff.write_regions(aff.measure(demo), "demo.reg")
     """
     from regions import EllipseSkyRegion, Regions
 

@@ -120,6 +120,13 @@ def write_table(table: Table, path: str | os.PathLike[str], *, overwrite: bool =
     ------
     OutputError
         If the file exists and ``overwrite`` is not set, or it cannot be written.
+
+    Examples
+    --------
+    >>> from importlib.resources import files
+    >>> import astro_fluxflow as aff
+    >>> demo = files("astro_fluxflow") / "data" / "demo.fits"
+    >>> aff.write_table(aff.measure(demo), "demo.ecsv")
     """
     path = Path(path)
     check_table_name(path)
