@@ -55,6 +55,7 @@ def build_kernels(stamp: Image, target: psf.GaussianMixture, scale: int) -> Kern
 
     width = psf.fwhm(stamp)
     shape = psf.ellipticity(stamp, width)
-    peaks = (kernels[1:] * stamp[::-1, ::-1]).sum(axis=(1, 2))
+    # Beyond 3.3" of seeing, the strongest filters outgrow their window and can leave a negative peak.
+    peaks = abs((kernels[1:] * stamp[::-1, ::-1]).sum(axis=(1, 2)))
     descriptors = [2 * np.log(width / 4.5), 10 * shape.real, 10 * shape.imag, *np.log(8 * peaks)]
     return Kernels(kernels.astype(np.float32), np.array(descriptors, np.float32))

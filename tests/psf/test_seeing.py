@@ -35,6 +35,13 @@ def test_seeing_outside_the_training_range_is_said(cautions):
     assert "trained only for seeing" in "\n".join(cautions)
 
 
+@pytest.mark.parametrize("fwhm", [3.5, 3.9])
+def test_the_widest_seeing_keeps_a_stars_flux(fwhm):
+    shape = (96, 96)
+    image = fields.star(shape, 48, 48, flux=50, fwhm=fwhm) + fields.noise(shape)
+    assert superresolve(fields.hdus(image), fwhm=fwhm).data.sum() == pytest.approx(image.sum(), rel=0.02)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
