@@ -160,7 +160,7 @@ class Job:
         except Exception as error:
             yield self._explained(error)
 
-    def run(self, threads: int | None, *, silent: bool) -> Iterator[Outcome]:
+    def run(self, threads: int | None, *, silent: bool = False) -> Iterator[Outcome]:
         """Do the work. An error becomes an outcome, which also holds the cautions, ``silent`` or not."""
         from ..cautions import collecting_cautions, silencing_cautions
 
