@@ -62,7 +62,7 @@ class Field:
         The relative weight, zero where a pixel is unknown.
     modelled
         Where the sampler may put light.
-    bluntness
+    unsharpened
         0 where the output is sharpened, 1 where it is the input.
     sigma, whiteness, noise_ratio
         As in `astro_fluxflow.background.noise.Noise`.
