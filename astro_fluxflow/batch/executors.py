@@ -99,7 +99,12 @@ def _anywhere(job: Job) -> Job:
     }
     keep = tuple(path.absolute() for path in job.keep)
     return replace(
-        job, source=job.source.absolute(), output=job.output.absolute(), options=options, keep=keep
+        job,
+        source=job.source.absolute(),
+        joined=tuple(path.absolute() for path in job.joined),
+        output=job.output.absolute(),
+        options=options,
+        keep=keep,
     )
 
 

@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -78,7 +79,7 @@ def to_json(outcomes: Sequence[Outcome]) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """Calls ``work`` on ``source``, with ``options``.
+    """Calls ``work`` on ``source``, with ``options``. ``joined`` are the files of its other bands.
 
     ``keep`` is the batch's lists, and its inputs that an output could be named like. ``started`` is when the
     batch began. ``is_command`` tells another process how to word its messages.
@@ -93,7 +94,13 @@ class Job:
     resume: bool
     debug: bool
     started: float
+    joined: tuple[Path, ...] = ()
     is_command: bool = field(default_factory=on_command_line)
+
+    @property
+    def image(self) -> Path | list[Path]:
+        """What `read_coadd` is to read."""
+        return [self.source, *self.joined] if self.joined else self.source
 
     def failure(self, message: str) -> Outcome:
         """Say that the whole job failed."""
@@ -108,8 +115,8 @@ class Job:
         main, *extras = outputs
         overwrite = self.overwrite
         for path in outputs:
-            protect(path, [self.source, *self.keep, *settings.values()])
-        ours = Fingerprint.of(self.source, settings, extras)
+            protect(path, [self.source, *self.joined, *self.keep, *settings.values()])
+        ours = Fingerprint.of([self.source, *self.joined], settings, extras)
         theirs = None
         done = Outcome(input=self.source, output=main, status="done", message=f"wrote {main}")
         # A worker may die between writing an output and saying so, and its job is then run again.
@@ -195,16 +202,21 @@ def make_jobs(
     resume: bool,
     debug: bool,
     lists: Sequence[Path] = (),
+    cubes: Mapping[Path, Sequence[Path]] | None = None,
 ) -> list[Job]:
-    """Give each source a job, whose output has its name with a new ``ending``, and is none of ``lists``."""
+    """Give each source a job, whose output has its name with a new ``ending``, and is none of ``lists``.
+
+    A source may be only the name of one of ``cubes``, which gives its files.
+    """
     if overwrite and resume:
         raise UsageError(f"give {argument('resume')} or {argument('overwrite')}, not both.")
     name, folder = (None if each is None else Path(each) for each in (output, output_dir))
     outputs = output_paths(sources, name, folder, ending)
-    keep = (*lists, *(path for path in sources if path.resolve().name.endswith(ending)))
+    files = [(cubes or {}).get(source, [source]) for source in sources]
+    keep = (*lists, *(path for paths in files for path in paths if path.resolve().name.endswith(ending)))
+    job = partial(Job, work=work, options=options, keep=keep, overwrite=overwrite, resume=resume, debug=debug)
     started = time.time()
-    flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
     return [
-        Job(work=work, source=source, output=path, options=options, keep=keep, started=started, **flags)
-        for source, path in zip(sources, outputs, strict=True)
+        job(source=first, joined=tuple(others), output=path, started=started)
+        for (first, *others), path in zip(files, outputs, strict=True)
     ]

@@ -152,7 +152,7 @@ def measure_many(
     if not sources:
         return []
     ending = "_residuals.fits" if "reference" in options else "_catalog.fits"
-    flags = {"overwrite": overwrite, "resume": resume, "debug": debug}
+    flags: dict[str, Any] = {"overwrite": overwrite, "resume": resume, "debug": debug}
     jobs = make_jobs(
         _work,
         sources,

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import pickle
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from functools import cache
 from pathlib import Path
@@ -53,13 +53,15 @@ class Fingerprint:
     extras: str
 
     @classmethod
-    def of(cls, source: Path, settings: Mapping[str, Any], extras: Iterable[Path]) -> "Fingerprint":
+    def of(
+        cls, sources: Sequence[Path], settings: Mapping[str, Any], extras: Iterable[Path]
+    ) -> "Fingerprint":
         """Digest the program, the settings, and the contents of the input and of every other file read."""
         from ..io.legacy_surveys.filenames import companions
 
         used = {name: value for name, value in settings.items() if name not in _IDLE and value is not None}
-        files = [source, *(companions(source) if source.is_file() else ())]
-        subject = [str(source.resolve()), *map(used.get, _SUBJECT)]
+        files = [*sources, *(path for source in sources if source.is_file() for path in companions(source))]
+        subject = [*(str(source.resolve()) for source in sources), *map(used.get, _SUBJECT)]
         if "positions" in used:
             positions = used["positions"]
             subject.append(str(positions.resolve()) if isinstance(positions, Path) else "in memory")

@@ -76,7 +76,7 @@ def _whole(job: Job, *, preview: bool = False) -> Iterator[Outcome]:
     from ..superres.pipeline import superresolve_with
 
     options = Options.from_keywords(job.options)
-    yield _produce(job, job.output, partial(superresolve_with, job.source), options, preview=preview)
+    yield _produce(job, job.output, partial(superresolve_with, job.image), options, preview=preview)
 
 
 def _cutouts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome]:
@@ -88,7 +88,7 @@ def _cutouts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome
     labels = target_labels(names)
     stem, _, ending = job.output.name.rpartition("_")
     options = Options.from_keywords(job.options)
-    for index, sharpen in superresolve_cutouts(job.source, targets, options, job.output.parent):
+    for index, sharpen in superresolve_cutouts(job.image, targets, options, job.output.parent):
         output = job.output.with_name(f"{stem}_{labels[index]}_{ending}")
         own = replace(options, center=_degrees(targets.sky[index]))
         if names[index]:
@@ -110,6 +110,18 @@ def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:
         outcome = Outcome(input=None, output=None, status="failed", message=message, target=row)
         outcome.report()
         yield outcome
+
+
+def _cubes(sources: Sequence[Path], options: "Options", *, listed: bool) -> dict[Path, tuple[Path, ...]]:
+    """Return the files of each sky, by the name that their cube would have."""
+    from .joining import group_by_sky
+
+    cubes: dict[Path, tuple[Path, ...]] = {}
+    for group in group_by_sky(sources, {**vars(options.reading), "band": None}, listed=listed):
+        first = cubes.setdefault(group.name, group.files)[0]
+        if first != group.files[0]:
+            raise UsageError(f"{first} and {group.files[0]} would share an output; rename one's files.")
+    return cubes
 
 
 def _check(options: dict[str, Any], *, targets: bool, named: bool) -> None:
@@ -139,6 +151,7 @@ def superresolve_many(
     output: AnyPath | None = None,
     targets: Any = None,
     columns: str | Sequence[str | int] | None = None,
+    join: bool = False,
     preview: bool = False,
     overwrite: bool = False,
     resume: bool = False,
@@ -162,6 +175,9 @@ def superresolve_many(
         write ``NAME_TARGET_x2.fits``.
     columns : (str, str) or str, optional
         The columns of ``targets`` that hold RA and Dec, as for `measure`.
+    join : bool
+        Make one cube of the files that show one sky in different bands. Its name is what their names
+        share, with the bands in place of the rest.
     preview : bool
         Also write each `Result.plot` as a PNG file.
     overwrite : bool
@@ -211,6 +227,8 @@ def superresolve_many(
     sources = find_inputs(inputs, [*options.values(), *tables], outputs=False)
     if not sources:
         return []
+    cubes = _cubes(sources, checked, listed=set(sources) <= set(inputs)) if join else {}
+    sources = list(cubes) or sources
     scale = options.get("scale", 2)
     gpu = False
     if len(sources) > 1 or targets is not None or "model" in options:
@@ -240,6 +258,7 @@ def superresolve_many(
         output=output,
         output_dir=output_dir,
         lists=[*list_files(inputs), *tables],
+        cubes=cubes,
         **flags,
     )
     outcomes = run_jobs(jobs, client=client, threads=threads, gpu=gpu)

@@ -21,7 +21,8 @@ from .common import COUNT, PATH
 @batches.options
 @click.option("--preview", is_flag=True, help="Also draw the input, output and residual, as NAME_x2.png.")
 @common.scale_option
-@click.option("--band", help="Take one band of a cube, and write a 2-D image.")
+@click.option("--join", is_flag=True, help="Make one cube of the files that show one sky in different bands.")
+@click.option("--band", help="Write only this band of a cube, as a 2-D image. The others still inform it.")
 @click.option(
     "--center", nargs=2, metavar="RA DEC", help="Sharpen only around here: degrees, or sexagesimal."
 )
@@ -75,6 +76,7 @@ def superres(inputs: tuple[Path, ...], model: str, **settings: Any) -> None:
     \b
     Examples:
       astro-fluxflow superres field.fits --scale 4 --band i --preview
+      astro-fluxflow superres g.fits r.fits z.fits --join
       astro-fluxflow superres brick.fits.fz --center 150.12 2.21 --size 30
       astro-fluxflow superres cutouts --output-dir sharp --resume
     """

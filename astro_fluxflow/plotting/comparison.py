@@ -8,6 +8,7 @@ from astropy.visualization import LuptonAsinhStretch, make_lupton_rgb
 from ..arrays.types import Image
 from ..arrays.windows import Window, corner, cut, overlap, scaled, shape_of, square, whole
 from ..io.cutouts import pixel_of, side_pixels
+from ..io.images.labels import wavelength_rank
 from ..io.output.bands import Flag
 from ..io.output.result import Result
 from ..io.tables.positions import read_position
@@ -16,7 +17,6 @@ from .figures import NotebookFigure
 
 # In survey pixels: a panel cannot show the detail of a wider image.
 _WIDEST = 450
-_BY_WAVELENGTH = "ugrizy"
 # In sigma a survey pixel.
 _BLACK = -2
 _LINEAR = 3
@@ -49,7 +49,7 @@ def _window(result: Result, position: Image | None, side: int) -> Window:
 
 def _shown(names: tuple[str, ...]) -> list[int]:
     """Index the bands for red, green and blue, or else the reddest."""
-    order = sorted(range(len(names)), key=lambda index: -_BY_WAVELENGTH.find(names[index] or "?"))
+    order = sorted(range(len(names)), key=lambda index: -wavelength_rank(names[index]))
     return [order[0], order[len(order) // 2], order[-1]] if len(order) >= 3 else order[:1]
 
 

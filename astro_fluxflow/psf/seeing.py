@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -203,6 +204,23 @@ def choose_or_assume(coadd: Coadd, band: Band, psf: Any, fwhm: Any, stars: PSFFi
         return choose_psf(coadd, band, psf, fwhm, stars)
     except NoSeeingError:
         return from_width(ASSUMED_FWHM, "assumed")
+
+
+def choose_beside(
+    wanted: Band, coadd: Coadd, band: Band, psf: Any, fwhm: Any, stars: PSFField | None
+) -> PSFField:
+    """Return `choose_or_assume` for a band that only informs the ``wanted`` one.
+
+    A single ``psf`` or ``fwhm`` is the wanted band's, and says nothing of this one.
+    """
+    with suppress(InputError):
+        if isinstance(fwhm if psf is None else psf, Mapping):
+            return choose_psf(coadd, band, psf, fwhm, stars)
+        if psf is not None:
+            given = _given_image(psf, coadd, band, stars)
+            if not np.array_equal(given.stamps, _given_image(psf, coadd, wanted, None).stamps):
+                return given
+    return choose_or_assume(coadd, band, None, None, stars)
 
 
 def psf_files(psf: Any) -> dict[str, tuple[str, str]]:

@@ -1,6 +1,5 @@
 """Cutouts of an image, with the PSF and the noise of their surroundings."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -19,6 +18,7 @@ from ..io.wcs import pixel_arcsec
 from ..optics.psf import SURVEY_PIXEL
 from ..psf.seeing import NoSeeingError, no_seeing
 from .field import Field, fields_of
+from .selection import Selection, select, wanted_band
 
 # In survey pixels. The surroundings are a cell of a fixed lattice and a margin, so that no cutout
 # depends on which others are asked for, and a brick is measured at most 16 times.
@@ -59,7 +59,7 @@ class Cutouts:
         chosen = np.flatnonzero(holds(whole(self._image.shape), positions))
         return chosen[np.lexsort(((positions[chosen] + 0.5) // self._cell).T)].tolist()
 
-    def _cut(self, position: Image, margin: int) -> tuple[Coadd, Iterator[Field]]:
+    def _cut(self, position: Image, margin: int) -> Selection:
         cell = shifted(
             whole(tuple(self._cell.astype(int).tolist())), (position + 0.5) // self._cell * self._cell
         )
@@ -68,22 +68,28 @@ class Cutouts:
             with collecting_cautions() as cautions:
                 surroundings = self._image.cutout(window)
                 # A band without a PSF is refused only where a cutout needs it.
-                fields = fields_of(surroundings, *self._seeing, assume=True)
+                wanted = wanted_band(self._image, surroundings)
+                fields = fields_of(surroundings, *self._seeing, assume=True, wanted=wanted)
             self._last = window, surroundings.with_warnings(cautions), fields
         _, coadd, fields = self._last
         position = (position - corner(window) + 0.5) * np.divide(coadd.shape, shape_of(window)) - 0.5
         box = square(position, side_pixels(self._size, coadd.wcs))
         cutout = coadd.cutout(box)
-        kept = with_data([(band, int(loaded(band.known).sum())) for band in cutout.planes], 1)
+        wanted = wanted_band(self._image, cutout)
+        needed = cutout.planes if wanted is None else [wanted]
+        needed = with_data([(band, int(loaded(band.known).sum())) for band in needed], 1)
+        kept = []
         own = []
         for band, field in zip(cutout.planes, fields, strict=True):
-            if any(band is each for each in kept):
-                if field.psf.source == "assumed":
-                    raise no_seeing(band)
+            is_needed = any(band is each for each in needed)
+            if is_needed and field.psf.source == "assumed":
+                raise no_seeing(band)
+            if is_needed or wanted is not None:
+                kept.append(band)
                 own.append(_in_cutout(field, box))
-        return replace(cutout, planes=tuple(kept)), iter(own)
+        return select(replace(cutout, planes=tuple(kept)), own, wanted)
 
-    def around(self, target: Targets) -> tuple[Coadd, Iterator[Field]]:
+    def around(self, target: Targets) -> Selection:
         """Return the square around one target, and the field of each of its bands."""
         position = pixel_of(target, self._image)
         try:

@@ -25,7 +25,7 @@ from ..io.output.bands import Flag
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
 from ..psf.fitting import fit_to_stars, prior_for
-from ..psf.seeing import NoSeeingError, choose_or_assume, choose_psf
+from ..psf.seeing import NoSeeingError, choose_beside, choose_or_assume, choose_psf
 from ..psf.star_probability import Prior
 
 # Sources this many pixels beyond the data are modelled, since their wings reach in.
@@ -262,10 +262,13 @@ def _stitch(window: Window, panels: Iterable[tuple[Tile, Field]]) -> Field:
     )
 
 
-def fields_of(coadd: Coadd, psf: Any, fwhm: Any, *, assume: bool = False) -> list[Field]:
+def fields_of(
+    coadd: Coadd, psf: Any, fwhm: Any, *, assume: bool = False, wanted: Band | None = None
+) -> list[Field]:
     """Measure every band, with the ``psf`` and ``fwhm`` of `superresolve`.
 
     A band whose PSF nothing gives is refused, or with ``assume`` gets one whose source is ``assumed``.
+    If only one band is ``wanted``, the others are never refused for that.
     """
     extents = [extent(band.known) for band in coadd.planes]
     priors = [prior_for(coadd, band) for band in coadd.planes]
@@ -278,13 +281,10 @@ def fields_of(coadd: Coadd, psf: Any, fwhm: Any, *, assume: bool = False) -> lis
     fields = []
     for index, (band, window) in enumerate(zip(coadd.planes, extents, strict=True)):
         choose = partial(choose_or_assume if assume else choose_psf, coadd, band, psf, fwhm)
+        if wanted is not None and band is not wanted:
+            choose = partial(choose_beside, wanted, coadd, band, psf, fwhm)
         if index in small:
             fields.append(with_psf(images.pop(index), choose(stars[index])))
         else:
             fields.append(_stitch(window, _measured_panels(band, window, priors[index], choose)))
     return fields
-
-
-def fields_in_turn(coadd: Coadd, psf: Any, fwhm: Any) -> Iterator[Field]:
-    """Yield `fields_of`, which are not measured until the first is asked for."""
-    yield from fields_of(coadd, psf, fwhm)

@@ -11,7 +11,6 @@ from typing import Any
 from astropy.io import fits
 
 from ..arrays.out_of_core import StackedImage, allocate_image, scratch_folder, scratch_in
-from ..arrays.windows import whole
 from ..cautions import caution, collecting_cautions
 from ..errors import InputError, UsageError, argument
 from ..io.atomic import check_destination, check_space
@@ -19,7 +18,7 @@ from ..io.checksums import digests
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
 from ..io.images.coadd import Band, Coadd
-from ..io.images.reader import OpenCoadd, name_of, open_coadd
+from ..io.images.reader import OpenCoadd, name_of, open_coadd, open_with_other_bands
 from ..io.output.result import Result
 from ..io.output.writer import check_name, file_bytes
 from ..io.tables.positions import Targets, read_position
@@ -28,10 +27,10 @@ from ..warning_filters import restoring_filters
 from .bands import BandTask, Outputs, sharpen_together
 from .cutouts import Cutouts
 from .diagnostics import misfits, untrained_conditions
-from .field import Field, fields_in_turn
 from .options import Method, Options, Reading, Resources, Seeing
 from .plan import Plan, disk_needed, make_plan
 from .provenance import provenance_cards
+from .selection import Selection, whole_image
 
 
 def _warn(band: Band, lines: Iterator[str]) -> None:
@@ -39,17 +38,12 @@ def _warn(band: Band, lines: Iterator[str]) -> None:
         caution(f"band {band.name}: {line}" if band.name else line)
 
 
-def sharpen(
-    coadd: Coadd,
-    fields: Iterator[Field],
-    plan: Plan,
-    *,
-    psf: Any,
-    cards: Mapping[str, Any] | None,
-    output: Path | None,
-    overwrite: bool,
-) -> Result:
+def sharpen(selection: Selection, options: Options, output: Path | None, overwrite: bool) -> Result:
     """Check the disk, sharpen the bands, and write the result if there is an ``output``."""
+    coadd = selection.coadd
+    plan = make_plan(
+        coadd.shape, len(coadd.planes) + len(selection.others), options.method, options.resources
+    )
     model = plan.model
     recipe = plan.recipe
     scale = plan.model.card.scale
@@ -57,8 +51,8 @@ def sharpen(
         raise InputError(
             f"this model needs nanomaggies, and it has no zero point; give {argument('zero_point')}."
         )
-    files = {**coadd.files, "model": (model.name, model.sha256), **psf_files(psf)}
-    provenance = provenance_cards(coadd, plan, files, cards or {})
+    files = {**coadd.files, "model": (model.name, model.sha256), **psf_files(options.seeing.psf)}
+    provenance = provenance_cards(selection, plan, files, options.cards or {})
     if output is not None:
         check_destination(output, overwrite=overwrite, inputs=digests(files))
         check_space(output.parent, file_bytes(coadd, scale, plan.samples + plan.std))
@@ -66,7 +60,7 @@ def sharpen(
     needed = disk_needed(coadd, scale, plan.steps, plan.samples + plan.std, writing=shared)
     check_space(scratch_folder(), needed)
     with collecting_cautions() as cautions:
-        result = _sharpen_bands(coadd, fields, plan, provenance, files)
+        result = _sharpen_bands(selection, plan, provenance, files)
     result = replace(result, coadd=coadd.with_warnings(cautions))
     if output is not None:
         result.write(output, overwrite=overwrite)
@@ -74,12 +68,12 @@ def sharpen(
 
 
 def _sharpen_bands(
-    coadd: Coadd,
-    fields: Iterator[Field],
+    selection: Selection,
     plan: Plan,
     provenance: fits.Header,
     files: dict[str, tuple[str, str]],
 ) -> Result:
+    coadd = selection.coadd
     model = plan.model
     scale = model.card.scale
     if plan.recipe.caveat:
@@ -94,8 +88,9 @@ def _sharpen_bands(
     if sample_stack is not None:
         total = plan.samples * count
         samples = [StackedImage(sample_stack, each, total) for each in range(total)]
+    fields = selection.fields()
     tasks = []
-    for index, (band, field) in enumerate(zip(coadd.planes, fields, strict=True)):
+    for index, (band, field) in enumerate(zip(coadd.planes, fields[:count], strict=True)):
         _warn(band, untrained_conditions(field, model.card, coadd.unit))
         outputs = Outputs(
             band=band,
@@ -104,7 +99,8 @@ def _sharpen_bands(
             samples=samples[index::count],
         )
         tasks.append(BandTask(band.name or str(index), field, outputs))
-    groups = [tasks] if plan.together else [[task] for task in tasks]
+    others = list(map(BandTask, selection.others, fields[count:]))
+    groups = [tasks + others] if plan.together else [[task] for task in tasks]
     band_results = [
         band_result for group in groups for band_result in sharpen_together(group, coadd.shape, plan)
     ]
@@ -123,10 +119,12 @@ def _sharpen_bands(
 
 
 @contextmanager
-def opened(source: Any, reading: Reading) -> Iterator[Coadd | OpenCoadd]:
+def opened(source: Any, options: Options) -> Iterator[Coadd | OpenCoadd]:
     """Open an input, unless it is already read."""
+    reading = options.reading
     if not isinstance(source, Coadd):
-        with open_coadd(source, **vars(reading)) as file:
+        open_input = open_coadd if options.method.separate else open_with_other_bands
+        with open_input(source, **vars(reading)) as file:
             yield file
         return
     for name, value in vars(reading).items():
@@ -179,7 +177,7 @@ def superresolve(
     scale : {2, 4}, optional
         Output pixels to one survey pixel of 0.262 arcsec. The default is 2, or a model file's own.
     band, hdu, wcs, invvar, weight_kind, zero_point, flux_per : optional
-        Passed to `read_coadd`.
+        Passed to `read_coadd`. The other bands of a cube still inform ``band``, unless ``separate`` is set.
     psf : path, array, or dict of arrays by band, optional
         An image of the input's PSF. By default the PSF is fitted to the field's stars.
     fwhm : float, `~astropy.units.Quantity`, or dict of them by band, optional
@@ -303,21 +301,16 @@ def superresolve_with(source: Any, options: Options, output: Path | None, overwr
         with (
             blaming(name_of(source)),
             collecting_cautions() as cautions,
-            opened(source, options.reading) as file,
+            opened(source, options) as file,
         ):
             if options.center is None:
-                coadd = file if isinstance(file, Coadd) else file.cutout(whole(file.shape))
-                fields = fields_in_turn(coadd, seeing.psf, seeing.fwhm)
+                selection = whole_image(file, seeing.psf, seeing.fwhm)
             else:
                 center = read_position(options.center)
-                coadd, fields = Cutouts(file, options.size, seeing.psf, seeing.fwhm).around(center)
+                selection = Cutouts(file, options.size, seeing.psf, seeing.fwhm).around(center)
         del file
-        coadd = coadd.with_warnings(cautions)
-        plan = make_plan(coadd.shape, len(coadd.planes), options.method, options.resources)
         with blaming(name_of(source)):
-            return sharpen(
-                coadd, fields, plan, psf=seeing.psf, cards=options.cards, output=output, overwrite=overwrite
-            )
+            return sharpen(selection.with_warnings(cautions), options, output, overwrite)
 
 
 #: Sharpens a chosen input or cutout, given the last three arguments of `superresolve_with`.
@@ -332,12 +325,8 @@ def superresolve_cutouts(
     def sharpen_cutout(index: int, own: Options, output: Path, overwrite: bool) -> Result:
         with blaming(f"{name_of(source)}, target {index + 1}"):
             with collecting_cautions() as cautions:
-                coadd, fields = cutouts.around(targets[index])
-            coadd = coadd.with_warnings([*of_file, *cautions])
-            plan = make_plan(coadd.shape, len(coadd.planes), own.method, own.resources)
-            return sharpen(
-                coadd, fields, plan, psf=own.seeing.psf, cards=own.cards, output=output, overwrite=overwrite
-            )
+                selection = cutouts.around(targets[index])
+            return sharpen(selection.with_warnings([*of_file, *cautions]), own, output, overwrite)
 
     with (
         scratch_in(_scratch_folder(options, output_dir)),
@@ -345,7 +334,7 @@ def superresolve_cutouts(
         ExitStack() as stack,
     ):
         with collecting_cautions() as of_file:
-            file = stack.enter_context(opened(source, options.reading))
+            file = stack.enter_context(opened(source, options))
         cutouts = Cutouts(file, options.size, options.seeing.psf, options.seeing.fwhm)
         for index in cutouts.held(targets):
             yield index, partial(sharpen_cutout, index)

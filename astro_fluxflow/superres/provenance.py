@@ -18,6 +18,7 @@ from ..io.images.coadd import Coadd
 from ..io.output.headers import FORMAT_VERSION, ascii_text, describes_data, file_keys
 from ..warning_filters import ignoring
 from .plan import Plan
+from .selection import Selection
 
 # Only cards that stay true on another grid and in other units are carried over.
 _INHERITED = ("OBJECT", "TELESCOP", "INSTRUME", "SURVEY", "BRICK", "BRICKNAM", "MJD_MEAN")
@@ -100,10 +101,12 @@ def _user_card(key: str, entry: Any) -> fits.Card:
 
 
 def provenance_cards(
-    coadd: Coadd, plan: Plan, files: dict[str, tuple[str, str]], user_cards: Mapping[str, Any]
+    selection: Selection, plan: Plan, files: dict[str, tuple[str, str]], user_cards: Mapping[str, Any]
 ) -> fits.Header:
     """Describe a run, with the user's cards, which may replace only those inherited from the input."""
-    header = _run_cards(coadd, plan, files)
+    header = _run_cards(selection.coadd, plan, files)
+    if selection.others and plan.together:
+        header["JOINTOF"] = ascii_text(",".join(selection.others)), "other bands that informed this one"
     ours = set(header) - set(_INHERITED)
     # A header's own cards keep their comments.
     entries = (

@@ -106,3 +106,60 @@ def test_std_needs_no_samples_and_is_stored(run):
 def test_a_model_without_errors_of_its_own_refuses_std(field_file):
     with pytest.raises(InputError, match="samples"):
         superresolve(field_file, model="firm", std=True)
+
+
+@pytest.mark.parametrize("where", [{}, {"center": (150.1, 2.2), "size": 12}], ids=["whole", "cutout"])
+def test_one_band_is_informed_by_the_others_unless_it_is_separate(where):
+    cube = cube_of(disc)
+    for separate in (False, True):
+        one = superresolve(cube, psf=PSFS, band="r", separate=separate, **where)
+        expected = superresolve(cube, psf=PSFS, separate=separate, **where).data[1]
+        np.testing.assert_allclose(one.data, expected, rtol=1e-3, atol=0.02 * fields.NOISE)
+        assert one.header.get("JOINTOF") == (None if separate else "g,z")
+
+
+@pytest.mark.parametrize("seeing", [{"fwhm": 1.1}, {"psf": PSFS["r"]}, {"fwhm": {"r": 1.1}}])
+def test_one_bands_seeing_is_not_given_to_the_others(seeing):
+    starless = cube_of(disc)
+    one = superresolve(starless, band="r", **seeing)
+    assert "JOINTOF" not in one.header
+    np.testing.assert_array_equal(one.data, superresolve(starless, band="r", separate=True, **seeing).data)
+
+    def stars(_, fwhm):
+        return sum(fields.star(SHAPE, y, x, 30, fwhm) for y, x in fields.grid(SHAPE, 48))
+
+    assert superresolve(cube_of(stars), band="r", **seeing).header["JOINTOF"] == "g,z"
+
+
+def write_bands(folder, name, bands="grz", ra=150.1):
+    folder.mkdir(exist_ok=True)
+    for band, image in zip(bands, cube_of(disc, bands)[0].data, strict=True):
+        fields.hdus(image, fields.header(SHAPE, FILTER=band, CRVAL1=ra)).writeto(folder / name.format(band))
+
+
+def test_join_makes_one_cube_of_listed_files(run, tmp_path):
+    write_bands(tmp_path, "{}.fits")
+    line = "superres", "g.fits", "r.fits", "z.fits", "--join", "--fwhm", 1.1
+    run(*line)
+    np.testing.assert_array_equal(fits.getdata("grz_x2.fits"), superresolve(cube_of(disc), fwhm=1.1).data)
+    assert "kept" in run(*line, "--resume").stderr
+    fits.setval("z.fits", "OBJECT", value="changed")
+    assert "replaced" in run(*line, "--resume").stderr
+    assert "input" in run(*line, "-o", "z.fits", "--overwrite", status=1).stderr
+
+
+def test_join_refuses_a_listed_file_of_other_sky(run, tmp_path):
+    write_bands(tmp_path, "{}.fits", "gr")
+    write_bands(tmp_path, "{}.fits", "z", ra=20.0)
+    assert (
+        "other sky" in run("superres", "g.fits", "r.fits", "z.fits", "--join", "--fwhm", 1.1, status=1).stderr
+    )
+
+
+def test_join_groups_the_files_of_a_folder_by_their_sky(run, tmp_path):
+    write_bands(tmp_path / "in", "lens-{}-sci.fits")
+    write_bands(tmp_path / "in", "host_{}.fits", "zg", ra=150.102)
+    (tmp_path / "in" / "broken.fits").write_text("not FITS")
+    run("superres", "in", "--join", "--fwhm", 1.1, "--output-dir", "out", "--threads", 1, status=1)
+    found = {path.name: Result.read(path).bands for path in (tmp_path / "out").iterdir()}
+    assert found == {"lens-grz-sci_x2.fits": ("g", "r", "z"), "host_gz_x2.fits": ("g", "z")}

@@ -93,6 +93,11 @@ def band_names(header: fits.Header, count: int) -> tuple[str, ...]:
     return ("",) * count
 
 
+def wavelength_rank(band: str) -> int:
+    """Order a band such as ``g`` or ``decam_g`` from blue to red. An unknown one is -1."""
+    return "ugrizyjhk".find(band.rpartition("_")[2] or "?")
+
+
 def choose_bands(names: tuple[str, ...], band: str | None) -> list[int]:
     """Index the named band, or all of them. A single unnamed plane answers to any name."""
     if band is None or names == ("",):

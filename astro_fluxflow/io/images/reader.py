@@ -1,9 +1,10 @@
 """Read any supported input as a `Coadd`."""
 
+import logging
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -30,6 +31,8 @@ from .hdus import RawBand, RawImage
 from .inputs import gather
 from .labels import WEIGHT_POWERS, choose_bands
 from .masking import mask_artifacts
+
+log = logging.getLogger(__name__)
 
 # Pixels of these sizes, in arcsec, are used as they are.
 _NATIVE = (0.257, 0.275)
@@ -125,6 +128,11 @@ class CoaddFile:
         """The shape of each band, as stored."""
         return self.raw.shape
 
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """The names of all the file's bands."""
+        return self.raw.names
+
     def _take(self, raw_band: RawBand, origin: Array, window: Window) -> Band:
         raw = self.raw
         factor = self.units.factor
@@ -185,9 +193,14 @@ class CoaddFiles:
         """The shape of each band, as stored."""
         return self.files[0].shape
 
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """The names of all the files' bands."""
+        return tuple(name for file in self.files for name in file.bands)
+
     def cutout(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid, leaving out the files that have no data there."""
-        names = tuple(name for file in self.files for name in file.raw.names)
+        names = self.bands
         wanted = [names[index] for index in choose_bands(names, self.band)]
         coadds = []
         for file, name in zip(self.files, self.names, strict=True):
@@ -206,8 +219,40 @@ class CoaddFiles:
         return replace(cube, planes=tuple(planes))
 
 
+@dataclass(frozen=True)
+class BandInCube:
+    """One band of an open input, which is read with the others wherever they can be read.
+
+    ``index`` is its place in the ``cube``.
+    """
+
+    alone: CoaddFile | CoaddFiles
+    cube: CoaddFile | CoaddFiles
+    index: int
+
+    @property
+    def wcs(self) -> WCS:
+        """The WCS of the grid, as stored."""
+        return self.alone.wcs
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of each band, as stored."""
+        return self.alone.shape
+
+    def cutout(self, window: Window) -> Coadd:
+        """Read a window onto the survey's grid."""
+        try:
+            coadd = self.cube.cutout(window)
+        except InputError as error:
+            log.info("reading the band without the others: %s", error)
+            return self.alone.cutout(window)
+        has_band = any(band.cube_index[0] == self.index for band in coadd.planes)
+        return coadd if has_band else self.alone.cutout(window)
+
+
 #: An input that is read a window at a time.
-OpenCoadd = CoaddFile | CoaddFiles
+OpenCoadd = CoaddFile | CoaddFiles | BandInCube
 
 
 def name_of(source: Any) -> object:
@@ -242,11 +287,25 @@ def _open_several(sources: Sequence[Any], band: str | None, options: dict[str, A
         yield CoaddFiles(files, names, band)
 
 
-def open_coadd(source: Any, *, band: str | None = None, **options: Any) -> AbstractContextManager[OpenCoadd]:
+def open_coadd(
+    source: Any, *, band: str | None = None, **options: Any
+) -> AbstractContextManager[CoaddFile | CoaddFiles]:
     """Open what `read_coadd` takes, with its options, without reading its pixels."""
     if joining.is_several(source):
         return _open_several(source, band, {"invvar": None, **options})
     return _open_one(source, band=band, **options)
+
+
+@contextmanager
+def open_with_other_bands(source: Any, *, band: str | None = None, **options: Any) -> Iterator[OpenCoadd]:
+    """Open an input as `open_coadd` does, but keep the bands beside ``band`` if the options suit them too."""
+    with open_coadd(source, band=band, **options) as alone, ExitStack() as stack:
+        file: OpenCoadd = alone
+        if band is not None and len(alone.bands) > 1:
+            with suppress(InputError):
+                cube = stack.enter_context(open_coadd(source, **options))
+                file = BandInCube(alone, cube, choose_bands(cube.bands, band)[0])
+        yield file
 
 
 @contextmanager
