@@ -85,8 +85,10 @@ def _check(options: dict[str, Any], jobs: list[Job]) -> None:
             argument("fit_offset", False) if name == "no_offset" and not on_command_line() else argument(name)
         )
         raise UsageError(f"{given} {relation} {argument('reference')}.")
-    if "plot" in options and options["plot"].suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise UsageError(f"end the name of {argument('plot')} in .png, .pdf or .svg.")
+    if "plot" in options:
+        from ..plotting.figures import check_figure_name
+
+        check_figure_name(options["plot"])
     if "regions" in options and options["regions"].suffix.lower() != ".reg":
         raise UsageError(f"end the name of {argument('regions')} in .reg.")
     names = [jobs[0].output.resolve(), *(options[name].resolve() for name in _EXTRAS if name in options)]

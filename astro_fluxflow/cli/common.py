@@ -59,11 +59,16 @@ zero_point_option = click.option(
 _ENDINGS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGXCPU")]
 
 
+def by_band(text: str) -> dict[str, float]:
+    """Parse a number for each band, as in ``g=1.3,r=1.2``."""
+    return {band.strip(): float(value) for band, value in (part.split("=") for part in text.split(","))}
+
+
 def _parse_fwhm(_: click.Context, __: click.Parameter, text: str | None) -> float | dict[str, float] | None:
     try:
         if text is None or "=" not in text:
             return None if text is None else float(text)
-        return {band.strip(): float(value) for band, value in (part.split("=") for part in text.split(","))}
+        return by_band(text)
     except ValueError:
         raise click.BadParameter("give arcsec as 1.1, or by band as g=1.3,r=1.2,z=1.1") from None
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from ..errors import UsageError, argument
 from ..io.atomic import atomic_path
 
 
@@ -15,6 +16,12 @@ class NotebookFigure(Figure):
         buffer = io.BytesIO()
         self.savefig(buffer, format="png")
         return buffer.getvalue()
+
+
+def check_figure_name(path: Path) -> None:
+    """Refuse a ``plot`` whose extension is no format of picture."""
+    if path.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise UsageError(f"end the name of {argument('plot')} in .png, .pdf or .svg.")
 
 
 def save_figure(figure: Figure, path: Path, *, overwrite: bool) -> None:

@@ -18,12 +18,14 @@ SMALLEST_TILE = 16
 _LARGEST_COUNT = 2**63 - 1
 
 
-def _check_count(name: str, value: Any, least: int, most: int = _LARGEST_COUNT) -> None:
+def check_count(name: str, value: Any, least: int, most: int = _LARGEST_COUNT) -> None:
+    """Refuse an option that is set, and is no integer in this range."""
     if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
         raise InputError(f"{argument(name)} must be an integer from {least} to {most:.3g}, not {value!r}.")
 
 
-def _check_choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
+def check_choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
+    """Refuse an option that is not one of those ``allowed``."""
     if value not in allowed:
         raise InputError(f"{argument(name)} must be one of {', '.join(allowed)}, not {value!r}.")
 
@@ -73,10 +75,10 @@ class Method:
     def __post_init__(self) -> None:
         if self.scale not in (None, 2, 4):
             raise InputError(f"{argument('scale')} must be 2 or 4, not {self.scale!r}.")
-        _check_count("steps", self.steps, 1)
-        _check_count("samples", self.samples or None, 2, MOST_SAMPLES)
-        _check_count("seed", self.seed, 0)
-        _check_choice("precision", self.precision, PRECISIONS)
+        check_count("steps", self.steps, 1)
+        check_count("samples", self.samples or None, 2, MOST_SAMPLES)
+        check_count("seed", self.seed, 0)
+        check_choice("precision", self.precision, PRECISIONS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,9 +92,9 @@ class Resources:
     progress: bool = False
 
     def __post_init__(self) -> None:
-        _check_choice("device", self.device, DEVICES)
-        _check_count("threads", self.threads, 1)
-        _check_count("tile_size", self.tile_size, SMALLEST_TILE)
+        check_choice("device", self.device, DEVICES)
+        check_count("threads", self.threads, 1)
+        check_count("tile_size", self.tile_size, SMALLEST_TILE)
 
 
 _GROUPS = {"reading": Reading, "seeing": Seeing, "method": Method, "resources": Resources}

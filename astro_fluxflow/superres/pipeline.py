@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -283,34 +283,36 @@ def superresolve(
     return superresolve_with(source, options, None if output is None else Path(output), overwrite)
 
 
-def _scratch_folder(options: Options, default: Path | None) -> Path | None:
+def scratch_for(options: Options, default: Path | None) -> AbstractContextManager[None]:
+    """Put the block's large images in the folder that the options give, or else in ``default``."""
     folder = options.resources.scratch_dir
-    return default if folder is None else Path(folder)
+    return scratch_in(default if folder is None else Path(folder))
+
+
+def read_selection(source: Any, options: Options) -> Selection:
+    """Read an input, or the one cutout of it that ``options`` give."""
+    if (options.center is None) != (options.size is None):
+        raise UsageError(f"give {argument('center')} and {argument('size')} together.")
+    seeing = options.seeing
+    with blaming(name_of(source)), collecting_cautions() as cautions, opened(source, options) as file:
+        if options.center is None:
+            selection = whole_image(file, seeing.psf, seeing.fwhm)
+        else:
+            center = read_position(options.center)
+            selection = Cutouts(file, options.size, seeing.psf, seeing.fwhm).around(center)
+    return selection.with_warnings(cautions)
 
 
 @restoring_filters()
 def superresolve_with(source: Any, options: Options, output: Path | None, overwrite: bool) -> Result:
     """Sharpen an input, or the one cutout of it that ``options`` give."""
-    if (options.center is None) != (options.size is None):
-        raise UsageError(f"give {argument('center')} and {argument('size')} together.")
     if output is not None:
         check_name(output)
         check_destination(output, overwrite=overwrite)
-    seeing = options.seeing
-    with scratch_in(_scratch_folder(options, output and output.parent)):
-        with (
-            blaming(name_of(source)),
-            collecting_cautions() as cautions,
-            opened(source, options) as file,
-        ):
-            if options.center is None:
-                selection = whole_image(file, seeing.psf, seeing.fwhm)
-            else:
-                center = read_position(options.center)
-                selection = Cutouts(file, options.size, seeing.psf, seeing.fwhm).around(center)
-        del file
+    with scratch_for(options, output and output.parent):
+        selection = read_selection(source, options)
         with blaming(name_of(source)):
-            return sharpen(selection.with_warnings(cautions), options, output, overwrite)
+            return sharpen(selection, options, output, overwrite)
 
 
 #: Sharpens a chosen input or cutout, given the last three arguments of `superresolve_with`.
@@ -329,7 +331,7 @@ def superresolve_cutouts(
             return sharpen(selection.with_warnings([*of_file, *cautions]), own, output, overwrite)
 
     with (
-        scratch_in(_scratch_folder(options, output_dir)),
+        scratch_for(options, output_dir),
         blaming(name_of(source)),
         ExitStack() as stack,
     ):

@@ -82,12 +82,17 @@ def _write_votable(table: Table, path: Path) -> None:
     document.to_xml(str(path))
 
 
+def spreadsheet_text(text: str) -> str:
+    """Keep a spreadsheet from taking text for a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
 def _write_csv(table: Table, path: Path) -> None:
     table = table.copy()
     for name, column in list(table.columns.items()):
         if isinstance(column, Column) and column.dtype.kind in "SU":
             values = ["" if value is np.ma.masked else value for value in column]
-            table[name] = np.array([f"'{text}" if _FORMULA.match(text) else text for text in values], str)
+            table[name] = np.array([spreadsheet_text(text) for text in values], str)
     table.write(path, format="ascii.csv", overwrite=True)
 
 
