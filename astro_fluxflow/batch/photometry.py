@@ -63,9 +63,11 @@ def _work(job: Job) -> Iterator[Outcome]:
 
     def write(fingerprint: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
         with scratch_in(job.output.parent):
-            table, description = (_residuals if "reference" in options else _catalog)(
-                job.source, overwrite, **options
-            )
+            if "reference" in options:
+                table, description = _residuals(job.source, overwrite, **options)
+            else:
+                threads = job.options.get("threads")
+                table, description = _catalog(job.source, overwrite, threads=threads, **options)
         table.meta |= {**fingerprint, ROW_COUNT: len(table)}
         write_table(table, job.output, overwrite=overwrite)
         flags = flag_counts(table["flags"]) if "flags" in table.columns else {}

@@ -96,11 +96,13 @@ def compare(
     table = columns.new_table(
         "residuals", **names, OFFEAST=east, OFFNORTH=north, MINFLUX=min_flux, MASS2L=ratio
     )
-    position = found.moments(truth)[0] + pair.corner
+    position = found.moments(found.values(truth))[0] + pair.corner
     columns.add_positions(table, ours.wcs, position)
     for suffix, values, whose in (("", light, "image"), ("_ref", truth, "reference")):
         flux = found.total(found.values(values))
-        e1, e2, _ = ellipse(on_sky(ours.wcs, position, found.moments(values)[1] + 1e-12 * np.eye(2)))
+        e1, e2, _ = ellipse(
+            on_sky(ours.wcs, position, found.moments(found.values(values))[1] + 1e-12 * np.eye(2))
+        )
         add(table, f"flux{suffix}", flux, NANOMAGGY, f"The {whose}'s flux on the footprint")
         add(table, f"mag{suffix}", columns.magnitudes(flux), units.mag, "Its AB magnitude")
         add(table, f"mass_proxy{suffix}", ratio * flux, NANOMAGGY, f"{ratio:g} times the flux; not a mass")

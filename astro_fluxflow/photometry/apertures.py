@@ -6,39 +6,56 @@ import numpy as np
 from photutils.aperture import CircularAperture, aperture_photometry
 
 from ..arrays.types import Array, Image
-from ..arrays.windows import cut
 from ..io.output.bands import Flag
-from .scene import Scene
-from .sources import Sources, Stamps
+from .cutouts import batches, squared_distance
+from .model import ImageModel, psf_fractions
 
 _LEAST_COVERAGE = 0.9
 
 
-def _sum(image: Array, xy: Image, radius: float) -> Image:
-    if not len(xy):
+def _sum(image: Array, positions: Image, radius: float) -> Image:
+    if not len(positions):
         return np.zeros(0)
-    return np.asarray(aperture_photometry(image, CircularAperture(xy, radius))["aperture_sum"])
+    return np.asarray(
+        aperture_photometry(image, CircularAperture(positions[:, ::-1], radius))["aperture_sum"]
+    )
 
 
-def aperture_fluxes(scene: Scene, zoom: int, positions: Image, radii: Sequence[float]) -> Image:
-    """Return fluxes and errors, a row for each radius. Radii and (y, x) positions are in survey pixels.
+def _mean_in_circles(images: Sequence[Array], positions: Image, radius: float) -> Image:
+    """Average smooth images over circles with soft edges, taking them as zero beyond their own."""
+    means = np.empty((len(images), len(positions)))
+    side = 2 * int(radius) + 5
+    for cutouts in batches(positions, np.zeros(len(positions)), [side]):
+        distance = np.sqrt(squared_distance(*cutouts.offsets(), np.eye(2)[None]))
+        circle = (max(radius, 0.5) + 0.5 - distance).clip(0, 1)
+        circle /= circle.sum(axis=(1, 2), keepdims=True)
+        means[:, cutouts.index] = [(cutouts.cut(image) * circle).sum(axis=(1, 2)) for image in images]
+    return means
+
+
+def aperture_fluxes(model: ImageModel, index: int, positions: Image, radii: Sequence[float]) -> Image:
+    """Return one band's (position, flux or error, radius). Radii and positions are in survey pixels.
 
     A sharpened image's circle draws on a patch of input that is larger by the area of the seeing,
     so its error is never less than that of a star's flux. A circle that the data do not
     cover gives NaN.
     """
-    band, result = scene.band, np.zeros((2, len(radii), len(positions)))
-    xy, covered = positions[:, ::-1], band.flags & Flag.NO_DATA == 0
-    variance = np.divide(1, band.invvar, out=scene.sky.sigma.full() ** 2, where=band.invvar > 0)
-    seeing_area = (zoom > 1) * scene.fractions(positions) @ (1 / (band.psf.stamps**2).sum(axis=(1, 2)))
-    for row, radius in enumerate(radii):
+    result = np.empty((len(positions), 2, len(radii)))
+    if not radii:
+        return result
+    band = model.frame.bands[index]
+    zoom = model.frame.zoom
+    background = model.backgrounds[index]
+    image = band.image[:, :]
+    weight = model.weight[index]
+    covered = band.flags & Flag.NO_DATA == 0
+    variance = np.divide(1, weight, out=background.rms.full() ** 2, where=weight > 0)
+    seeing_area = (zoom > 1) * psf_fractions(band, positions) @ (1 / (band.psf.stamps**2).sum(axis=(1, 2)))
+    level = background.level.sample(positions)
+    for column, radius in enumerate(radii):
         area = np.pi * radius**2
-        flux = _sum(band.image, (xy + 0.5) * zoom - 0.5, radius * zoom) - area * scene.sky.level.sample(
-            positions
-        )
-        noise = scene.noise_factor**2 * _sum(variance, xy, radius) * (1 + seeing_area / area)
-        result[:, row] = flux, np.sqrt(noise + (scene.sky_error * area) ** 2)
-        boxes = Stamps(Sources.places(positions, 1), None, 2 * int(radius + 1) + 1).windows()
-        cut_off = np.flatnonzero([not cut(covered, box).all() for box in boxes])
-        result[:, row, cut_off[_sum(covered, xy[cut_off], radius) < _LEAST_COVERAGE * area]] = np.nan
+        flux = _sum(image, (positions + 0.5) * zoom - 0.5, radius * zoom) - area * level
+        pixel_variance, coverage = _mean_in_circles([variance, covered], positions, radius)
+        error = np.sqrt(pixel_variance * (area + seeing_area) + (model.sky_error[index] * area) ** 2)
+        result[..., column] = np.where(coverage < _LEAST_COVERAGE, np.nan, [flux, error]).T
     return result

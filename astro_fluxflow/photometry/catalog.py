@@ -1,7 +1,9 @@
 """From an image to a catalogue."""
 
+import itertools
 import os
 from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 from astropy import units
 from astropy.table import QTable
+from scipy import spatial
 
 from ..arrays.out_of_core import allocate_image, resized
 from ..arrays.types import Image
@@ -20,14 +23,14 @@ from ..io.output.headers import file_keys
 from ..io.output.segmentation import write_labels
 from ..io.tables.positions import Targets, read_positions
 from ..io.wcs import wcs_cards
+from ..runtime.threads import allocated_cpus
 from ..warning_filters import restoring_filters
 from .columns import MASS_TO_LIGHT, add, add_positions, checked_ratio, flux_unit, magnitudes, new_table
 from .frame import Frame
 from .loading import load
-from .panels import detected_rows, forced_rows
-from .rows import Rows, error_floor
-from .shapes import ellipse, on_sky, sample_error
-from .support import LEAST_SNR
+from .measurement import LEAST_SNR, error_floor
+from .pipeline import Rows, detected_rows, forced_rows
+from .shapes import ellipse, sample_error, sky_jacobian
 
 #: The default radii of the fixed apertures, in arcsec.
 APERTURES = (0.5, 1.0, 2.0)
@@ -39,6 +42,14 @@ _SHAPES = (
     ("e2", None, "Distortion, positive along northwest-southeast"),
     ("size", units.arcsec, "Sigma of the best Gaussian, PSF included"),
 )
+_STRUCTURE = (
+    ("r_half", units.arcsec, "Half-light radius of the extended light, along the major axis"),
+    ("sersic_n", None, "Sersic index of the extended light"),
+    ("axis_ratio", None, "Minor over major axis of the extended light"),
+    ("position_angle", units.deg, "Of the major axis, east of north"),
+)
+_MAGNITUDES_PER_FRACTION = 2.5 / np.log(10)
+_BLUE_TO_RED = "ugrizyYJHK"
 
 
 def _radii(apertures: Any) -> list[float]:
@@ -51,27 +62,85 @@ def _radii(apertures: Any) -> list[float]:
     return radii
 
 
-def _add_totals(table: QTable, totals: Image, unit: str | None, suffix: str = "") -> None:
-    flux, error = totals
+def _add_totals(table: QTable, rows: Rows, band: int, unit: str | None, suffix: str = "") -> None:
+    flux, error = rows.flux[:, :, band].T
     magnitude = magnitudes(flux, unit)
-    spread = 2.5 / np.log(10) * error / np.where(np.isnan(magnitude), np.nan, flux)
+    spread = _MAGNITUDES_PER_FRACTION * error / np.where(np.isnan(magnitude), np.nan, flux)
     add(table, f"flux{suffix}", flux, flux_unit(unit), "Total flux, without neighbours")
     add(table, f"flux_err{suffix}", error, flux_unit(unit), "Error from noise, sky, profile and PSF")
     add(table, f"mag{suffix}", magnitude, units.mag, "AB magnitude of the flux")
     add(table, f"mag_err{suffix}", spread, units.mag, "Error of the magnitude")
 
 
+def _add_point(table: QTable, rows: Rows, band: int, unit: str | None, suffix: str = "") -> None:
+    flux, error = rows.flux_point[:, :, band].T
+    add(table, f"flux_point{suffix}", flux, flux_unit(unit), "Flux of a point source at this position")
+    add(table, f"flux_point_err{suffix}", error, flux_unit(unit), "Its error")
+
+
 def _add_circles(
-    table: QTable, circles: Image, radii: Sequence[float], unit: str | None, suffix: str = ""
+    table: QTable, rows: Rows, band: int, radii: Sequence[float], unit: str | None, suffix: str = ""
 ) -> None:
-    for radius, flux, error in zip(radii, *circles, strict=True):
-        label, own = f"{radius:g}".replace(".", "p") + suffix, flux_unit(unit)
-        add(table, f"flux_aper_{label}", flux, own, f"All light within {radius:g} arcsec")
-        add(table, f"flux_aper_err_{label}", error, own, "Its error from noise and sky")
+    for radius, (flux, error) in zip(radii, rows.circles[:, :, band].T, strict=True):
+        label = f"{radius:g}".replace(".", "p") + suffix
+        add(table, f"flux_aper_{label}", flux, flux_unit(unit), f"All light within {radius:g} arcsec")
+        add(table, f"flux_aper_err_{label}", error, flux_unit(unit), "Its error from noise and sky")
+
+
+def _add_colours(table: QTable, rows: Rows, names: Sequence[str], unit: str | None) -> None:
+    order = sorted(
+        range(len(names)), key=lambda index: _BLUE_TO_RED.find(names[index]) % (len(_BLUE_TO_RED) + 1)
+    )
+    for pair in map(list, itertools.pairwise(order)):
+        blue, red = (names[index] for index in pair)
+        flux = rows.flux[:, 0, pair]
+        colour = magnitudes(flux, unit) @ [1, -1]
+        gradient = (
+            _MAGNITUDES_PER_FRACTION * np.array([-1, 1]) / np.where(np.isnan(colour)[:, None], np.nan, flux)
+        )
+        variance = np.einsum("ni,nij,nj->n", gradient, rows.flux_covariance[:, pair][:, :, pair], gradient)
+        add(table, f"color_{blue}_{red}", colour, units.mag, f"mag_{blue} less mag_{red}")
+        add(
+            table,
+            f"color_{blue}_{red}_err",
+            np.sqrt(variance),
+            units.mag,
+            "Its error, without what the bands share",
+        )
+
+
+def _add_moments(table: QTable, rows: Rows, jacobian: Image) -> None:
+    shapes = ellipse(jacobian @ rows.moments.swapaxes(0, 1) @ jacobian.mT)
+    for (name, unit, description), values in zip(_SHAPES, shapes, strict=True):
+        add(table, name, values[0], unit, description)
+        if len(values) > 1:
+            add(table, f"{name}_err", sample_error(values), unit, "Its RMS error, from the posterior samples")
+
+
+def _add_structure(table: QTable, rows: Rows, jacobian: Image) -> None:
+    values, errors = rows.structure.transpose(1, 2, 0).copy()
+    west, north = np.einsum("nij,jn->in", jacobian, [np.sin(values[3]), np.cos(values[3])])
+    values[0] *= np.hypot(west, north)
+    errors[0] *= np.hypot(west, north)
+    values[3] = np.degrees(np.arctan2(-west, north)) % 180
+    errors[3] = np.degrees(errors[3])
+    for (name, unit, description), value, error in zip(_STRUCTURE, values, errors, strict=True):
+        add(table, name, value, unit, description)
+        add(table, f"{name}_err", error, unit, "Its error")
+    add(table, "p_star", rows.p_star, None, "Probability that the source is a point and nothing more")
+
+
+def _add_shear(table: QTable, rows: Rows, jacobian: Image) -> None:
+    plus, cross = rows.shear.T
+    tensor = jacobian @ np.transpose([[-plus, cross], [cross, plus]]) @ jacobian.mT
+    tensor /= (jacobian**2).sum(axis=(1, 2), keepdims=True) / 2
+    first = (tensor[:, 0, 0] - tensor[:, 1, 1]) / 2
+    add(table, "shear1", first, None, "Shear estimate, positive along east-west")
+    add(table, "shear2", tensor[:, 0, 1], None, "Shear estimate, positive along northwest-southeast")
+    add(table, "shear_weight", rows.shear_weight, None, "Weight of shear1 and shear2 in a mean")
 
 
 def _table(frame: Frame, rows: Rows, radii: list[float], ratio: float) -> QTable:
-    totals, circles = (np.moveaxis(each, 0, -1) for each in (rows.totals, rows.circles))
     names = [band.name or str(index) for index, band in enumerate(frame.bands)]
     main = next((names.index(name) for name in "irzg" if name in names), 0)
     table = new_table(
@@ -85,32 +154,58 @@ def _table(frame: Frame, rows: Rows, radii: list[float], ratio: float) -> QTable
         MASS2L=ratio,
         **({"MAGZERO": ZERO_POINT} if frame.unit == NANOMAGGY else {}),
     )
+    jacobian = np.full((len(rows), 2, 2), np.nan)
+    has_data = np.isfinite(rows.snr)
+    jacobian[has_data] = sky_jacobian(frame.wcs, rows.position[has_data])
+
     add_positions(table, frame.wcs, rows.centre, np.divide(frame.shape, frame.survey_shape))
-    _add_totals(table, totals[:, main], frame.unit)
-    mass = ratio * totals[0, main]
+    _add_totals(table, rows, main, frame.unit)
+    mass = ratio * rows.flux[:, 0, main]
     add(table, "mass_proxy", mass, flux_unit(frame.unit), f"{ratio:g} times the flux; not a mass")
-    shapes = ellipse(on_sky(frame.wcs, rows.position, rows.moments.swapaxes(0, 1)))
-    for (name, unit, description), values in zip(_SHAPES, shapes, strict=True):
-        add(table, name, values[0], unit, description)
-        if len(values) > 1:
-            add(table, f"{name}_err", sample_error(values), unit, "Its RMS error, from the posterior samples")
+    _add_moments(table, rows, jacobian)
     add(table, "snr_observed", rows.snr, None, "Significance in the observed pixels, without neighbours")
     add(table, "flags", rows.flags.astype(np.int16), None, "Bits of astro_fluxflow.SourceFlag")
-    _add_circles(table, circles[:, main], radii, frame.unit)
-    for index, name in enumerate(names if frame.is_cube else ()):
-        _add_totals(table, totals[:, index], frame.unit, f"_{name}")
-        _add_circles(table, circles[:, index], radii, frame.unit, f"_{name}")
+    _add_circles(table, rows, main, radii, frame.unit)
+    west, north = np.sqrt((jacobian @ rows.position_covariance @ jacobian.mT).diagonal(axis1=1, axis2=2)).T
+    add(table, "ra_err", west, units.arcsec, "Error of the position along east-west")
+    add(table, "dec_err", north, units.arcsec, "Error of the position along north-south")
+    _add_point(table, rows, main, frame.unit)
+    _add_structure(table, rows, jacobian)
+    _add_shear(table, rows, jacobian)
+    if frame.is_cube:
+        for index, name in enumerate(names):
+            _add_totals(table, rows, index, frame.unit, f"_{name}")
+            _add_point(table, rows, index, frame.unit, f"_{name}")
+            _add_circles(table, rows, index, radii, frame.unit, f"_{name}")
+        _add_colours(table, rows, names, frame.unit)
     return table
 
 
-def _at_targets(frame: Frame, targets: Targets, radii: list[float], ratio: float) -> QTable:
+def _add_matches(table: QTable, frame: Frame, rows: Rows, detected: Image) -> None:
+    match_id = np.zeros(len(rows), np.int32)
+    separation = np.full(len(rows), np.nan)
+    chosen = np.isfinite(rows.snr) & (len(detected) > 0)
+    nearest = spatial.KDTree(detected).query(rows.centre[chosen])[1]
+    match_id[chosen] = nearest + 1
+    here, there = (
+        frame.wcs.pixel_to_world(*each.T[::-1]) for each in (rows.centre[chosen], detected[nearest])
+    )
+    separation[chosen] = here.separation(there).arcsec
+    add(table, "match_id", match_id, None, "The id of the nearest detected source, or 0")
+    add(table, "separation", separation, units.arcsec, "Distance to that source")
+
+
+def _at_targets(frame: Frame, targets: Targets, radii: list[float], ratio: float, pool: Executor) -> QTable:
     targets.check_axes(frame.wcs)
     pixels = targets.pixels(frame.wcs)
     centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(frame.shape) - _OFF_IMAGE)
-    table = _table(frame, forced_rows(frame, radii, centres), radii, ratio)
-    table["ra"][:], table["dec"][:] = targets.sky.ra, targets.sky.dec
+    rows, detected = forced_rows(frame, radii, centres, pool)
+    table = _table(frame, rows, radii, ratio)
+    table["ra"][:] = targets.sky.ra
+    table["dec"][:] = targets.sky.dec
     off_projection = (centres != pixels).any(axis=1)
     table["x"][off_projection] = table["y"][off_projection] = np.nan
+    _add_matches(table, frame, rows, detected)
     if targets.names is not None:
         add(table, "name", targets.names, None, "The position's label in the user's table")
     return table
@@ -128,6 +223,7 @@ def measure(
     include_unsupported: bool = False,
     segmentation: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    threads: int | None = None,
     hdu: int | str | None = None,
     wcs: Any = None,
     invvar: Any = None,
@@ -161,6 +257,8 @@ def measure(
         A FITS file to write, in which each source's pixels hold its ``id``.
     overwrite : bool
         Let ``segmentation`` replace a file.
+    threads : int, optional
+        How many CPUs to use. The default is all that this process has been given.
     hdu, wcs, invvar, weight_kind, zero_point, flux_per, psf, fwhm : optional
         As for `superresolve`, and but for ``zero_point`` only for an ordinary coadd.
 
@@ -191,16 +289,19 @@ def measure(
     targets = None if positions is None else read_positions(positions, columns)
     reading = {"hdu": hdu, "wcs": wcs, "invvar": invvar, "weight_kind": weight_kind}
     reading |= {"zero_point": zero_point, "flux_per": flux_per}
-    with load(source, band=band, psf=psf, fwhm=fwhm, **reading) as frame:
+    with (
+        load(source, band=band, psf=psf, fwhm=fwhm, **reading) as frame,
+        ThreadPoolExecutor(threads or allocated_cpus()) as pool,
+    ):
         if isinstance(positions, str | os.PathLike):
             frame = replace(frame, files=frame.files | {"positions": identify(Path(positions))})
         if targets is not None:
-            return _at_targets(frame, targets, radii, ratio)
+            return _at_targets(frame, targets, radii, ratio, pool)
         labels: Any = None
         if segmentation is not None:
             check_destination(Path(segmentation), overwrite=overwrite, inputs=digests(frame.files))
             labels = allocate_image(frame.bands[0].image.shape, np.int32)
-        rows = detected_rows(frame, radii, labels, include_unsupported=include_unsupported)
+        rows = detected_rows(frame, radii, labels, pool, include_unsupported=include_unsupported)
     if segmentation is not None:
         y, x = np.divide(frame.shape, frame.survey_shape)
         labels, cards = resized(labels, frame.shape, np.int32), wcs_cards(frame.wcs, (y, x))

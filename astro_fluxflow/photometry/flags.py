@@ -1,17 +1,17 @@
 """What can be wrong with a catalogue row."""
 
-from collections.abc import Sequence
 from enum import IntFlag
 
 import numpy as np
-from scipy import spatial
+from scipy import ndimage, spatial
 
+from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Mask
 from ..background.coverage import grow
 from ..io.output.bands import Flag
-from .frame import FrameBand
-from .sky import Sky
-from .sources import Sources, batches, squared_distance
+from .cutouts import batches, squared_distance
+from .deblending import find_hosts
+from .model import ImageModel, Sources
 
 
 class SourceFlag(IntFlag):
@@ -25,7 +25,7 @@ class SourceFlag(IntFlag):
     MISSING_DATA = 4
     #: Neighbours give over a twentieth of the light at the source.
     BLENDED = 8
-    #: The sharpened image, or every profile, fails to fit the observed pixels.
+    #: The sharpened image, or the fitted profile, fails to fit the observed pixels.
     POOR_FIT = 16
     #: The observed pixels do not show a source here.
     UNSUPPORTED = 32
@@ -33,6 +33,8 @@ class SourceFlag(IntFlag):
     NO_SHAPE = 64
     #: There is no data at this position.
     NO_DATA = 128
+    #: The source is no more than a piece of a trail, a bad column or a step in the sky.
+    ARTEFACT = 256
 
 
 def flag_counts(flags: Array) -> dict[str, int]:
@@ -49,31 +51,115 @@ _FROM_PIXELS = {
 _SIZES = (15, 31, 63, 125, 243)
 # In half-light radii: a disc has a twentieth of its light beyond the first. The second is for a field
 # without blank sky, where a galaxy's outer parts may have been taken off as sky.
-_EXTENT, _EXTENT_WITHOUT_SKY = 2.8, 6.0
+_EXTENT = 2.8
+_EXTENT_WITHOUT_SKY = 6.0
+# The sharpened image fits poorly where its mean squared residual exceeds this many variances, plus
+# the square of this fraction of the light.
+_POOR_VARIANCES = 3
+_POOR_FRACTION = 0.05
+
+# Lines through a source are tried at these angles. Each is sampled at these multiples of a length
+# beyond the source's own light, and compared with lines this many FWHM to either side.
+_ANGLES = np.radians(np.arange(0, 180, 3))
+_STEPS = np.linspace(1, 4.5, 9)
+_ASIDE = 4.0
+# A line is an artefact if it stands out by this fraction of the source's peak, and by this many sigma.
+_LINE_CONTRAST = 0.3
+_LINE_SNR = 1.3
 
 
-def cut_off(bands: Sequence[FrameBand], skies: Sequence[Sky], positions: Image, radii: Image) -> Mask:
-    """Say which sources, of half-light ``radii`` in pixels, reach past the data.
+def cut_off(model: ImageModel, sources: Sources) -> Mask:
+    """Say which sources reach past the data.
 
-    A galaxy that fills the image passes for sky in detection, so its footprint does not show this.
+    A galaxy that fills the image passes for sky in detection, so its segment does not show this.
     """
-    empty = np.logical_or.reduce([band.flags & Flag.NO_DATA != 0 for band in bands])
+    positions = sources.position
+    empty = np.logical_or.reduce([band.flags & Flag.NO_DATA != 0 for band in model.frame.bands])
     to_gap = spatial.KDTree(np.argwhere(grow(~empty, 1) & empty)).query(positions)[0]
     to_frame = np.minimum(positions + 1, empty.shape - positions).min(axis=1)
-    extent = _EXTENT_WITHOUT_SKY if any(sky.error for sky in skies) else _EXTENT
-    return np.minimum(to_gap, to_frame) < extent * radii
+    extent = _EXTENT_WITHOUT_SKY if any(each.error for each in model.backgrounds) else _EXTENT
+    return np.minimum(to_gap, to_frame) < extent * sources.radius
 
 
-def pixel_faults(band: FrameBand, sources: Sources, seeing: float) -> Array:
-    """Flag what lies within two sigma of each source, at a FWHM of ``seeing`` pixels."""
-    flags = np.zeros(len(sources), int)
-    for stamps in batches(sources, _SIZES, 4 * np.hypot(sources.axes[:, 1], seeing / 2) + 1):
-        near = squared_distance(*stamps.offsets(), stamps.sources.covariance + np.eye(2) * seeing**2 / 4) < 4
-        bits = np.bitwise_or.reduce(stamps.cut(band.flags) * near, axis=(1, 2))
-        found = sum(int(flag) * (bits & int(mask) != 0) for flag, mask in _FROM_PIXELS.items())
+def pixel_faults(model: ImageModel, positions: Image, extent: Image) -> Array:
+    """Flag what lies within two sigma of each source, whose covariance without the PSF is ``extent``."""
+    frame = model.frame
+    flags = np.zeros(len(positions), int)
+    seen = extent + np.eye(2) * model.fwhm**2 / 4
+    near = [
+        (cutouts, squared_distance(*cutouts.offsets(), seen[cutouts.index]) < 4)
+        for cutouts in batches(positions, 4 * np.sqrt(np.linalg.eigvalsh(seen)[:, 1]) + 1, _SIZES)
+    ]
+    marked = np.bitwise_or.reduce([band.flags for band in frame.bands])
+    for cutouts, inside in near:
+        bits = np.bitwise_or.reduce(cutouts.cut(marked) * inside, axis=(1, 2))
+        flags[cutouts.index] = sum(int(flag) * (bits & int(mask) != 0) for flag, mask in _FROM_PIXELS.items())
+    for band, light, weight in zip(frame.bands, model.light, model.weight, strict=True):
         if band.residual is not None:
-            signal = stamps.cut(band.observed) ** 2 * stamps.cut(band.invvar)
-            excess = ((stamps.cut(band.residual) ** 2 - 3 - 0.05**2 * signal) * near).sum(axis=(1, 2))
-            found += int(SourceFlag.POOR_FIT) * (excess > 0)
-        flags[stamps.index] = found
+            excess = band.residual[:, :] ** 2 - _POOR_VARIANCES - _POOR_FRACTION**2 * light**2 * weight
+            for cutouts, inside in near:
+                poor = (cutouts.cut(excess) * inside).sum(axis=(1, 2)) > 0
+                flags[cutouts.index[poor]] |= SourceFlag.POOR_FIT
     return flags
+
+
+def _smoothed_light(model: ImageModel) -> Image:
+    """Add the bands in units of their noise, bin them by two and smooth them. It is NaN off the data."""
+    even = tuple(slice(length - length % 2) for length in model.light.shape[1:])
+    total = sum(
+        bin_pixels(light[even], 2) / np.float32(rms)
+        for light, rms in zip(model.light, model.rms, strict=True)
+    )
+    known = model.weight[:, *even][:, ::2, ::2].any(axis=0)
+    return np.pad(np.where(known, ndimage.gaussian_filter(total, 1), np.nan), 1, constant_values=np.nan)
+
+
+def _along_arms(values: Image) -> Image:
+    """Return the level that most of both arms exceed. They are the last two axes, and NaN is off the image.
+
+    An arm alone is less telling, and counts for less.
+    """
+    known = np.isfinite(values).sum(axis=-1, keepdims=True)
+    quartile = np.take_along_axis(np.sort(values, axis=-1), known // 4, axis=-1)
+    arms = np.where(2 * known > values.shape[-1], quartile, np.nan)[..., 0]
+    return np.fmin.reduce(arms, axis=-1) * np.where(np.isnan(arms).any(axis=-1), 0.6, 1)
+
+
+def on_artefact(model: ImageModel, sources: Sources) -> Mask:
+    """Say which sources lie on a straight ridge or edge that runs on, both ways, far beyond them."""
+    image = _smoothed_light(model)
+    # In a crowded field, the scatter of the sources takes the place of the noise.
+    known = image[::4, ::4][np.isfinite(image[::4, ::4])]
+    noise = np.ptp(np.quantile(known, [0.5, 0.8413])) if len(known) else 0
+
+    def sample(y: Image, x: Image) -> Image:
+        rows = (y / 2 + 1.25).clip(0, image.shape[0] - 1).astype(np.int32)
+        columns = (x / 2 + 1.25).clip(0, image.shape[1] - 1).astype(np.int32)
+        return image.take(rows * image.shape[1] + columns)
+
+    def test(chosen: Array) -> Mask:
+        y, x = sources.position[chosen].T.astype(np.float32)
+        length = np.maximum(3.5 * model.fwhm, 1.5 * sources[chosen].radius)
+        along = (length[:, None, None, None] * [_STEPS, -_STEPS]).astype(np.float32)
+        sine, cosine = np.array([np.sin(_ANGLES), np.cos(_ANGLES)], np.float32)[..., None, None]
+        line_y = y[:, None, None, None] + along * sine
+        line_x = x[:, None, None, None] + along * cosine
+        line = sample(line_y, line_x)
+        least = np.maximum(_LINE_CONTRAST * sample(y, x), _LINE_SNR * noise)
+        # A ridge is bright along both of its arms, or along the one that is on the image.
+        source, angle = np.nonzero(_along_arms(line) > least[:, None])
+        found = np.zeros(len(chosen), bool)
+        for aside in (_ASIDE * model.fwhm, -_ASIDE * model.fwhm):
+            beside = sample(
+                line_y[source, angle] + aside * cosine[angle], line_x[source, angle] - aside * sine[angle]
+            )
+            contrast = _along_arms(line[source, angle] - beside)
+            found[source[contrast > least[source]]] = True
+        return found
+
+    # The halo of a much brighter galaxy would pass for an edge.
+    strength = model.strength(sources.flux)
+    host, contrast = find_hosts(sources, strength, model.fwhm)
+    in_halo = (strength[host] > 10 * strength) & (contrast < 2 / _LINE_CONTRAST)
+    chunks = np.array_split(np.arange(len(sources)), len(sources) // 128 + 1)
+    return np.concatenate(list(model.map(test, chunks))) & ~in_halo

@@ -1,28 +1,30 @@
 """The pixels that photometry measures, from a `Result` or from an ordinary coadd."""
 
 from dataclasses import dataclass, replace
-from typing import Generic
 
 import numpy as np
 from astropy.wcs import WCS
 
 from ..arrays.out_of_core import ImageLike, View, cutout_view, loaded
 from ..arrays.pyramid import bin_pixels
-from ..arrays.types import Shape
+from ..arrays.types import Array, Shape
 from ..arrays.windows import Window, corner, scaled, shape_of, shifted
-from ..io.images.coadd import Map
 from ..io.images.labels import choose_bands
 from ..io.output.result import Result
 from ..io.wcs import moved
-from ..optics.psf import GaussianMixture
+from ..optics.psf import GaussianMixture, fwhm
 from ..optics.psf_field import PSFField
 
 #: Sharpened images are measured at this scale, so that results do not depend on their own.
 ZOOM = 2
+# How far a star's pixels stray from the PSF, as a fraction of their RMS, by where the PSF came from.
+# A width alone says nothing of the wings or the ellipticity.
+_PSF_ERRORS = {"file": 0.015, "extension": 0.015, "stars": 0.015}
+_PSF_ERROR_OF_A_WIDTH = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
-class FrameBand(Generic[Map]):
+class FrameBand:
     """One band. ``image`` is what is measured; the other maps are on the survey grid.
 
     ``psf`` is that of ``observed`` and spans ``psf_window``. ``residual`` is in sigma. ``samples``
@@ -30,26 +32,25 @@ class FrameBand(Generic[Map]):
     """
 
     name: str
-    image: Map
-    observed: Map
-    invvar: Map
-    flags: Map
-    residual: Map | None
+    image: ImageLike
+    observed: ImageLike
+    invvar: ImageLike
+    flags: Array
+    residual: ImageLike | None
     psf: PSFField
     psf_window: Window
     samples: tuple[ImageLike, ...] = ()
 
     def cutout(self, window: Window, zoom: int) -> "FrameBand":
-        """Load a window of the survey grid, on which ``image`` has ``zoom`` pixels to one."""
-        image = loaded(self.image, scaled(window, zoom))
+        """Take a window of the survey grid, on which ``image`` has ``zoom`` pixels to one."""
         used = self.psf.used_in(shifted(window, -corner(self.psf_window)), shape_of(self.psf_window))
         return replace(
             self,
-            image=image,
-            observed=image if self.observed is self.image else loaded(self.observed, window),
-            invvar=loaded(self.invvar, window),
+            image=cutout_view(self.image, scaled(window, zoom)),
+            observed=cutout_view(self.observed, window),
+            invvar=cutout_view(self.invvar, window),
             flags=loaded(self.flags, window),
-            residual=None if self.residual is None else loaded(self.residual, window),
+            residual=None if self.residual is None else cutout_view(self.residual, window),
             psf=replace(self.psf, stamps=self.psf.stamps[used], fractions=self.psf.fractions[used]),
             psf_window=shifted(self.psf_window, -corner(window)),
             samples=tuple(cutout_view(each, scaled(window, zoom)) for each in self.samples),
@@ -82,8 +83,18 @@ class Frame:
         """The shape of the survey grid."""
         return self.bands[0].flags.shape
 
+    @property
+    def fwhm(self) -> float:
+        """The typical FWHM of the observed PSF, in survey pixels."""
+        return float(np.median([fwhm(band.psf.stamps[0]) for band in self.bands]))
+
+    @property
+    def psf_error(self) -> float:
+        """The fractional RMS error of the least certain band's PSF."""
+        return max(_PSF_ERRORS.get(band.psf.source, _PSF_ERROR_OF_A_WIDTH) for band in self.bands)
+
     def cutout(self, window: Window) -> "Frame":
-        """Load a window of the survey grid as arrays. ``shape`` stays that of the whole file."""
+        """Take a window of the survey grid, and load its flags. ``shape`` stays that of the whole file."""
         bands = tuple(band.cutout(window, self.zoom) for band in self.bands)
         return replace(self, bands=bands, wcs=moved(self.wcs, corner(window)))
 

@@ -56,15 +56,16 @@ class Footprints:
         """Sum a value of each pixel over each source, or count its pixels."""
         return np.bincount(self.owner, values, self.count).astype(float)
 
-    def reassigned(self, new: Array) -> "Footprints":
+    def reassigned(self, new: Array, count: int | None = None) -> "Footprints":
         """Give each source's pixels to source ``new`` of it, or to none where that is negative."""
         owner = new.astype(np.int32)[self.owner]
         kept = owner >= 0
-        return Footprints(self.rows[kept], self.columns[kept], owner[kept], int(new.max(initial=-1)) + 1)
+        count = int(new.max(initial=-1)) + 1 if count is None else count
+        return Footprints(self.rows[kept], self.columns[kept], owner[kept], count)
 
-    def moments(self, image: Image) -> tuple[Image, Image]:
-        """Return each source's (y, x) centroid and covariance, weighted by its positive light."""
-        weight = self.values(image).clip(0).astype(float)
+    def moments(self, values: Image) -> tuple[Image, Image]:
+        """Return each source's (y, x) centroid and covariance, weighted by positive ``values``."""
+        weight = values.clip(0).astype(float)
         weight[self.total(weight)[self.owner] == 0] = 1
         weight /= self.total(weight)[self.owner]
         centre = np.array([self.total(weight * axis) for axis in (self.rows, self.columns)])

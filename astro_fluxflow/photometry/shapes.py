@@ -5,11 +5,12 @@ from astropy.wcs import WCS
 
 from ..arrays import pyramid
 from ..arrays.types import Image
-from .scene import UNCLAIMED, stamps_of
-from .sources import Sources, batches, squared_distance
+from .cutouts import Cutouts, batches, squared_distance
 
 _SIZES = (13, 19, 27, 41, 63, 125, 243, 495)
 _MOST_ITERATIONS = 60
+# In units of the noise of one pixel: fainter wings than this take no light from a neighbour.
+_FAINTEST = 0.03
 # Makes up for samples that are too alike, as measured on simulated galaxies.
 _SPREAD = 1.3
 # In pixels of the measured image. A narrower weight would collapse onto one pixel.
@@ -54,33 +55,50 @@ def _adapt(light: Image, y: Image, x: Image, start: Image, narrowest: Image) -> 
     return shift, covariance
 
 
-def adaptive_moments(stack: Image, zoom: int, sources: Sources, flux: Image) -> tuple[Image, Image]:
-    """Fit each source in `stack_bands`' image, where it has about ``flux``, without its neighbours.
+def _rough_profiles(cutouts: Cutouts, extent: Image, flux: Image) -> Image:
+    """Draw Moffat profiles of index 3 that have the covariances ``extent``."""
+    covariance = extent[cutouts.index]
+    peak = (flux[cutouts.index] / (np.pi * np.sqrt(np.linalg.det(covariance)))).astype(np.float32)
+    base = 1 + squared_distance(*cutouts.offsets(), covariance) / 2
+    return peak[:, None, None] / (base * base * base)
 
-    Returns (y, x) centroids and covariances in survey pixels, which are NaN where the fit fails.
+
+def adaptive_moments(image: Image, zoom: int, positions: Image, extent: Image, flux: Image) -> Image:
+    """Fit a Gaussian to each source of a detection image.
+
+    Overlapping light is divided by each source's rough ``extent``, a covariance, and its ``flux`` in
+    that image. Returns (y, x) covariances in survey pixels, which are NaN where the fit fails.
     """
-    claimed = np.zeros([length // zoom for length in stack.shape], np.float32)
-    for stamps in stamps_of(sources):
-        stamps.add(claimed, stamps.profiles(flux[stamps.index]))
-    position, covariance = sources.position.copy(), np.empty_like(sources.covariance)
-    for stamps in batches(sources, _SIZES, 9 * sources.axes[:, 1] + 3):
-        own = stamps.profiles(flux[stamps.index])
-        share = (own + UNCLAIMED) / (np.maximum(stamps.cut(claimed), own) + UNCLAIMED)
-        light = stamps.cut(stack, zoom) * pyramid.repeat(share, zoom)
-        start = stamps.sources.covariance
-        narrowest = np.maximum(_NARROWEST / zoom, _LEAST_SHARE * stamps.sources.axes[:, 0])
-        shift, covariance[stamps.index] = _adapt(light, *stamps.offsets(zoom), start, narrowest)
-        position[stamps.index] += shift
-    return position, covariance
+    minor, major = np.sqrt(np.linalg.eigvalsh(extent)).T
+    everything = np.zeros([length // zoom for length in image.shape], np.float32)
+    for cutouts in batches(positions, 14 * major, _SIZES[3:]):
+        cutouts.add(everything, _rough_profiles(cutouts, extent, flux))
+    moments = np.empty_like(extent)
+    for cutouts in batches(positions, 9 * major + 3, _SIZES, cost=zoom**2):
+        index = cutouts.index
+        own = _rough_profiles(cutouts, extent, flux)
+        fraction = (own + _FAINTEST) / (np.maximum(cutouts.cut(everything), own) + _FAINTEST)
+        light = cutouts.cut(image, zoom) * pyramid.repeat(fraction, zoom)
+        narrowest = np.maximum(_NARROWEST / zoom, _LEAST_SHARE * minor[index])
+        shift, covariance = _adapt(light, *cutouts.offsets(zoom), extent[index], narrowest)
+        # A fit that wanders has found a neighbour.
+        covariance[np.hypot(*shift.T) > 1.5 * major[index]] = np.nan
+        moments[index] = covariance
+    return moments
 
 
-def on_sky(wcs: WCS, position: Image, covariance: Image) -> Image:
-    """Turn (y, x) covariances in pixels, or several sets of them, into arcsec along (west, north)."""
+def sky_jacobian(wcs: WCS, position: Image) -> Image:
+    """Return the matrices that turn a (y, x) step in pixels, at each position, into arcsec west and north."""
     y, x = position.T
     centre = wcs.pixel_to_world(x, y).icrs
     steps = [centre.spherical_offsets_to(wcs.pixel_to_world(x + dx, y + dy).icrs) for dy, dx in np.eye(2)]
-    jacobian = np.array([[-east.arcsec, north.arcsec] for east, north in steps]).transpose(2, 1, 0)
-    return jacobian @ covariance @ jacobian.transpose(0, 2, 1)
+    return np.array([[-east.arcsec, north.arcsec] for east, north in steps]).transpose(2, 1, 0)
+
+
+def on_sky(wcs: WCS, position: Image, covariance: Image) -> Image:
+    """Turn (y, x) covariances in pixels into arcsec along (west, north)."""
+    jacobian = sky_jacobian(wcs, position)
+    return jacobian @ covariance @ jacobian.mT
 
 
 def ellipse(covariance: Image) -> tuple[Image, Image, Image]:

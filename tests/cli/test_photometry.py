@@ -69,7 +69,7 @@ def test_the_segmentation_map_holds_each_id(run, field_file, scale):
     table, (labels, header) = Table.read("sharp_catalog.fits"), fits.getdata("map.fits", header=True)
     assert labels.shape == fits.getdata("sharp.fits").shape
     assert list(labels[WCS(header).world_to_array_index_values(table["ra"], table["dec"])]) == [1, 2, 3, 4]
-    assert table.colnames[15:] == ["flux_aper_1p5", "flux_aper_err_1p5"]
+    assert [name for name in table.colnames if "aper" in name] == ["flux_aper_1p5", "flux_aper_err_1p5"]
 
 
 def test_a_table_that_the_user_extended_can_be_written(field_file, tmp_path):

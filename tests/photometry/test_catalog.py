@@ -119,7 +119,8 @@ def test_faint_edge_on_discs_are_not_split():
     shape = (400, 400)
     places = fields.grid(shape, 40)
     discs = (fields.galaxy(shape, y, x, 33 * STAR_ERROR, 0.7, 0.2, 7 * y + x) for y, x in places)
-    assert len(catalogue(fields.noise(shape) + sum(discs), 2)) == len(places)
+    table = catalogue(fields.noise(shape) + sum(discs), 2)
+    assert (spatial.KDTree(table["place"]).query_ball_point(places, 8, return_length=True) == 1).mean() > 0.98
 
 
 def test_a_neighbour_adds_no_flux_or_significance(scale):

@@ -1,4 +1,4 @@
-"""The sky level under the sources, and the smooth noise level."""
+"""The background under the sources, and the noise of blank sky."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Mask, Shape
 from ..background.coverage import grow
+from .cutouts import Cutouts
 from .frame import FrameBand
 
 # The sky is measured on blocks of this many pixels a side. The lengths below count blocks.
@@ -23,13 +24,32 @@ _LIT = 0.3
 _LEAST_BLANK = 0.4
 
 
+# In units of the noise of one pixel: a pixel with less of the sources' light than this is blank.
+_FAINTEST_MODEL = 0.1
+# The sigmas, in pixels, of the Gaussian weights under which the noise and the sky's level are checked.
+_NOISE_SCALE = 2.25
+_SKY_SCALE = 9.0
+_MOST_BLANKS = 1000
+# In units of the noise of one pixel: the error of the sky's level where too little is blank to measure it.
+_TYPICAL_SKY_ERROR = 0.02
+
+
 @dataclass(frozen=True)
-class Sky:
+class Background:
     """The sky's level, the noise of a survey pixel, and an error of the level if it is a guess."""
 
     level: Mesh
-    sigma: Mesh
+    rms: Mesh
     error: float = 0.0
+
+    def rise(self, positions: Image, side: int) -> Image:
+        """Return how far the level stands above that at the corners of a square around each position.
+
+        Such a rise may be a source's own faint wings.
+        """
+        corners = side / 2 * np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)])
+        around = np.median([self.level.sample(positions + corner) for corner in corners], axis=0)
+        return (self.level.sample(positions) - around).clip(0)
 
 
 def _stripes(light: Image, sigma: float) -> Image:
@@ -89,26 +109,29 @@ def _tilt(smooth: Image) -> Image:
     return plane
 
 
-def _under_a_full_field(band: FrameBand, sigma: Mesh) -> Sky:
+def _under_a_full_field(band: FrameBand, known: Mask, sigma: Mesh) -> Background:
     """Take the sky as already subtracted, unless the darkest gaps are far from zero."""
-    zoom, noise = len(band.image) // len(band.observed), float(np.median(sigma.values))
-    light = ndimage.uniform_filter(bin_pixels(band.image, zoom), _BLOCK)[band.invvar > 0]
+    zoom = band.image.shape[0] // len(known)
+    noise = float(np.median(sigma.values))
+    light = ndimage.uniform_filter(bin_pixels(band.image[:, :], zoom), _BLOCK)[known]
     darkest, median = np.quantile(light, [0.02, 0.5])
     darkest += 2 * noise / _BLOCK / zoom
     subtracted = abs(darkest) < max(2 * noise, (median - darkest) / 3)
     level = Mesh(np.full((1, 1), 0 if subtracted else darkest), sigma.shape)
-    return Sky(level, sigma, min(abs(darkest), median - darkest) / 4)
+    return Background(level, sigma, min(abs(darkest), median - darkest) / 4)
 
 
-def measure_sky(band: FrameBand) -> Sky:
+def measure_background(band: FrameBand) -> Background:
     """Average the pixels that hold no source, so that no galaxy's outskirts count as sky."""
-    shape, known = band.observed.shape, band.invvar > 0
+    invvar = band.invvar[:, :]
+    shape = invvar.shape
+    known = invvar > 0
     if not known.any():  # Any noise will do, since nothing is measured.
-        return Sky(Mesh(np.zeros((1, 1)), shape), Mesh(np.ones((1, 1)), shape))
-    sigma = cell_quantiles(np.where(known, band.invvar, np.nan), cell_counts(shape), 0.5) ** -0.5
+        return Background(Mesh(np.zeros((1, 1)), shape), Mesh(np.ones((1, 1)), shape))
+    sigma = cell_quantiles(np.where(known, invvar, np.nan), cell_counts(shape), 0.5) ** -0.5
     padding = [(0, -length % _BLOCK) for length in shape]
     total, count = (
-        bin_pixels(np.pad(each * known, padding), _BLOCK) for each in (band.observed, np.uint8(1))
+        bin_pixels(np.pad(each * known, padding), _BLOCK) for each in (band.observed[:, :], np.uint8(1))
     )
     weight, typical = count.astype(np.float32), float(np.median(sigma))
     smooth = ndimage.gaussian_filter(total, 1) / np.where(count, ndimage.gaussian_filter(weight, 1), np.nan)
@@ -122,5 +145,38 @@ def measure_sky(band: FrameBand) -> Sky:
         other, more = _follow(light - tilt, smooth - tilt, weight, threshold)
         level, blank = (other + tilt, more) if more > blank else (level, blank)
     if blank < _LEAST_BLANK:
-        return _under_a_full_field(band, Mesh(sigma, shape))
-    return Sky(Mesh(level + stripes, shape), Mesh(sigma, shape))
+        return _under_a_full_field(band, known, Mesh(sigma, shape))
+    return Background(Mesh(level + stripes, shape), Mesh(sigma, shape))
+
+
+def blank_sky_noise(light: Image, model: Image, invvar: Image, rms: float) -> tuple[float, float]:
+    """Measure the scatter of weighted sums where the ``model`` is empty, undetected sources included.
+
+    Returns the noise over that of ``invvar``, and the error of the sky's level. A small field holds
+    few independent samples, so its results are drawn towards the usual ones.
+    """
+    blank = (model < _FAINTEST_MODEL * rms) & (invvar > 0)
+    area = np.count_nonzero(blank)
+    step = max(int(np.sqrt(area / _MOST_BLANKS)), 3)
+    places = step * np.argwhere(blank[::step, ::step]).astype(float)
+    usual = _TYPICAL_SKY_ERROR * rms
+    if len(places) < 10:
+        return 1.0, usual
+    cutouts = Cutouts(np.arange(len(places)), places, int(6 * _SKY_SCALE))
+    weight = cutouts.cut(invvar)
+    weighted = (cutouts.cut(light) - cutouts.cut(model)) * weight
+
+    def scatter(scale: float) -> tuple[Image, float, float]:
+        """Return the pulls' one-sigma quantiles, the error of a level, and how far to trust them."""
+        window = np.exp(-0.5 * (cutouts.offsets()[0][0] / scale).clip(-6, 6) ** 2)
+        error = np.sqrt(weight @ window**2 @ window**2)
+        quantiles = np.quantile(weighted @ window @ window / error, [0.1587, 0.5, 0.8413])
+        samples = min(area / (4 * np.pi * scale**2), len(places))
+        return quantiles, float(np.median(error / (weight @ window @ window))), samples / (samples + 100)
+
+    # Detected peaks have taken the upper tail at the scale of the seeing.
+    (low, middle, _), _, trust = scatter(_NOISE_SCALE)
+    factor = np.clip(middle - low, 1, 3) ** trust
+    (low, _, high), level_error, trust = scatter(_SKY_SCALE)
+    excess = max((high - low) ** 2 / 4 - factor**2, 0) * level_error**2
+    return float(factor), float(np.sqrt(trust * excess + (1 - trust) * usual**2))

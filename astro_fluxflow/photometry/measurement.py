@@ -1,0 +1,364 @@
+"""Turn fitted sources into measurements with errors, checked against the pixels that the fit leaves."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from ..arrays.fourier import radii
+from ..arrays.types import Array, Image, Mask
+from ..optics.psf import STAMP_SIZE
+from ..optics.psf_field import PSFField
+from .cutouts import Columns, Cutouts, batches, squared_distance
+from .fitting import Estimates
+from .model import SIZES, ImageModel, Sources
+from .profiles import (
+    ELONGATION,
+    INDEX,
+    LOG_RADIUS,
+    NUCLEUS,
+    PARAMETERS,
+    POSITION,
+    Kind,
+    half_light_ellipse,
+    modes_within,
+    point_fraction,
+    sersic_index,
+    transforms,
+)
+from .shear import estimate_shear
+
+#: The signal-to-noise ratio that supports a source.
+LEAST_SNR = 5.0
+# What must remain of it when the level around the source is taken off.
+_LEAST_CONTRAST = 3.3
+# The fractional error of the light that is subtracted for neighbours outside a source's group.
+_NEIGHBOUR_ERROR = 0.03
+# In half-light radii: the ellipse within which the fit's residual is added to a galaxy's flux.
+_RESIDUAL_REACH = 3.2
+# No more than this many times the light in the outer part of that ellipse is inferred from it.
+_MOST_WINGS = 3
+# The fraction of a galaxy's flux that a Sersic profile usually misses or invents.
+_USUAL_MISFIT = 0.01
+# How far a nucleus's fraction of the flux differs between bands.
+_NUCLEUS_COLOUR = 0.15
+# A source that is more surely a star than this has no size, profile or shear.
+_SURELY_STAR = 0.95
+
+
+def error_floor(psf: PSFField) -> float:
+    """Return the least fractional error of a flux, which comes from doubt about the PSF's wings."""
+    if psf.source in ("file", "extension"):
+        # About as much light as this ring holds lies beyond the stamp.
+        ring = abs(radii(STAMP_SIZE) - 23.5) < 3.5
+        return float(np.clip(psf.stamps[0][ring].sum(), 0.001, 0.02))
+    return 0.01 if psf.source == "stars" else 0.02
+
+
+def _combined(snr: Image) -> Image:
+    """Return the S/N of all bands together, or of the best band less an allowance for the choice."""
+    bands = snr.shape[-1]
+    return np.maximum(snr.sum(axis=-1) / np.sqrt(bands), snr.max(axis=-1) - 0.2 * np.log(bands))
+
+
+def _ratio(numerator: Image, denominator: Image) -> Image:
+    return numerator / np.where(denominator > 0, denominator, np.inf)
+
+
+def _sum(*factors: Image) -> Image:
+    """Sum the product of (source, band, y, x) arrays over their pixels."""
+    return np.einsum(",".join(["...yx"] * len(factors)) + "->...", *factors).astype(float)
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    """Cutouts as (source, band, y, x): each source's ``profile`` of unit flux, and its ``own`` model."""
+
+    cutouts: Cutouts
+    sources: Sources
+    weight: Image
+    residual: Image
+    profile: Image
+    own: Image
+    neighbours: Image
+    sky_error: Image
+
+    @classmethod
+    def cut(cls, model: ImageModel, sources: Sources, cutouts: Cutouts) -> "_Pixels":
+        chosen = sources[cutouts.index]
+        weight = cutouts.cut(model.weight)
+        everything = cutouts.cut(model.model)
+        profile = model.draw(sources, cutouts)
+        own = profile * chosen.flux[..., None, None].astype(np.float32)
+        residual = (cutouts.cut(model.light) - everything) * (weight > 0)
+        return cls(
+            cutouts, chosen, weight, residual, profile, own, everything - own, model.local_sky_error(cutouts)
+        )
+
+    def filtered(self, template: Image) -> tuple[Image, Image, Image]:
+        """Return the source's signal under a template, its noise, and the neighbours' signal."""
+        weighted = template * self.weight
+        variance = _sum(weighted, template) + (self.sky_error * _sum(weighted)) ** 2
+        return _sum(weighted, self.own + self.residual), np.sqrt(variance), _sum(weighted, self.neighbours)
+
+    def misfit(self, region: Mask) -> Image:
+        """Return the RMS of the residual in a ``region`` as a fraction of the light, without the noise.
+
+        Pixels that are two apart share structure at the scale of the seeing, but hardly any noise.
+        """
+        weight = (self.weight * region)[..., 2:, 2:]
+        shared = _sum(weight, self.residual[..., 2:, 2:], self.residual[..., :-2, :-2]).sum(axis=1)
+        chance = 3 * np.sqrt(np.count_nonzero(weight, axis=(1, 2, 3)))
+        light = (self.own + self.neighbours)[..., 2:, 2:]
+        return np.sqrt(_ratio((shared - chance).clip(0), _sum(weight, light, light).sum(axis=1)))
+
+    def distance(self, fwhm: float) -> Image:
+        """Return the squared distance from each source, in its observed half-light radii."""
+        extended = (self.sources.kind != Kind.STAR)[:, None, None]
+        ellipse = half_light_ellipse(self.sources.parameters) * extended + (0.6 * fwhm) ** 2 * np.eye(2)
+        return squared_distance(*self.cutouts.offsets(), ellipse)[:, None]
+
+
+def _screen_batch(model: ImageModel, sources: Sources, cutouts: Cutouts) -> tuple[Array, Mask, Image]:
+    pixels = _Pixels.cut(model, sources, cutouts)
+    # Less a wider template of the same volume, it passes no flat or tilted sky.
+    distance = pixels.distance(model.fwhm)
+    wide = np.exp(-distance.clip(max=200) / 8)
+    volume = _ratio(_sum(pixels.profile, pixels.weight), _sum(wide, pixels.weight)).astype(np.float32)
+    supported = np.ones(len(cutouts.index), bool)
+    for template, least in (
+        (pixels.profile, LEAST_SNR),
+        (pixels.profile - wide * volume[..., None, None], _LEAST_CONTRAST),
+    ):
+        signal, noise, neighbours = pixels.filtered(template)
+        supported &= _combined(_ratio(signal, np.hypot(noise, _NEIGHBOUR_ERROR * neighbours))) > least
+    return cutouts.index, supported, pixels.misfit((distance > 0.25) & (distance < 6))
+
+
+def screen(model: ImageModel, sources: Sources) -> tuple[Mask, Image]:
+    """Say which sources stand out from the noise, from their neighbours and from an uneven sky.
+
+    Also return how rough each is outside its centre, as the RMS residual over the light.
+    """
+    supported = np.zeros(len(sources), bool)
+    roughness = np.zeros(len(sources))
+    work = batches(sources.position, 2 * model.reach(sources), SIZES, cost=len(model.light))
+    for index, *found in model.map(partial(_screen_batch, model, sources), work):
+        supported[index], roughness[index] = found
+    return supported, roughness
+
+
+@dataclass(frozen=True)
+class Measurements(Columns):
+    """What the fit says of each source, in survey pixels and along the pixel axes.
+
+    ``flux`` and ``flux_point`` are (source, value or error, band), and ``flux_covariance`` is between
+    bands. ``structure`` is (source, value or error, quantity), for the major half-light radius, the
+    Sersic index, the axis ratio, and the major axis's angle from +x in radians. ``blending`` is the
+    neighbours' fraction of the light, and ``misfit`` the RMS residual beyond the noise as a fraction of it.
+    """
+
+    position: Image
+    position_covariance: Image
+    flux: Image
+    flux_point: Image
+    flux_covariance: Image
+    structure: Image
+    p_star: Image
+    shear: Image
+    shear_weight: Image
+    snr: Image
+    blending: Image
+    misfit: Image
+
+    @classmethod
+    def blank(cls, count: int, bands: int) -> "Measurements":
+        """Return rows of NaN."""
+        shapes = (2,), (2, 2), (2, bands), (2, bands), (bands, bands), (2, 4), (), (2,), (), (), (), ()
+        return cls(*(np.full((count, *shape), np.nan) for shape in shapes))
+
+
+def _mixture(probability: Image, values: Image, covariance: Image) -> tuple[Image, Image]:
+    """Return the mean and covariance over the kinds, which run along the second axis."""
+    mean = np.einsum("nk,nki->ni", probability, values)
+    offset = values - mean[:, None]
+    return mean, np.einsum("nk,nkij->nij", probability, covariance + offset[..., None] * offset[..., None, :])
+
+
+def _errors(covariance: Image) -> Image:
+    return np.sqrt(covariance.diagonal(axis1=-2, axis2=-1).clip(0))
+
+
+def _if_extended(estimates: Estimates) -> Image:
+    """Return the probability of each kind, on the condition that the source is no star."""
+    probability = estimates.probability.copy()
+    probability[:, Kind.STAR] = 0
+    probability[:, Kind.GALAXY] += 1e-30
+    return probability / probability.sum(axis=1, keepdims=True)
+
+
+def _point_flux(estimates: Estimates) -> tuple[Image, Image]:
+    """Return a probable star's flux in each band, or else the flux of the nucleus, and its error."""
+    is_star = estimates.probability[:, [Kind.STAR]] > 0.5
+    probability = np.where(is_star, np.arange(Kind.ABSENT) == Kind.STAR, _if_extended(estimates))
+    flux = estimates.values[..., PARAMETERS:]
+    fraction = point_fraction(estimates.values, np.arange(Kind.ABSENT))[..., None]
+    gradient = np.zeros((*flux.shape, estimates.values.shape[-1]))
+    gradient[..., NUCLEUS] = flux * fraction * (1 - fraction)
+    gradient[..., PARAMETERS:] = fraction[..., None] * np.eye(flux.shape[-1])
+    mean, covariance = _mixture(probability, fraction * flux, gradient @ estimates.covariance @ gradient.mT)
+    return mean, _errors(covariance)
+
+
+def _structure(estimates: Estimates, psf_doubt: float) -> Image:
+    """Return the extended light's structure, on the condition that there is any.
+
+    ``psf_doubt`` is the error of the PSF's squared half-light radius.
+    """
+    mean, covariance = _mixture(_if_extended(estimates), estimates.values, estimates.covariance)
+    vector = mean[:, ELONGATION]
+    angle = np.arctan2(vector[:, 1], vector[:, 0])
+    along = np.transpose([np.cos(angle), np.sin(angle)])
+    # The rows give the logarithm of the major radius, INDEX, and the elongation along and across itself.
+    gradient = np.zeros((len(mean), 4, mean.shape[1]))
+    gradient[:, 0, LOG_RADIUS] = gradient[:, 1, INDEX] = 1
+    gradient[:, 0, ELONGATION] = along / 2
+    gradient[:, 2, ELONGATION] = along
+    gradient[:, 3, ELONGATION] = along[:, ::-1] * [-1, 1]
+    log_radius_error, index_error, elongation_error, across_error = _errors(
+        gradient @ covariance @ gradient.mT
+    ).T
+    # The length of an uncertain vector is expected to exceed that of its mean.
+    elongation = np.hypot(np.hypot(*vector.T), across_error)
+    radius = np.exp(mean[:, LOG_RADIUS] + elongation / 2)
+    index = sersic_index(mean[:, INDEX])
+    ratio = np.exp(-elongation)
+    errors = [
+        np.hypot(radius * log_radius_error, psf_doubt / (2 * np.hypot(radius, psf_doubt**0.5))),
+        (sersic_index(mean[:, INDEX] + index_error) - sersic_index(mean[:, INDEX] - index_error)) / 2,
+        ratio * elongation_error,
+        np.arctan2(across_error, np.hypot(*vector.T)) / 2,
+    ]
+    return np.transpose([[radius, index, ratio, angle / 2], errors], (2, 0, 1))
+
+
+def _aperture_size(model: ImageModel, sources: Sources) -> Image:
+    """Return how far a residual is summed, in half-light radii. Bright wings are checked further out."""
+    depth = np.log10(model.strength(sources.flux).clip(100, 10000) / 100)
+    return _RESIDUAL_REACH + 0.6 * depth * (sersic_index(sources.parameters[:, INDEX]) - 1).clip(0, 3)
+
+
+def _missed_light(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image, Image]:
+    """Return the light that each profile misses, its variance, and the part within the half-light radius.
+
+    A residual is divided among overlapping sources in proportion to their models. It counts in
+    full only where it exceeds its noise, so that a faint galaxy keeps the precision of its fit.
+    """
+    distance = pixels.distance(model.fwhm)
+    edge = _aperture_size(model, pixels.sources)[:, None, None, None] ** 2
+    own = pixels.own.sum(axis=1, keepdims=True).clip(1e-30)
+    fraction = own / (own + pixels.neighbours.sum(axis=1, keepdims=True).clip(0))
+    aperture = fraction * (distance < edge) * (pixels.weight > 0)
+    # The profile's wings beyond the aperture are as far off as its outer ring is.
+    profile = pixels.profile.mean(axis=1, keepdims=True)
+    ring = distance > 0.7**2 * edge
+    unseen = 1 - _sum(profile, ~ring | (aperture > 0))
+    wings = _ratio(unseen, _sum(profile, aperture * ring))
+    aperture *= 1 + ring * wings.clip(0, _MOST_WINGS).astype(np.float32)[..., None, None]
+    missed = _sum(aperture, pixels.residual)
+    variance = _sum(aperture, aperture / pixels.weight.clip(1e-30)) + (pixels.sky_error * _sum(aperture)) ** 2
+    # One gain for all bands keeps the colours.
+    excess = _ratio(missed**2, variance).sum(axis=1) - missed.shape[1] - 3 * np.sqrt(missed.shape[1])
+    expected = _USUAL_MISFIT**2 * _ratio(pixels.sources.flux**2, variance).sum(axis=1) + excess.clip(0)
+    gain = (expected / (expected + 1))[:, None]
+    inner = _sum(aperture * (distance < 1), pixels.residual)
+    return gain * missed, gain * variance, gain * inner
+
+
+def _nucleus_colour(model: ImageModel, pixels: _Pixels) -> Image:
+    """Return how much brighter each band's residual says the central point is than its common fraction."""
+    points = Sources.points(pixels.sources.position, len(model.light))
+    cutouts = Cutouts(np.arange(len(points)), points.position, pixels.cutouts.size)
+    change = model.draw(points, cutouts) - pixels.profile
+    weighted = change * pixels.weight
+    information = _sum(weighted, change) - _ratio(
+        _sum(weighted, pixels.profile) ** 2, _sum(pixels.profile, pixels.weight * pixels.profile)
+    )
+    prior = (_NUCLEUS_COLOUR * pixels.sources.flux) ** 2
+    return prior * _sum(weighted, pixels.residual) / (1 + prior * information.clip(0))
+
+
+def _shear(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image]:
+    """Add the bands as suits each source's colour, deconvolve the sum and estimate its shear."""
+    cutouts = pixels.cutouts
+    modes = modes_within(cutouts.size, model.bandwidth)
+    transfer = model.transfer(modes, cutouts.centres)
+    squared = pixels.profile**2
+    weight = _ratio(_sum(squared, pixels.weight), _sum(squared))[..., None]
+    flux = pixels.sources.flux.clip(0) + 1e-3 * model.rms
+    colour = (flux / flux.sum(axis=1, keepdims=True))[..., None]
+    power = (weight * colour**2 * abs(transfer) ** 2).sum(axis=1).clip(1e-30)
+    data = (weight * colour * transfer.conj() * modes.of(pixels.own + pixels.residual)).sum(axis=1) / power
+    centres = Sources.points(cutouts.centres - cutouts.corners, 0)
+    data *= transforms(centres.parameters, centres.kind, modes).conj()
+    return estimate_shear(data, cutouts.size**2 / power, modes, model.bandwidth)
+
+
+def _measure_batch(
+    model: ImageModel, sources: Sources, estimates: Estimates, cutouts: Cutouts
+) -> tuple[Array, Measurements]:
+    pixels = _Pixels.cut(model, sources, cutouts)
+    estimates = estimates[cutouts.index]
+    p_star = estimates.probability[:, Kind.STAR]
+    mean, covariance = _mixture(estimates.probability, estimates.values, estimates.covariance)
+    flux = mean[:, PARAMETERS:]
+    structure = _structure(estimates, model.frame.psf_error * (model.fwhm / 2) ** 2)
+    point, point_error = _point_flux(estimates)
+    if flux.shape[1] > 1 and estimates.probability[:, Kind.NUCLEATED].any():
+        point += estimates.probability[:, Kind.NUCLEATED, None] * _nucleus_colour(model, pixels)
+
+    missed, missed_variance, inner = ((1 - p_star[:, None]) * each for each in _missed_light(model, pixels))
+    # The half-light radius follows the missed light, by the slope of the profile's curve of growth.
+    index = structure[:, 0, 1]
+    b = special.gammaincinv(2 * index, 0.5)
+    slope = b ** (2 * index) * np.exp(-b) / (index * special.gamma(2 * index))
+    growth = _ratio((missed / 2 - inner) @ (1 / model.rms), slope * ((flux - point) @ (1 / model.rms)))
+    structure[:, :, 0] *= np.exp(growth.clip(-0.4, 0.4))[:, None]
+    flux = flux + missed
+
+    signal, noise, neighbours = pixels.filtered(pixels.profile)
+    weighted = pixels.profile * pixels.weight
+    doubt = _NEIGHBOUR_ERROR * _ratio(neighbours, _sum(weighted, pixels.profile))
+    floor = np.array([error_floor(band.psf) for band in model.frame.bands])
+    variance = missed_variance + doubt**2 + (floor * flux) ** 2
+    flux_covariance = covariance[:, PARAMETERS:, PARAMETERS:] + variance[..., None] * np.eye(len(floor))
+    point_error = np.sqrt(point_error**2 + (p_star[:, None] * doubt) ** 2 + (floor * point) ** 2)
+
+    shear, shear_weight = _shear(model, pixels)
+    is_star = p_star > _SURELY_STAR
+    structure[is_star] = shear[is_star] = np.nan
+    return cutouts.index, Measurements(
+        position=mean[:, POSITION],
+        position_covariance=covariance[:, POSITION, POSITION],
+        flux=np.stack([flux, _errors(flux_covariance)], axis=1),
+        flux_point=np.stack([point, point_error], axis=1),
+        flux_covariance=flux_covariance,
+        structure=structure,
+        p_star=p_star,
+        shear=shear,
+        shear_weight=shear_weight * ~is_star,
+        snr=_combined(_ratio(signal, noise)),
+        blending=_ratio(neighbours, np.maximum(signal, LEAST_SNR * noise)).max(axis=1),
+        misfit=pixels.misfit(pixels.distance(model.fwhm) < 4),
+    )
+
+
+def measure_sources(model: ImageModel, sources: Sources, estimates: Estimates) -> Measurements:
+    """Measure sources that are part of the ``model``."""
+    measured = Measurements.blank(*sources.flux.shape)
+    reach = np.maximum(model.reach(sources), _aperture_size(model, sources) * sources.radius)
+    work = batches(sources.position, 2 * reach, SIZES, cost=len(model.light))
+    for index, found in model.map(partial(_measure_batch, model, sources, estimates), work):
+        measured[index] = found
+    return measured

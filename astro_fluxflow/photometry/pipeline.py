@@ -1,0 +1,334 @@
+"""From a frame of any size to rows of measurements, a panel at a time."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import spatial
+
+from ..arrays.out_of_core import ImageLike
+from ..arrays.types import Array, Image, Mask
+from ..arrays.windows import Tile, corner, holds, panels, scaled, whole, widened
+from ..io.output.bands import Flag
+from ..io.wcs import pixel_arcsec
+from ..optics.psf import SURVEY_PIXEL
+from .apertures import aperture_fluxes
+from .background import measure_background
+from .cutouts import Cutouts
+from .deblending import find_parents
+from .detection import Candidates, detect, detection_image
+from .fitting import Estimates
+from .flags import SourceFlag, cut_off, on_artefact, pixel_faults
+from .frame import Frame
+from .measurement import LEAST_SNR, Measurements, measure_sources, screen
+from .model import ImageModel, Sources
+from .profiles import Kind
+from .segments import Footprints
+from .shapes import adaptive_moments
+
+# In survey pixels. A source that reaches further than this past a panel's edge is cut there.
+_MARGIN = 256
+# In survey pixels: two panels agree this well on where a source is, and two positions this close are one.
+_SAME_SOURCE = 1
+_SAME_POSITION = 0.4
+# In FWHM: a position this close to a detected source is that source.
+_MATCH = 0.5
+_BLENDED = 0.05
+# The RMS residual, as a fraction of the light, beyond what arms and knots leave.
+_POOR_FIT = 0.3
+
+
+@dataclass(frozen=True)
+class Rows(Measurements):
+    """Measurements, with what a catalogue adds to them.
+
+    ``circles`` is (source, flux or error, band, radius), around ``centre``. ``moments`` are the adaptive
+    covariances in the image and then in each of its posterior samples.
+    """
+
+    centre: Image
+    circles: Image
+    moments: Image
+    flags: Array
+
+    @classmethod
+    def of(cls, measured: Measurements, frame: Frame, radii: Sequence[float]) -> "Rows":
+        """Start rows that have no apertures, shapes or flags yet."""
+        count = len(measured)
+        return cls(
+            **vars(measured),
+            centre=measured.position.copy(),
+            circles=np.full((count, 2, len(frame.bands), len(radii)), np.nan),
+            moments=np.full((count, 1 + len(frame.bands[0].samples), 2, 2), np.nan),
+            flags=np.zeros(count, int),
+        )
+
+    def move(self, by: Array) -> None:
+        """Add (y, x) to the coordinates."""
+        self.centre[:] += by
+        self.position[:] += by
+
+
+def _on_data(frame: Frame, positions: Image, margin: int = 0) -> Mask:
+    """Say, as (position, band), where the nearest pixel and those within ``margin`` of it have data."""
+    cutouts = Cutouts(np.arange(len(positions)), positions, 2 * margin + 1)
+    return np.transpose(
+        [cutouts.cut(band.flags & Flag.NO_DATA == 0).all(axis=(1, 2)) for band in frame.bands]
+    )
+
+
+class Panel:
+    """A frame that fits in memory, with its sources detected, deblended and fitted.
+
+    ``sources`` are those that the observed pixels support, in the order of a catalogue. They make up
+    ``model``. ``parent`` gives, for each of the ``candidates``, the candidate that it is a part of.
+    """
+
+    def __init__(self, frame: Frame, pool: Executor) -> None:
+        self.frame = frame
+        backgrounds = list(pool.map(measure_background, frame.bands))
+        self._image = detection_image(frame, backgrounds)
+        self.candidates: Candidates = detect(frame, backgrounds, self._image)
+        self.model = ImageModel(frame, backgrounds, pool)
+        self.parent = np.arange(self.candidates.segments.count)
+        self.sources = self.model.start(
+            self.candidates.position, self.candidates.covariance, self.candidates.flux
+        )
+
+        self.model.render(self.sources)
+        self.model.fit(self.sources)
+        self.model.calibrate_noise()
+        self.model.fit(self.sources, choose=True)
+        # A galaxy that has been made whole may claim more of its parts.
+        for _ in range(2):
+            changed = self._prune()
+            self.model.fit(self.sources, only=changed)
+        self.sources.allowed[:, Kind.ABSENT] = False
+        self.sources = self.sources[np.lexsort(self.sources.position.T[::-1])]
+        self.estimates = self.model.fit(self.sources, choose=True)
+
+    def _prune(self) -> Mask:
+        """Drop unsupported sources and merge parts into their galaxies; say which others that affects."""
+        model = self.model
+        sources = self.sources
+        supported, roughness = screen(model, sources)
+        # A peak on the last pixel of the data may be the wing of a source beyond it.
+        supported &= _on_data(self.frame, sources.position, 1).any(axis=1) & (sources.kind != Kind.ABSENT)
+        parent = np.arange(len(sources))
+        strength = model.strength(sources.flux)
+        real = np.flatnonzero(supported)
+        parent[real] = real[find_parents(sources[real], strength[real], roughness[real], model.fwhm)]
+        is_part = parent != np.arange(len(sources))
+        renamed = np.arange(len(self.parent))
+        renamed[sources.label] = sources.label[parent]
+        self.parent = renamed[self.parent]
+
+        offset = np.linalg.norm(sources.position - sources.position[parent], axis=1)
+        np.maximum.at(sources.largest, parent, np.maximum(sources.largest, offset))
+        gone = is_part | ~supported
+        model.add(sources[gone], -1)
+        self.sources = sources[~gone]
+        model.update_priors(self.sources)
+        return spatial.KDTree(sources.position[gone]).query(self.sources.position)[0] < model.reach(
+            self.sources
+        )
+
+    def segments(self, labels: Array) -> Footprints:
+        """Return the pixels of some candidates, with those of their parts."""
+        row = np.full(len(self.parent), -1)
+        row[labels] = np.arange(len(labels))
+        return self.candidates.segments.reassigned(row[self.parent], len(labels))
+
+    def _rows(self, sources: Sources, estimates: Estimates, extent: Image, radii: Sequence[float]) -> Rows:
+        """Measure sources of the model, and flag them by the pixels within their covariance ``extent``."""
+        rows = Rows.of(measure_sources(self.model, sources, estimates), self.frame, radii)
+        empty = ~_on_data(self.frame, sources.position)
+        for fluxes in (rows.flux, rows.flux_point):
+            fluxes.mT[empty] = np.nan
+        rows.snr[empty.all(axis=1)] = np.nan
+        rows.flags[:] = pixel_faults(self.model, sources.position, extent)
+        rows.flags[rows.blending > _BLENDED] |= SourceFlag.BLENDED
+        rows.flags[rows.misfit > _POOR_FIT] |= SourceFlag.POOR_FIT
+        rows.flags[empty.any(axis=1)] |= SourceFlag.NO_DATA
+        return rows
+
+    def detected_rows(self, radii: Sequence[float]) -> Rows:
+        """Measure ``sources``."""
+        zoom = self.frame.zoom
+        segments = self.segments(self.sources.label)
+        values = segments.values(self._image)
+        extent = segments.moments(values)[1] / zoom**2 + np.eye(2) / zoom
+        flux = segments.total(values).clip(0) / zoom**2
+
+        def moments(sample: int | None) -> Image:
+            image = (
+                self._image if sample is None else detection_image(self.frame, self.model.backgrounds, sample)
+            )
+            return adaptive_moments(image, zoom, self.sources.position, extent, flux)
+
+        # The shapes are measured on other threads meanwhile.
+        shapes = self.model.map(moments, [None, *range(len(self.frame.bands[0].samples))])
+        rows = self._rows(self.sources, self.estimates, extent, radii)
+        rows.flags[cut_off(self.model, self.sources)] |= SourceFlag.EDGE
+        rows.flags[on_artefact(self.model, self.sources)] |= SourceFlag.ARTEFACT
+        rows.moments[:] = np.stack(list(shapes), axis=1)
+        return rows
+
+    def _point_rows(self, count: int, estimates: Estimates, radii: Sequence[float]) -> Rows:
+        """Measure the last ``count`` sources, which are points at fixed positions."""
+        last = np.arange(len(self.sources) - count, len(self.sources))
+        rows = self._rows(self.sources[last], estimates[last], np.tile(np.eye(2) / 2, (count, 1, 1)), radii)
+        rows.p_star[:] = rows.position_covariance[:] = np.nan
+        return rows
+
+    def unsupported_rows(self, radii: Sequence[float]) -> tuple[Rows, Array]:
+        """Measure, as points, the candidates that are no sources; return their rows and labels."""
+        labels = np.setdiff1d(self.parent, self.sources.label)
+        points = Sources.points(self.candidates.position[labels], len(self.frame.bands))
+        added = slice(len(self.sources), None)
+        self.sources = Sources.joined([self.sources, points])
+        rows = self._point_rows(len(points), self.model.fit(self.sources, choose=True, only=added), radii)
+        rows.flags[:] |= SourceFlag.UNSUPPORTED
+        return rows, labels
+
+    def forced_rows(self, detected: Rows, positions: Image, radii: Sequence[float]) -> Rows:
+        """Fit a point at each position, together with the others and with the sources around it.
+
+        A position on a ``detected`` source gets that source's row but for its ``flux_point``, unless the
+        fit shows the source to be a blend.
+        """
+        first = [min(near) for near in spatial.KDTree(positions).query_ball_point(positions, _SAME_POSITION)]
+        unique, inverse = np.unique(np.array(first, int), return_inverse=True)
+        points = Sources.points(positions[unique], len(self.frame.bands))
+        tree = spatial.KDTree(points.position)
+        match = _MATCH * self.model.fwhm
+        sources = self.sources
+        distance, nearest = tree.query(sources.position)
+        claimed = distance < match
+
+        # A point takes the place of a star or a nucleus, and may show that a neighbour is no source.
+        replaced = claimed & (sources.kind == Kind.STAR)
+        np.add.at(points.flux, nearest[replaced], sources.flux[replaced])
+        sources.kind[claimed] = np.where(replaced[claimed], Kind.ABSENT, Kind.GALAXY)
+        sources.allowed[claimed] = np.arange(len(Kind)) == sources.kind[claimed, None]
+        sources.allowed[distance < 3 * match, Kind.ABSENT] = True
+        affected = np.concatenate([distance < self.model.reach(sources), np.ones(len(points), bool)])
+        self.sources = Sources.joined([sources, points])
+        self.model.render(self.sources)
+        for _ in range(3):
+            estimates = self.model.fit(self.sources, choose=True, only=affected)
+        rows = self._point_rows(len(points), estimates, radii)
+        rows.flags[~(rows.snr > LEAST_SNR)] |= SourceFlag.UNSUPPORTED
+
+        point, source = self._unblended(detected, points.position)
+        flux_point = rows.flux_point[point]
+        rows[point] = detected[source]
+        rows.flux_point[point] = flux_point
+        rows = rows[inverse]
+        rows.centre[:] = positions
+        return rows
+
+    def _unblended(self, detected: Rows, positions: Image) -> tuple[Array, Array]:
+        """Pair positions with the detected sources that they lie on and that hide no other position."""
+        match = _MATCH * self.model.fwhm
+        distance, source = spatial.KDTree(detected.position).query(positions)
+        point = np.flatnonzero(distance < match)
+        strays = spatial.KDTree(positions[distance >= match])
+        alone = np.bincount(source[point], minlength=len(detected))[source[point]] == 1
+        # A galaxy is still a galaxy beside a transient, but two stars may have passed for one source.
+        is_galaxy = self.sources.kind[source[point]] != Kind.ABSENT
+        moved = np.linalg.norm(self.sources.position[source[point]] - positions[point], axis=1) > match
+        clear = strays.query(positions[point])[0] > 4 * match + 2 * np.nan_to_num(
+            detected.structure[source[point], 0, 0]
+        )
+        point = point[np.where(is_galaxy, ~moved, alone & clear)]
+        return point, source[point]
+
+    def finish(self, rows: Rows, radii: Sequence[float]) -> None:
+        """Add the apertures, whose radii are in arcsec, and flag the rows that have no shape."""
+        pixels = [radius / np.sqrt(np.prod(pixel_arcsec(self.frame.wcs))) for radius in radii]
+        for index in range(len(self.frame.bands)):
+            rows.circles[:, :, index] = aperture_fluxes(self.model, index, rows.centre, pixels)
+        rows.flags[np.isnan(rows.moments[:, 0, 0, 0])] |= SourceFlag.NO_SHAPE
+
+
+def blank_rows(frame: Frame, centres: Image, radii: Sequence[float]) -> Rows:
+    """Return the rows of positions that have no data."""
+    rows = Rows.of(Measurements.blank(len(centres), len(frame.bands)), frame, radii)
+    rows.centre[:] = rows.position[:] = centres
+    rows.shear_weight[:] = 0
+    rows.flags[:] = SourceFlag.NO_DATA | SourceFlag.UNSUPPORTED | SourceFlag.NO_SHAPE
+    return rows
+
+
+def _tiles(frame: Frame, radii: Sequence[float]) -> Iterator[Tile]:
+    margin = max(_MARGIN, int(1.05 * max(radii, default=0) / SURVEY_PIXEL) + 2)
+    for tile in panels(frame.survey_shape, margin):
+        if not all((band.flags[tile.core] & Flag.NO_DATA).all() for band in frame.bands):
+            yield tile
+
+
+def _new_in_core(tile: Tile, positions: Image, listed: Image) -> Mask:
+    """Say which sources are a panel's own. One on the core's edge goes to the first panel to find it."""
+    ours = holds(widened(tile.core, _SAME_SOURCE), positions)
+    return ours & (spatial.KDTree(listed).query(positions)[0] > _SAME_SOURCE)
+
+
+def detected_rows(
+    frame: Frame,
+    radii: Sequence[float],
+    labels: Any,
+    pool: Executor,
+    *,
+    include_unsupported: bool,
+) -> Rows:
+    """Find and measure the sources, and draw their row numbers on ``labels``, a plane like the image."""
+    listed = blank_rows(frame, np.zeros((0, 2)), radii)
+    for tile in _tiles(frame, radii):
+        panel = Panel(frame.cutout(tile.window), pool)
+        rows = panel.detected_rows(radii)
+        segments = panel.sources.label
+        if include_unsupported:
+            more_rows, more_segments = panel.unsupported_rows(radii)
+            rows = Rows.joined([rows, more_rows])
+            segments = np.concatenate([segments, more_segments])
+        ours = _new_in_core(tile, rows.position + corner(tile.window), listed.position)
+        rows = rows[ours]
+        panel.finish(rows, radii)
+        rows.move(corner(tile.window))
+        if labels is not None:
+            window = scaled(tile.window, frame.zoom)
+            pixels = panel.segments(segments[ours])
+            values = labels[window]
+            values[pixels.rows, pixels.columns] = pixels.owner + len(listed) + 1
+            labels[window] = values
+        listed = Rows.joined([listed, rows])
+        del panel
+    return listed
+
+
+def forced_rows(frame: Frame, radii: Sequence[float], centres: Image, pool: Executor) -> tuple[Rows, Image]:
+    """Measure at (y, x) survey pixels, in their order. Also return where the detected sources are."""
+    rows = blank_rows(frame, centres, radii)
+    listed = np.zeros((0, 2))
+    waiting = holds(whole(frame.survey_shape), centres)
+    for tile in _tiles(frame, radii):
+        if not waiting.any():
+            break
+        panel = Panel(frame.cutout(tile.window), pool)
+        origin = corner(tile.window)
+        detected = panel.detected_rows(radii)
+        places = detected.position + origin
+        listed = np.concatenate([listed, places[_new_in_core(tile, places, listed)]])
+        near = np.flatnonzero(holds(tile.window, centres))
+        ours = holds(tile.core, centres[near])
+        if ours.any():
+            found = panel.forced_rows(detected, centres[near] - origin, radii)[ours]
+            panel.finish(found, radii)
+            found.move(origin)
+            rows[near[ours]] = found
+            waiting[near[ours]] = False
+        del panel
+    return rows, listed
