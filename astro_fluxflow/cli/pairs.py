@@ -40,7 +40,7 @@ def _command(images: tuple[Path, ...], options: dict[str, Any]) -> str:
     metavar="F",
     help="[default: 0.1]",
 )
-@click.option("--band", help="The band of a ground cube.")
+@click.option("--band", help="The band of a ground cube that matches the HST filter.")
 @click.option("--psf", type=PATH, multiple=True, help="Each field's ground PSF.  [default: fit the stars]")
 @click.option("--fwhm", type=float, metavar="ARCSEC", help="The ground seeing of all fields.")
 @click.option("--invvar", type=PATH, multiple=True, help="Each field's ground weight map.")

@@ -5,7 +5,7 @@ The mosaic is read a block at a time, and each block gets its own astrometric of
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,12 @@ from ..evaluation.detection import MESH, segment, without_background
 from ..evaluation.images import MismatchError, SkyImage, SkyImageFile, open_sky_image
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
-from ..io.images.reader import read_coadd
+from ..io.images.reader import open_with_other_bands
 from ..io.output.headers import ascii_text
 from ..io.wcs import footprint, moved, pixel_arcsec, zoomed
 from ..optics import psf
-from ..superres.field import Field, fields_of
+from ..superres.field import Field
+from ..superres.selection import whole_image
 from .pair_file import Patch
 
 log = logging.getLogger(__name__)
@@ -76,19 +77,37 @@ def _label(image: Image, weight: Image) -> tuple[Image, Any, Any]:
     return np.where(known, image - (np.median(image[blank]) if blank.any() else 0), 0), sources, labels
 
 
-def _ground_patch(field: Field, wcs: WCS, window: Window) -> tuple[dict[str, Image], dict[str, float]]:
-    """Return the ground planes and the table row of a window of the field, whose grid is ``wcs``."""
+def _ground_patch(field: Field, window: Window) -> tuple[dict[str, Image], dict[str, float]]:
+    """Return the ground planes and the table row of a window of the field."""
     middle = corner(window)[None] + (np.array(shape_of(window)) - 1) / 2
     fractions = [Mesh(each, field.data.shape).sample(middle)[0] for each in field.psf.fractions]
     stamp = np.tensordot(fractions, field.psf.stamps, 1)
-    sky = wcs.pixel_to_world(*middle[0, ::-1]).icrs
     planes = {"GROUND": cut(field.data, window), "GROUNDIV": cut(field.invvar, window), "PSF": stamp}
-    row = {"ra": sky.ra.deg, "dec": sky.dec.deg, "fwhm": psf.fwhm(stamp) * psf.SURVEY_PIXEL}
+    row = {"fwhm": psf.fwhm(stamp) * psf.SURVEY_PIXEL}
     return planes, row | {"noise": field.sigma.sample(middle)[0], "grain": field.whiteness.sample(middle)[0]}
 
 
+def _other_bands(
+    others: Mapping[str, Field], window: Window
+) -> list[tuple[dict[str, Image], dict[str, Any]]]:
+    """Cut a window of the coadd out of each of the ``others`` that has data there."""
+    found = []
+    for name, field in others.items():
+        planes, row = _ground_patch(field, shifted(window, -corner(field.window)))
+        if planes["GROUNDIV"].any():
+            found.append((planes, {"band": ascii_text(name), **row}))
+    return found
+
+
 def _patches(
-    field: Field, wcs: WCS, mosaic: SkyImageFile, shared: Window, size: int, scale: int, fit_offset: bool
+    field: Field,
+    others: Mapping[str, Field],
+    wcs: WCS,
+    mosaic: SkyImageFile,
+    shared: Window,
+    size: int,
+    scale: int,
+    fit_offset: bool,
 ) -> Iterator[Patch]:
     for block in _blocks(shared, size):
         around = widened(block, _MARGIN)
@@ -105,11 +124,14 @@ def _patches(
         for y, x in itertools.product(*(range(span.start, span.stop, size) for span in block)):
             window = slice(y, y + size), slice(x, x + size)
             fine = scaled(shifted(window, -corner(around)), scale)
-            planes, row = _ground_patch(field, wcs, window)
+            planes, row = _ground_patch(field, window)
             if min(np.mean(each > 0) for each in (planes["GROUNDIV"], weight[fine])) >= _LEAST_COVERAGE:
                 sharp, sources, labels = _label(image[fine], weight[fine])
                 planes |= {"SHARP": sharp, "SHARPIV": weight[fine], "LABELS": labels}
-                yield Patch(planes, row | {"offset_east": east, "offset_north": north}, sources)
+                middle = wcs.pixel_to_world(x + (size - 1) / 2, y + (size - 1) / 2).icrs
+                row = {"ra": middle.ra.deg, "dec": middle.dec.deg, **row}
+                row |= {"offset_east": east, "offset_north": north}
+                yield Patch(planes, row, sources, _other_bands(others, shifted(window, corner(field.window))))
 
 
 def cut_pairs(
@@ -126,15 +148,15 @@ def cut_pairs(
     **reading: Any,
 ) -> Iterator[Patch]:
     """Yield the patches, ``size`` survey pixels wide, that both images of field ``number`` cover."""
-    coadd = read_coadd(ground, **reading)
-    with blaming(ground):
-        if coadd.is_cube or coadd.unit != NANOMAGGY:
-            raise InputError(
-                "it is a cube; choose --band."
-                if coadd.is_cube
-                else "it has no zero point; give --zero-point."
-            )
-        (field,) = fields_of(coadd, psf, fwhm)
+    with blaming(ground), open_with_other_bands(ground, **reading) as file:
+        selection = whole_image(file, psf, fwhm)
+        coadd = selection.coadd
+        if coadd.is_cube:
+            raise InputError(f"it is a cube; name the band nearest the HST filter with {argument('band')}.")
+        if coadd.unit != NANOMAGGY:
+            raise InputError(f"it has no zero point; give {argument('zero_point')}.")
+        field, *other_fields = selection.fields()
+    others = dict(zip(selection.others, other_fields, strict=True))
     wcs = moved(coadd.wcs, corner(field.window))
     names = {"field": number, "ground": ascii_text(ground.name)}
     with open_sky_image(space, role="hst", **space_options) as mosaic:
@@ -148,5 +170,5 @@ def cut_pairs(
                 f"it shares under {size} pixels with {ground}; give matching images or lower --size."
             )
         shared = shifted(covered, -corner(field.window))
-        for patch in _patches(field, wcs, mosaic, shared, size, scale, fit_offset):
+        for patch in _patches(field, others, wcs, mosaic, shared, size, scale, fit_offset):
             yield replace(patch, row={**names, "space": ascii_text(space.name), **patch.row})

@@ -169,6 +169,30 @@ def test_fine_tuning_starts_from_the_model(model, folder, run):
     assert 0 < np.abs(after - before).mean() < 0.1 * np.abs(before).mean()
 
 
+def test_the_other_bands_of_a_cube_inform_the_fine_tuning(folder, run):
+    ground = fits.getdata(folder / "ground.fits")
+    bluer = 0.5 * ground + fields.noise(ground.shape, 1)
+    bluer[:72] = np.nan
+    fields.hdus(np.array([bluer, ground]), fields.viewer_header(ground.shape, "gi")).writeto("cube.fits")
+    line = "pairs", "cube.fits", folder / "hst.fits", "-o", "pairs.fits", "--size", 32
+    assert "--band" in run(*line, status=1).stderr
+    run(*line, "--band", "i")
+    others = Table.read("pairs.fits", "OTHERS")
+    assert (len(others), set(others["band"])) == (8, {"g"})
+    own = fits.getdata("pairs.fits", "GROUND")[others["patch"]]
+    assert np.std(fits.getdata("pairs.fits", "OTHER") - 0.5 * own) < 1.1 * fields.NOISE
+
+    batch = batches(Path())(np.random.default_rng(0), 16, joint=True)
+    assert len(batch.truth) > batch.truth_weight.any((1, 2)).sum() == 16
+    run(
+        "train", "--data", "pairs.fits", "-o", "run.pt", "--from", "default", "--steps", 10, "--batch-size", 2
+    )
+    run("export", "run.pt", "-o", "model.onnx")
+    tuned, original = (superresolve("cube.fits", model=each, std=True) for each in ("model.onnx", "default"))
+    assert tuned.header["JOINT"]
+    assert 0 < abs(tuned.data - original.data).sum() < 0.3 * original.data.sum()
+
+
 @pytest.mark.parametrize(
     ("cards", "message"), [({"CRVAL2": 3.0}, "shares under"), ({"BUNIT": "e"}, "--hst-zero-point")]
 )
