@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import spatial
 
-from ..arrays.out_of_core import ImageLike
 from ..arrays.types import Array, Image, Mask
 from ..arrays.windows import Tile, corner, holds, panels, scaled, whole, widened
 from ..io.output.bands import Flag

@@ -113,7 +113,7 @@ class Modes:
         offsets = step * (np.arange(kernels.shape[-1]) - kernels.shape[-1] // 2)
         down = np.exp(-2j * np.pi * np.outer(fft.fftfreq(self.size), offsets))
         across = np.exp(-2j * np.pi * np.outer(offsets, fft.rfftfreq(self.size)))
-        return (down @ kernels @ across).reshape(len(kernels), -1)[:, self.index].astype(np.complex64)
+        return (down @ kernels @ across).reshape(len(kernels), -1).take(self.index, 1).astype(np.complex64)
 
     def images(self, values: Array) -> Image:
         """Invert `of`, for a set that holds every mode."""
