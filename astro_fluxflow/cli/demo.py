@@ -7,14 +7,14 @@ import click
 from . import common
 from .common import PATH, log
 
-FIELD = Path(__file__).parents[1] / "data" / "demo.fits"
+FIELD = Path(__file__).parents[1] / "data" / "demo_grz.fits"
 
 
 @common.command
 @click.option("--output-dir", type=PATH, default=".", help="Folder for the three files.  [default: here]")
 @common.overwrite_option
 def demo(output_dir: Path, overwrite: bool) -> None:
-    """Sharpen a packaged, simulated field, catalogue it, and draw it before and after.
+    """Sharpen a packaged, simulated grz field, catalogue it, and draw it before and after.
 
     \b
     Example:
@@ -27,5 +27,6 @@ def demo(output_dir: Path, overwrite: bool) -> None:
     output_dir.mkdir(parents=True, exist_ok=True)
     check_destination(output_dir / "demo_x2_catalog.fits", overwrite=overwrite)
     log.info("sharpening a simulated field")
-    (image,) = superresolve_many(FIELD, output_dir=output_dir, preview=True, overwrite=overwrite, debug=True)
-    measure_many(image.output, output_dir=output_dir, overwrite=overwrite, debug=True)
+    image = output_dir / "demo_x2.fits"
+    superresolve_many(FIELD, output=image, preview=True, overwrite=overwrite, debug=True)
+    measure_many(image, output_dir=output_dir, overwrite=overwrite, debug=True)
