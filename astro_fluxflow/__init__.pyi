@@ -9,6 +9,9 @@ from .errors import InputError as InputError
 from .errors import OutputError as OutputError
 from .errors import OutputExistsError as OutputExistsError
 from .errors import UsageError as UsageError
+from .evaluation.completeness import injection_summary as injection_summary
+from .evaluation.completeness import plot_injection as plot_injection
+from .evaluation.injection import inject as inject
 from .evaluation.metrics import evaluate as evaluate
 from .evaluation.residuals import compare as compare
 from .io.images.coadd import Coadd as Coadd

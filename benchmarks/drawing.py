@@ -4,6 +4,7 @@ import galsim
 import numpy as np
 from astropy.io import fits
 
+from astro_fluxflow.evaluation.features import stamp_around
 from astro_fluxflow.optics.psf import ACS_F814W
 from astro_fluxflow.optics.psf import SURVEY_PIXEL as PIXEL
 from astro_fluxflow.simulation.noise import correlated_noise
@@ -48,10 +49,7 @@ def grid_of(profiles, spacing=64):
 
 def stamps(image, places, scale, reach=2.0):
     """Yield the output within ``reach`` arcsec of each place, and its pixels' offsets as x + iy arcsec."""
-    half = round(reach / PIXEL * scale)
-    for y, x in scale * places + (scale - 1) / 2:
-        rows, columns = np.ogrid[round(y) - half : round(y) + half + 1, round(x) - half : round(x) + half + 1]
-        yield image[rows, columns], (columns - x + 1j * (rows - y)) * PIXEL / scale
+    return (stamp_around(image, place, scale, reach) for place in places)
 
 
 def truth_of(profile, offsets):

@@ -9,6 +9,7 @@ from .download import download
 from .evaluate import evaluate
 from .export import export
 from .info import info
+from .inject import inject
 from .pairs import pairs
 from .photometry import photometry
 from .simulate import simulate
@@ -17,7 +18,7 @@ from .train import train
 
 
 @click.group(
-    commands=[download, superres, photometry, evaluate, demo, info, simulate, pairs, train, export],
+    commands=[download, superres, photometry, inject, evaluate, demo, info, simulate, pairs, train, export],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="astro-fluxflow")
