@@ -16,7 +16,8 @@ import astro_fluxflow as aff
 from astro_fluxflow.arrays.mesh import Mesh
 from astro_fluxflow.arrays.windows import corner, holds, shifted, whole
 from astro_fluxflow.optics import psf
-from astro_fluxflow.psf.peaks import cutouts, find_peaks
+from astro_fluxflow.psf.peaks import find_peaks
+from astro_fluxflow.simulation.mock import mock_coadd
 from astro_fluxflow.superres.field import fields_of
 
 SIDES = (150, 256)
@@ -34,19 +35,20 @@ FIELDS = 20
 
 def simulated(hdus):
     """Return a simulated coadd, its seeing, and the positions of its bright stars."""
-    stamp, sources = hdus["PSF"].data, hdus["SOURCES"].data
-    places = np.transpose([sources["y"], sources["x"]])
-    # The truth's middle 0.33" holds over 0.8 of a star, and less of any galaxy that could pass for one.
-    core = cutouts(hdus["TRUTH"].data, 4 * places + 1.5, 2).sum(axis=(1, 2)) / sources["flux"]
+    stamp = hdus["PSF"].data
+    sources = hdus["SOURCES"].data
+    positions = np.transpose([sources["y"], sources["x"]])
     snr = sources["flux"] * np.sqrt((stamp**2).sum() * hdus["INVVAR"].data.mean())
     coadd = aff.read_coadd(fits.HDUList(hdus[:2]))
     seeing = Mesh(np.full((1, 1), psf.fwhm(stamp) * psf.SURVEY_PIXEL), coadd.shape)
-    return coadd, [(seeing, places[(abs(core - 0.85) < 0.05) & (snr > BRIGHT)])]
+    return coadd, [(seeing, positions[(sources["kind"] == "star") & (snr > BRIGHT)])]
 
 
 def real(path):
     """Return the bands of a file that have stars, with the seeing and the bright stars of the whole."""
-    coadd, bands, truths = aff.read_coadd(path), [], []
+    coadd = aff.read_coadd(path)
+    bands = []
+    truths = []
     for band, field in zip(coadd.planes, fields_of(coadd, None, None, assume=True), strict=True):
         if field.psf.source == "stars":
             widths = Mesh(field.fwhm.reshape(field.psf.fractions.shape[1:]), field.data.shape)
@@ -86,8 +88,6 @@ def report(fields):
 
 
 def mock_fields():
-    from astro_fluxflow.training.mock import mock_coadd
-
     for seed in range(FIELDS):
         fwhm, noise, cutoff = CONDITIONS[seed % len(CONDITIONS)]
         yield simulated(mock_coadd(768, seed=seed, fwhm=fwhm, noise=noise, cutoff=cutoff))
