@@ -19,13 +19,15 @@ _DELIMITERS = "\t;|, "
 # More than any title above the column names.
 _MOST_TITLE_LINES = 50
 _COMMENT_MARK = re.compile(r"^\s*#+[^\S\t]*(\w+: )?")
+# What a spreadsheet saves for a formula that failed, as a look-up of a position may.
+_FAILED_FORMULA = re.compile(r"#(N/A|(VALUE|REF|NUM|DIV/0)!|NAME\?)")
 _RULE = re.compile(r"[-+|: ]*-{4}[-+|: ]*")
 _ANGLE = re.compile(r"\W*\d[\d\Wehdms]*")
 _AXIS_OR_UNIT = re.compile(r"\b(r\.?a|dec?|decl\w*|alpha|delta|[lbxy]|g?lon|g?lat|h|hours?|rad\w*)\b", re.I)
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith("#")
+    return line.lstrip().startswith("#") and not _FAILED_FORMULA.match(line)
 
 
 def _evenly_spaced(line: str, delimiter: str) -> str:

@@ -29,6 +29,13 @@ _TEXT_FORMATS = {
 }
 # These formats do not declare the types of their columns. Read as text, a name such as 007 survives.
 _UNTYPED = ("aastex", "latex", "html", "rst", "fixed_width_two_line")
+# What is a comment in the formats whose readers would also take a row named #1 for one.
+_COMMENTS = {
+    "ecsv": r"#(?=[\s#]|$)",
+    "rdb": r"#\s|#[^\t]*$",
+    "rst": r"#\s",
+    "fixed_width_two_line": r"#\s",
+}
 _DS9 = r"\A# Region file format"
 
 
@@ -39,8 +46,8 @@ def _read_text(path: Path, text: str, choice: Choice) -> Table:
     if kind is None:
         return read_delimited(text, choice)
     options: dict[str, Any] = {"converters": {"*": str}} if kind in _UNTYPED else {}
-    if kind in ("rst", "fixed_width_two_line"):
-        options["comment"] = r"#\s"
+    if kind in _COMMENTS:
+        options["comment"] = _COMMENTS[kind]
     return ascii.read(text.rstrip("\n").split("\n"), format=kind, guess=False, **options)
 
 

@@ -203,6 +203,17 @@ def _frame(ra: Column, subheading: str, equinox: Any) -> str:
     return "icrs"
 
 
+def _equinox(table: Table) -> Any:
+    """Return the equinox that an observing list gives in a column, or else that of the table's cards."""
+    column = next((table[name] for name in table.colnames if plain(name) == "equinox"), None)
+    if column is None:
+        return table.meta.get("EQUINOX")
+    is_old = {"1950" in text for text in texts(column) if text}
+    if len(is_old) > 1:
+        raise InputError(f"its {column.name} column mixes B1950 with others; convert all rows to J2000.")
+    return 1950 if any(is_old) else None
+
+
 def _sum_of_parts(table: Table, parts: dict[str, int]) -> Image:
     """Add up sexagesimal parts. Only the first is needed: some rows have no seconds."""
     present = [name for name in parts if name in table.columns]
@@ -242,5 +253,5 @@ def sky_of(table: Table, choice: Choice) -> SkyCoord:
         raise InputError("its sexagesimal parts are separate columns; join them, as in 10:00:24 +02:12:00.")
     longitude[blank] = np.nan
     latitude[blank] = np.nan
-    frame = _frame(ra, under_ra, table.meta.get("EQUINOX"))
+    frame = _frame(ra, under_ra, _equinox(table[start:]))
     return SkyCoord(longitude, latitude, unit="deg", frame=frame).icrs

@@ -313,3 +313,28 @@ def test_a_column_that_is_no_angle_is_refused():
 def test_a_centre_is_one_position(center):
     with pytest.raises(UsageError, match="one position"):
         read_position(center)
+
+
+@pytest.mark.parametrize("kind", ["ecsv", "rdb"])
+def test_astropys_own_formats_keep_a_row_named_with_a_hash(tmp_path, kind):
+    table = Table({"name": ["#1", "B"], "ra": SKY.ra.deg, "dec": SKY.dec.deg}, meta={"comments": ["a note"]})
+    table.write(tmp_path / "list.txt", format=f"ascii.{kind}")
+    targets = read_positions(tmp_path / "list.txt")
+    assert targets.names.tolist() == ["#1", "B"]
+    assert targets.sky.separation(SKY).max() < 1 * units.mas
+
+
+def test_a_failed_look_up_in_the_first_column_is_a_blank_row(tmp_path):
+    (tmp_path / "list.csv").write_text("ra,dec,name\n#N/A,#N/A,A\n150.1,2.2,B\n")
+    targets = read_positions(tmp_path / "list.csv")
+    assert targets.names.tolist() == ["A", "B"]
+    assert targets.blank.tolist() == [True, False]
+
+
+def test_a_column_gives_the_equinox():
+    old = SKY.fk4
+    rows = {"ra": old.ra.deg, "dec": old.dec.deg}
+    assert read_positions({**rows, "Equinox": ["B1950", "1950.0"]}).sky.separation(SKY).max() < 1 * units.mas
+    assert read_positions({**rows, "Equinox": [2000, 2000]}).sky.ra.deg == pytest.approx(old.ra.deg)
+    with pytest.raises(InputError, match="mixes B1950"):
+        read_positions({**rows, "Equinox": [1950, 2000]})
