@@ -9,8 +9,8 @@ import numpy as np
 from ..arrays.types import Array, Image
 from ..arrays.windows import Window, overlap
 
-# Cutouts of this many pixels in all are worked on at once. They fit in the processor's cache.
-_BATCH_PIXELS = 1 << 18
+# Cutouts of this many pixels in all are worked on at once.
+_BATCH_PIXELS = 1 << 19
 
 
 class Columns:

@@ -25,9 +25,13 @@ from .profiles import (
     transforms,
 )
 
-_MOST_STEPS = 25
-# A search ends when its next step would gain less chi-square than this: a fifth of a sigma.
-_TOLERANCE = 0.04
+_MOST_STEPS = 20
+# A search ends when its next step would gain less chi-square than this: a quarter of a sigma.
+_TOLERANCE = 0.06
+# A fit that is this much worse in chi-square than another has no probability.
+_HOPELESS = 50
+# In sigma: no other kind is tried for a source whose size, or half of whose flux, is this significant.
+_BEYOND_DOUBT = 10
 # The longest step in each parameter. The model is far from linear beyond it.
 _LONGEST_STEP = np.array([2, 2, 0.7, 0.6, 0.6, 1.5, 1.5])
 # In widths of its prior: how far a centre may move.
@@ -169,8 +173,12 @@ def _misfit(problem: Problem, chi_square: Image) -> Image:
     return np.maximum(chi_square / (2 * np.count_nonzero(problem.gain, axis=(1, 2)).clip(1)), 1)
 
 
-def solve(problem: Problem, modes: Modes, parameters: Image, kind: Array) -> Solution:
-    """Find each group's most probable parameters, starting from ``parameters``."""
+def solve(problem: Problem, modes: Modes, parameters: Image, kind: Array, rival: Image | None = None) -> Solution:
+    """Find each group's most probable parameters, starting from ``parameters``.
+
+    A search is given up if it has no hope of nearing the cost of a ``rival`` fit.
+    """
+    hopeless = np.full(len(problem), np.inf) if rival is None else rival + _HOPELESS * _misfit(problem, rival)
     best = _evaluate(problem, modes, parameters.copy(), kind.copy())
     damping = np.full(len(problem), 1e-4)
     active = np.arange(len(problem))
@@ -179,7 +187,8 @@ def solve(problem: Problem, modes: Modes, parameters: Image, kind: Array) -> Sol
         damped = _with_diagonal(curvature, damping[active, None] * _diagonal(curvature))
         step = np.linalg.solve(damped, best.slope[active, :, None])[..., 0]
         tolerance = _TOLERANCE * _misfit(problem, best.chi_square)[active]
-        worthwhile = (step * best.slope[active]).sum(axis=1) > tolerance
+        expected = (step * best.slope[active]).sum(axis=1)
+        worthwhile = (expected > tolerance) & (best.cost[active] - 3 * expected < hopeless[active])
         active = active[worthwhile]
         if not len(active):
             break
@@ -249,6 +258,18 @@ def _trial_kinds(best: Solution, allowed: Mask, member: int, kind: Kind) -> Arra
     return kinds
 
 
+def _plausible(problem: Problem, best: Solution, member: int, disguises: Image) -> Mask:
+    """Say which kinds the present fit of a member leaves worth trying."""
+    errors = np.sqrt(_diagonal(_covariance(problem, best, member)) * _misfit(problem, best.chi_square)[:, None])
+    snr = np.linalg.norm(best.flux[..., member].clip(0) / errors[:, PARAMETERS:].clip(1e-300), axis=1)
+    is_large = np.exp(best.parameters[:, member, LOG_RADIUS]) > 2 * disguises[..., 2].max(axis=1)
+    is_resolved = (best.kind[:, member] == Kind.GALAXY) & is_large & (errors[:, LOG_RADIUS] < 1 / _BEYOND_DOUBT)
+    plausible = np.ones((len(problem), len(Kind)), bool)
+    plausible[:, Kind.STAR] = ~is_resolved
+    plausible[:, Kind.ABSENT] = (snr < 2 * _BEYOND_DOUBT) | (best.kind[:, member] == Kind.ABSENT)
+    return plausible
+
+
 def classify(
     problem: Problem, modes: Modes, start: Solution, allowed: Mask, disguises: Image
 ) -> tuple[Solution, Estimates]:
@@ -262,14 +283,18 @@ def classify(
     for member in range(members):
         chi_square = np.full((groups, len(Kind)), np.inf)
         occam = np.zeros((groups, len(Kind)))
+        possible = allowed[:, member] & _plausible(problem, best, member, disguises[:, member])
         trials = {}
         for kind in Kind:
-            rows = np.flatnonzero(allowed[:, member, kind])
+            rows = np.flatnonzero(possible[:, kind])
             if not len(rows):
                 continue
             kinds = _trial_kinds(best, allowed, member, kind)[rows]
             chosen = problem[rows]
-            trial = solve(chosen, modes, best.parameters[rows], kinds)
+            if (kinds == best.kind[rows]).all():
+                trial = best[rows]
+            else:
+                trial = solve(chosen, modes, best.parameters[rows], kinds, best.cost[rows])
             trials[kind] = rows, trial
             chi_square[rows, kind] = trial.chi_square
             occam[rows, kind] = _occam(chosen, trial) + _LOG_PRIOR[kinds].sum(axis=1)

@@ -45,6 +45,8 @@ _LEAST_COUPLING = 0.02
 _GROUP_BUDGET = 400
 _MOST_MEMBERS = 6
 _MOST_WEIGHT = 1.3
+# In sigma: a change of flux that is not worth making.
+_SETTLED = 0.15
 # The fractional error of the PSF in its wings, which are all that a saturated star shows.
 _WING_ERROR = 0.15
 # The side of a cutout that is large enough to hold other groups.
@@ -365,7 +367,7 @@ class ImageModel:
 
     def _fit_batch(
         self, sources: Sources, choose: bool, batch: tuple[Array, Cutouts]
-    ) -> tuple[Array, Sources, Estimates | None]:
+    ) -> tuple[Array, Sources, Mask, Estimates | None]:
         rows, cutouts = batch
         members = sources[rows]
         corners = cutouts.corners[:, None]
@@ -380,12 +382,15 @@ class ImageModel:
             members.allowed[..., Kind.ABSENT] &= rows.shape[1] > 1
             best, estimates = classify(problem, modes, best, members.allowed, members.disguises)
             estimates.values[..., POSITION] += corners[:, None]
+        # Drawing is slow, so a source that has hardly changed is left as it is.
+        is_new = (best.parameters != members.parameters).any(axis=-1) | (best.kind != members.kind)
+        is_new |= ((best.flux - members.flux.mT) ** 2 > _SETTLED**2 * best.flux_variance).any(axis=1)
         members = sources[rows]
         members.parameters[:] = best.parameters
         members.parameters[..., POSITION] += corners
         members.kind[:] = best.kind
         members.flux[:] = best.flux.mT
-        return rows, members, estimates
+        return rows, members, is_new, estimates
 
     def fit(self, sources: Sources, *, choose: bool = False, only: Array = slice(None)) -> Estimates:
         """Fit each group of the model's sources with the others subtracted, and update both.
@@ -414,12 +419,14 @@ class ImageModel:
                 work += [
                     (rows[each.index], each) for each in batches(centres[alike], sides[alike], SIZES, count)
                 ]
-            results = list(self.map(partial(self._fit_batch, sources, choose), work))
-            changed = np.unique(members[turns == turn])
-            self.add(sources[changed], -1)
-            for rows, fitted, found in results:
-                sources[rows] = fitted
+            in_turn = np.unique(members[turns == turn])
+            before = sources[in_turn]
+            changed = np.zeros(len(sources), bool)
+            for rows, fitted, is_new, found in list(self.map(partial(self._fit_batch, sources, choose), work)):
+                sources[rows[is_new]] = fitted[is_new]
+                changed[rows] = is_new
                 if found is not None:
                     estimates[rows] = found
+            self.add(before[changed[in_turn]], -1)
             self.add(sources[changed])
         return estimates

@@ -248,8 +248,7 @@ class Panel:
     def finish(self, rows: Rows, radii: Sequence[float]) -> None:
         """Add the apertures, whose radii are in arcsec, and flag the rows that have no shape."""
         pixels = [radius / np.sqrt(np.prod(pixel_arcsec(self.frame.wcs))) for radius in radii]
-        for index in range(len(self.frame.bands)):
-            rows.circles[:, :, index] = aperture_fluxes(self.model, index, rows.centre, pixels)
+        rows.circles[:] = aperture_fluxes(self.model, rows.centre, pixels)
         rows.flags[np.isnan(rows.moments[:, 0, 0, 0])] |= SourceFlag.NO_SHAPE
 
 
