@@ -33,21 +33,33 @@ def draw(kind, shear):
         ratios.append(rng.uniform(0.35, 1))
         body = body.shear(q=ratios[-1], beta=rng.uniform(0, 180) * galsim.degrees)
         for angle in (0, 90):
-            seen = galsim.Convolve(body.rotate(angle * galsim.degrees).shear(g1=shear), ELLIPTICAL_SEEING, gsparams=FINE)
+            seen = galsim.Convolve(
+                body.rotate(angle * galsim.degrees).shear(g1=shear), ELLIPTICAL_SEEING, gsparams=FINE
+            )
             stamp = seen.drawImage(nx=64, ny=64, scale=PIXEL / 1.5, method="no_pixel")
             profiles.append(galsim.InterpolatedImage(stamp))
             # Both shears must give a galaxy the same flux, so its S/N is that without shear.
-            unsheared = galsim.Convolve(body, ELLIPTICAL_SEEING, gsparams=FINE).drawImage(nx=48, ny=48, scale=PIXEL)
+            unsheared = galsim.Convolve(body, ELLIPTICAL_SEEING, gsparams=FINE).drawImage(
+                nx=48, ny=48, scale=PIXEL
+            )
             profiles[-1] *= SIGMA / np.linalg.norm(unsheared.array)
     squares = np.square(ratios)
-    return *grid_of(profiles * (COUNT // len(profiles)), SPACING), np.mean(((1 - squares) / (1 + squares)) ** 2)
+    return *grid_of(profiles * (COUNT // len(profiles)), SPACING), np.mean(
+        ((1 - squares) / (1 + squares)) ** 2
+    )
 
 
 def regauss(image, places, mean_square):
     """Return each galaxy's weighted shear by HSM, and its weight."""
-    whole, psf, found = galsim.Image(np.float64(image), scale=PIXEL, xmin=0, ymin=0), psf_image(ELLIPTICAL_SEEING), []
+    whole, psf, found = (
+        galsim.Image(np.float64(image), scale=PIXEL, xmin=0, ymin=0),
+        psf_image(ELLIPTICAL_SEEING),
+        [],
+    )
     for y, x in places.astype(int):
-        shape = galsim.hsm.EstimateShear(whole[galsim.BoundsI(x - 15, x + 16, y - 15, y + 16)], psf, strict=False)
+        shape = galsim.hsm.EstimateShear(
+            whole[galsim.BoundsI(x - 15, x + 16, y - 15, y + 16)], psf, strict=False
+        )
         usable = shape.correction_status == 0 and abs(shape.corrected_e1) < 2
         found.append((usable * shape.corrected_e1 / (2 - mean_square), usable))
     return np.transpose(found)

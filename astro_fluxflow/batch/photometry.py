@@ -37,14 +37,15 @@ def _catalog(source: Path, overwrite: bool, regions: Path | None = None, **setti
 def _residuals(
     source: Path, overwrite: bool, plot: Path | None = None, no_offset: bool = False, **settings: Any
 ) -> tuple[Any, str]:
-    from ..evaluation.residuals import compare
+    from ..evaluation.residuals import compare_aligned, side_by_side
 
-    table = compare(source, fit_offset=not no_offset, **settings)
+    table, pair = compare_aligned(source, fit_offset=not no_offset, **settings)
     if plot:
         from ..plotting.figures import save_figure
         from ..plotting.residuals import residual_figure
 
-        save_figure(residual_figure(table), plot, overwrite=overwrite)
+        images = side_by_side(pair, source, settings.get("band"), settings.get("zero_point"))
+        save_figure(residual_figure(table, images), plot, overwrite=overwrite)
     meta = table.meta
     return (
         table,

@@ -44,7 +44,9 @@ def _parse_radii(_: click.Context, __: click.Parameter, text: str | None) -> lis
     "--min-flux", type=float, metavar="NMGY", help="Its faintest source to compare.  [default: 0.5]"
 )
 @click.option("--no-offset", is_flag=True, help="Do not fit its astrometric offset.")
-@click.option("--plot", type=PATH, metavar="FILE.png", help="Also draw the residuals (.png, .pdf or .svg).")
+@click.option(
+    "--plot", type=PATH, metavar="FILE.png", help="Draw the images and residuals: .png, .pdf or .svg."
+)
 @common.coadd_options
 def photometry(inputs: tuple[Path, ...], **settings: Any) -> None:
     """Catalogue sharpened images or ordinary coadds.

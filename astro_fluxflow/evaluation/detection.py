@@ -5,7 +5,7 @@ import sep
 
 from ..arrays.types import Array, Image
 from ..errors import InputError
-from ..photometry.segments import Footprints, Labels, extract
+from ..photometry.detection import Footprints, Labels, extract
 
 #: Labels of fewer pixels are fragments.
 FEWEST_PIXELS = 10

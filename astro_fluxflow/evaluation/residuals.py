@@ -6,14 +6,18 @@ import numpy as np
 from astropy import units
 from astropy.table import QTable
 
+from ..arrays.out_of_core import resized
+from ..arrays.types import Image
+from ..arrays.windows import shifted, whole
 from ..errors import InputError, argument
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
+from ..io.output.reader import opened_result
 from ..photometry import columns
 from ..photometry.columns import MASS_TO_LIGHT, SUMMARIES, add
 from ..photometry.shapes import ellipse, on_sky
 from ..warning_filters import restoring_filters
-from .alignment import align, sky_offset
+from .alignment import Aligned, align, sky_offset
 from .detection import FEWEST_PIXELS, MESH, label, without_background
 from .images import read_sky_image
 
@@ -69,6 +73,30 @@ def compare(
     >>> bool(abs(residuals["delta_mag"].value).max() < 0.001)
     True
     """
+    return compare_aligned(
+        image,
+        reference,
+        band=band,
+        zero_point=zero_point,
+        reference_zero_point=reference_zero_point,
+        mass_to_light=mass_to_light,
+        min_flux=min_flux,
+        fit_offset=fit_offset,
+    )[0]
+
+
+def compare_aligned(
+    image: Any,
+    reference: Any,
+    *,
+    band: str | None = None,
+    zero_point: float | None = None,
+    reference_zero_point: float | None = None,
+    mass_to_light: float = MASS_TO_LIGHT,
+    min_flux: float = MIN_FLUX,
+    fit_offset: bool = True,
+) -> tuple[QTable, Aligned]:
+    """Return the table of `compare`, and the two images as it measured them."""
     ratio = columns.checked_ratio(mass_to_light)
     ours = read_sky_image(image, band=band, zero_point=zero_point, role="image")
     theirs = read_sky_image(
@@ -128,4 +156,19 @@ def compare(
         sizes = sizes[np.isfinite(sizes)]
         if len(sizes):
             table.meta |= {f"{stem}MEAN": float(sizes.mean()), f"{stem}MED": float(np.median(sizes))}
-    return table
+    return table, pair
+
+
+def side_by_side(pair: Aligned, image: Any, band: str | None, zero_point: float | None) -> dict[str, Image]:
+    """Return the input of a sharpened ``image``, the image and the reference, by name and on one grid."""
+    images = {"Image": pair.image, "Reference": pair.reference}
+    with opened_result(image, band, zero_point) as result:
+        if result is None:
+            return images
+        window = shifted(whole(pair.image.shape), pair.corner)
+        observed = resized(result.coadd.planes[0].data, result.shape[-2:], np.float32)[window]
+        return {
+            "Input": observed / result.scale**2,
+            "Output (model-generated)": pair.image,
+            "Reference": pair.reference,
+        }

@@ -15,19 +15,20 @@ from scipy import spatial
 
 from ..arrays.out_of_core import allocate_image, resized
 from ..arrays.types import Image
-from ..errors import InputError, UsageError
+from ..errors import InputError, UsageError, argument
 from ..io.atomic import check_destination
 from ..io.checksums import digests, identify
 from ..io.images.calibration import NANOMAGGY, ZERO_POINT
+from ..io.images.labels import wavelength_rank
 from ..io.output.headers import file_keys
 from ..io.output.segmentation import write_labels
 from ..io.tables.positions import Targets, read_positions
 from ..io.wcs import wcs_cards
 from ..runtime.threads import allocated_cpus
+from ..superres.options import check_count
 from ..warning_filters import restoring_filters
 from .columns import MASS_TO_LIGHT, add, add_positions, checked_ratio, flux_unit, magnitudes, new_table
-from .frame import Frame
-from .loading import load
+from .frame import Frame, load
 from .measurement import LEAST_SNR, error_floor
 from .pipeline import Rows, detected_rows, forced_rows
 from .shapes import ellipse, sample_error, sky_jacobian
@@ -49,16 +50,17 @@ _STRUCTURE = (
     ("position_angle", units.deg, "Of the major axis, east of north"),
 )
 _MAGNITUDES_PER_FRACTION = 2.5 / np.log(10)
-_BLUE_TO_RED = "ugrizyYJHK"
 
 
 def _radii(apertures: Any) -> list[float]:
     try:
         radii = list(dict.fromkeys(units.Quantity(apertures, units.arcsec).value.ravel().tolist()))
     except (TypeError, ValueError) as error:
-        raise InputError(f"apertures must be radii in arcsec, not {apertures!r}.") from error
+        raise InputError(f"{argument('apertures')} must be radii in arcsec, not {apertures!r}.") from error
     if not all(0.05 <= radius <= _WIDEST_APERTURE for radius in radii):
-        raise InputError(f"apertures must be radii of 0.05 to {_WIDEST_APERTURE} arcsec, not {radii}.")
+        raise InputError(
+            f"{argument('apertures')} must be radii of 0.05 to {_WIDEST_APERTURE} arcsec, not {radii}."
+        )
     return radii
 
 
@@ -88,9 +90,7 @@ def _add_circles(
 
 
 def _add_colours(table: QTable, rows: Rows, names: Sequence[str], unit: str | None) -> None:
-    order = sorted(
-        range(len(names)), key=lambda index: _BLUE_TO_RED.find(names[index]) % (len(_BLUE_TO_RED) + 1)
-    )
+    order = sorted(range(len(names)), key=lambda index: wavelength_rank(names[index]))
     for pair in map(list, itertools.pairwise(order)):
         blue, red = (names[index] for index in pair)
         flux = rows.flux[:, 0, pair]
@@ -265,7 +265,7 @@ def measure(
     Returns
     -------
     `~astropy.table.QTable`
-        A row for each source, or for each of ``positions``.
+        A row for each source, or for each of ``positions``. :doc:`/photometry` describes the columns.
 
     Raises
     ------
@@ -281,17 +281,22 @@ def measure(
     >>> bright = catalog[catalog["mag"].value < 22]
     >>> bright["ra", "dec", "mag", "mag_err"].write("bright.ecsv")
     """
-    radii, ratio = _radii(apertures), checked_ratio(mass_to_light)
+    radii = _radii(apertures)
+    ratio = checked_ratio(mass_to_light)
+    threads = allocated_cpus() if threads is None else threads
+    check_count("threads", threads, 1)
     if positions is not None and segmentation is not None:
-        raise InputError("a segmentation map holds detected sources; leave it or the positions out.")
+        raise InputError(
+            f"{argument('segmentation')} maps detected sources; leave it or {argument('positions')} out."
+        )
     if columns is not None and positions is None:
-        raise UsageError("columns chooses from a table of positions; give positions too.")
+        raise UsageError(f"{argument('columns')} chooses from a table; give {argument('positions')} too.")
     targets = None if positions is None else read_positions(positions, columns)
     reading = {"hdu": hdu, "wcs": wcs, "invvar": invvar, "weight_kind": weight_kind}
     reading |= {"zero_point": zero_point, "flux_per": flux_per}
     with (
         load(source, band=band, psf=psf, fwhm=fwhm, **reading) as frame,
-        ThreadPoolExecutor(threads or allocated_cpus()) as pool,
+        ThreadPoolExecutor(threads) as pool,
     ):
         if isinstance(positions, str | os.PathLike):
             frame = replace(frame, files=frame.files | {"positions": identify(Path(positions))})
@@ -304,6 +309,7 @@ def measure(
         rows = detected_rows(frame, radii, labels, pool, include_unsupported=include_unsupported)
     if segmentation is not None:
         y, x = np.divide(frame.shape, frame.survey_shape)
-        labels, cards = resized(labels, frame.shape, np.int32), wcs_cards(frame.wcs, (y, x))
+        labels = resized(labels, frame.shape, np.int32)
+        cards = wcs_cards(frame.wcs, (y, x))
         write_labels(labels, cards, Path(segmentation), overwrite=overwrite, inputs=digests(frame.files))
     return _table(frame, rows, radii, ratio)

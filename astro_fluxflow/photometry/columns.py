@@ -10,7 +10,7 @@ from astropy.table import QTable
 from astropy.wcs import WCS
 
 from ..arrays.types import Array, Image
-from ..errors import InputError
+from ..errors import InputError, argument
 from ..io.images.calibration import NANOMAGGY, ZERO_POINT
 from ..io.tables.writer import FORMAT_VERSION
 
@@ -65,5 +65,5 @@ def summary_of(table: QTable) -> dict[str, dict[str, float]]:
 def checked_ratio(mass_to_light: float) -> float:
     """Refuse a mass-to-light ratio that is not a positive number."""
     if not isinstance(mass_to_light, Real) or not 0 < mass_to_light < np.inf:
-        raise InputError(f"mass_to_light must be a positive number, not {mass_to_light!r}.")
+        raise InputError(f"{argument('mass_to_light')} must be a positive number, not {mass_to_light!r}.")
     return float(mass_to_light)

@@ -1,22 +1,24 @@
-"""Propose sources. Whether the data support one is decided later, on the observed pixels."""
+"""Segment an image into candidate sources. The observed pixels decide later which are real."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import sep
 from astropy.stats import gaussian_fwhm_to_sigma
-from scipy import ndimage
+from numpy.typing import NDArray
+from scipy import ndimage, sparse, spatial
 
 from ..arrays import pyramid
 from ..arrays.mesh import Mesh
-from ..arrays.types import Image
+from ..arrays.types import Array, Image
 from ..arrays.windows import strips
 from ..io.output.bands import Flag
 from .background import Background
-from .deblending import merge_peaks, split_hidden_hosts
 from .frame import Frame
-from .segments import Footprints, extract
+
+Labels = NDArray[np.int32]
 
 # The threshold of a sharpened image, in sigma of the input a survey pixel.
 _SHARP_THRESHOLD = 0.4
@@ -29,6 +31,187 @@ _PLAIN_SADDLE = 0.85
 # In FWHM of the seeing: peaks closer than this must be brighter to count as two.
 _CLOSE = 1.6
 _BACKGROUND_CELL = 128
+
+# In errors of a star's flux: what a peak must hold above the threshold, and above the saddle to a
+# brighter peak, at least and however close.
+_LEAST_ALONE = 1.5
+_LEAST_BESIDE = 2.5
+_ENOUGH_BESIDE = 12
+
+# In pixels of a sharpened image, 0.131" each: a star's core, and the least offset of a galaxy under it.
+_CORE = 3.5
+_LEAST_OFFSET = 3.0
+# Up to this many peaks, linked by steps of these many pixels, may share a galaxy.
+_MOST_IN_CLUSTER = 4
+_CLUSTER = 14
+# A sharpened star has this fraction of its core's light outside the core, or less.
+_STAR_WINGS = 0.08
+# In errors of a star's flux: the least light of a hidden galaxy, and of the star that hides it.
+_LEAST_HIDDEN = 10
+
+
+def extract(image: Image, threshold: float, **options: Any) -> tuple[Array, Labels]:
+    """Run SEP with room for however crowded ``image`` is, and leave its limits as they were."""
+    image = np.require(image, np.float32, ["C", "W"])
+    limits = sep.get_extract_pixstack(), sep.get_sub_object_limit()
+    stack, children = limits
+    try:
+        while True:
+            try:
+                return sep.extract(image, threshold, segmentation_map=True, **options)
+            except Exception as error:  # SEP raises no narrower class.
+                if "pixel buffer full" in str(error) and stack <= image.size:
+                    stack = min(4 * stack, image.size + 1000)
+                    sep.set_extract_pixstack(stack)
+                elif "deblending overflow" in str(error) and children <= image.size:
+                    children *= 8
+                    sep.set_sub_object_limit(children)
+                else:
+                    raise
+    finally:
+        sep.set_extract_pixstack(limits[0])
+        sep.set_sub_object_limit(limits[1])
+
+
+@dataclass(frozen=True)
+class Footprints:
+    """The pixels of ``count`` sources, each with the index of its ``owner``."""
+
+    rows: Array
+    columns: Array
+    owner: Array
+    count: int
+
+    @classmethod
+    def from_labels(cls, labels: Labels, count: int) -> "Footprints":
+        """List the pixels labelled 1 to ``count``."""
+        rows, columns = (axis.astype(np.int32) for axis in np.nonzero(labels))
+        return cls(rows, columns, labels[rows, columns] - 1, count)
+
+    def values(self, image: Array) -> Array:
+        """Return an image's value at each listed pixel."""
+        return image[self.rows, self.columns]
+
+    def total(self, values: Array = None) -> Image:
+        """Sum a value of each pixel over each source, or count its pixels."""
+        return np.bincount(self.owner, values, self.count).astype(float)
+
+    def reassigned(self, new: Array, count: int | None = None) -> "Footprints":
+        """Give each source's pixels to source ``new`` of it, or to none where that is negative."""
+        owner = new.astype(np.int32)[self.owner]
+        kept = owner >= 0
+        count = int(new.max(initial=-1)) + 1 if count is None else count
+        return Footprints(self.rows[kept], self.columns[kept], owner[kept], count)
+
+    def moments(self, values: Image) -> tuple[Image, Image]:
+        """Return each source's (y, x) centroid and covariance, weighted by positive ``values``."""
+        weight = values.clip(0).astype(float)
+        weight[self.total(weight)[self.owner] == 0] = 1
+        weight /= self.total(weight)[self.owner]
+        centre = np.array([self.total(weight * axis) for axis in (self.rows, self.columns)])
+        offsets = self.rows - centre[0, self.owner], self.columns - centre[1, self.owner]
+        covariance = np.array([[self.total(weight * a * b) for a in offsets] for b in offsets])
+        return centre.T, covariance.transpose(2, 0, 1)
+
+
+def _borders(found: Footprints, labels: Labels, image: Image) -> tuple[Array, Array, Image]:
+    """List each pair of touching pixels of two segments, both ways round, with the lower value."""
+    pairs = []
+    for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)):
+        rows = (found.rows + down).clip(max=labels.shape[0] - 1)
+        columns = (found.columns + across).clip(0, labels.shape[1] - 1)
+        other = labels[rows, columns] - 1
+        at = np.flatnonzero((other >= 0) & (other != found.owner))
+        level = np.minimum(image[found.rows[at], found.columns[at]], image[rows[at], columns[at]])
+        pairs += [(found.owner[at], other[at], level), (other[at], found.owner[at], level)]
+    first, second, levels = map(np.concatenate, zip(*pairs, strict=True))
+    return first, second, levels
+
+
+def _peaks(found: Footprints, values: Image) -> tuple[Image, Image]:
+    """Return each segment's highest value and its (y, x)."""
+    peak = np.zeros(found.count, values.dtype)
+    np.maximum.at(peak, found.owner, values)
+    top = values == peak[found.owner]
+    summit = np.zeros((found.count, 2))
+    summit[found.owner[top]] = np.transpose([found.rows[top], found.columns[top]])
+    return peak, summit
+
+
+def _merge_peaks(
+    found: Footprints,
+    labels: Labels,
+    image: Image,
+    threshold: float,
+    depth: float,
+    error: float,
+    close: float,
+) -> Footprints:
+    """Merge peaks that are weak or whose saddle is above ``depth`` of them. Drop weak, lone ones.
+
+    ``error`` is that of a star's flux. Within ``close`` pixels, only a fourth moment tells two sources
+    from one long one, so the weaker must be brighter by the fourth power of their closeness.
+    """
+    first, second, levels = _borders(found, labels, image)
+    values = found.values(image)
+    while True:
+        peak, summit = _peaks(found, values)
+        uphill = np.flatnonzero(peak[second] > peak[first])
+        uphill = uphill[np.argsort(levels[uphill])]
+        saddle = np.full(found.count, threshold)
+        saddle[first[uphill]] = levels[uphill]
+        parent = np.arange(found.count)
+        parent[first[uphill]] = second[uphill]
+        held = found.total((values - saddle[found.owner]).clip(0)) / error
+        beside = parent != np.arange(found.count)
+        closeness = close / np.hypot(*(summit - summit[parent]).T).clip(1)
+        least = (_LEAST_BESIDE * closeness**4).clip(_LEAST_BESIDE, _ENOUGH_BESIDE)
+        merging = np.flatnonzero(beside & ((held < least) | (saddle > depth * peak)))
+        if not len(merging):
+            weak = held < _LEAST_ALONE
+            return found.reassigned(np.where(weak, -1, np.cumsum(~weak) - 1))
+        group = _linked(found.count, merging, parent[merging])
+        found = found.reassigned(group)
+        first = group[first]
+        second = group[second]
+
+
+def _linked(count: int, first: Array, second: Array) -> Array:
+    """Label the sets that links between ``first`` and ``second`` make of ``count`` things."""
+    links = sparse.coo_array((np.ones(len(first)), (first, second)), (count, count))
+    return sparse.csgraph.connected_components(links, directed=False)[1]
+
+
+def _split_hidden_hosts(found: Footprints, image: Image, error: float) -> Footprints:
+    """Give the light around a sharp peak, or a few close ones, its own segment if it is centred elsewhere.
+
+    A galaxy beside a star, or among a quasar's images, has a lower peak or none and was merged into them.
+    """
+    values = found.values(image)
+    peak, summit = _peaks(found, values)
+    distance = np.hypot(found.rows - summit[found.owner, 0], found.columns - summit[found.owner, 1])
+    in_core = distance < _CORE
+    rim = abs(distance - _CORE) < 0.5
+    core = found.total(values * in_core)
+    sharp = np.flatnonzero(
+        (peak * found.total(rim) > 3 * found.total(values * rim)) & (core > _LEAST_HIDDEN * error)
+    )
+    tree = spatial.KDTree(summit[sharp])
+    cluster = np.full(found.count, -1)
+    cluster[sharp] = _linked(len(sharp), *tree.query_pairs(_CLUSTER, output_type="ndarray").T)
+
+    clusters = found.reassigned(cluster)
+    outside = (values * ~in_core)[cluster[found.owner] >= 0]
+    rest = clusters.total(outside) - _STAR_WINGS * np.bincount(cluster[sharp], core[sharp])
+    centre, covariance = clusters.moments(outside)
+    # A nucleus may be a little off the centre of a large, lopsided galaxy.
+    least_offset = np.maximum(_LEAST_OFFSET, 0.25 * np.sqrt(np.trace(covariance, axis1=1, axis2=2)))
+    hiding = (rest > _LEAST_HIDDEN * error) & (tree.query(centre)[0] > least_offset)
+    hiding &= np.bincount(cluster[sharp]) <= _MOST_IN_CLUSTER
+
+    host = np.append(np.where(hiding, found.count + np.cumsum(hiding) - 1, -1), -1)[cluster][found.owner]
+    owner = np.where((host >= 0) & ~in_core, host, found.owner).astype(np.int32)
+    return Footprints(found.rows, found.columns, owner, found.count + int(hiding.sum()))
 
 
 @dataclass(frozen=True)
@@ -78,8 +261,8 @@ def _segments(image: Image, zoom: int, fwhm: float) -> Footprints:
     )
     found = Footprints.from_labels(labels, len(objects))
     depth = _PLAIN_SADDLE if zoom == 1 else _SHARP_SADDLE
-    found = merge_peaks(found, labels, image, threshold, depth, star_error * zoom**2, _CLOSE * fwhm * zoom)
-    return found if zoom == 1 else split_hidden_hosts(found, image, star_error * zoom**2)
+    found = _merge_peaks(found, labels, image, threshold, depth, star_error * zoom**2, _CLOSE * fwhm * zoom)
+    return found if zoom == 1 else _split_hidden_hosts(found, image, star_error * zoom**2)
 
 
 def detect(frame: Frame, backgrounds: Sequence[Background], image: Image) -> Candidates:

@@ -173,7 +173,9 @@ def _misfit(problem: Problem, chi_square: Image) -> Image:
     return np.maximum(chi_square / (2 * np.count_nonzero(problem.gain, axis=(1, 2)).clip(1)), 1)
 
 
-def solve(problem: Problem, modes: Modes, parameters: Image, kind: Array, rival: Image | None = None) -> Solution:
+def solve(
+    problem: Problem, modes: Modes, parameters: Image, kind: Array, rival: Image | None = None
+) -> Solution:
     """Find each group's most probable parameters, starting from ``parameters``.
 
     A search is given up if it has no hope of nearing the cost of a ``rival`` fit.
@@ -260,10 +262,14 @@ def _trial_kinds(best: Solution, allowed: Mask, member: int, kind: Kind) -> Arra
 
 def _plausible(problem: Problem, best: Solution, member: int, disguises: Image) -> Mask:
     """Say which kinds the present fit of a member leaves worth trying."""
-    errors = np.sqrt(_diagonal(_covariance(problem, best, member)) * _misfit(problem, best.chi_square)[:, None])
+    errors = np.sqrt(
+        _diagonal(_covariance(problem, best, member)) * _misfit(problem, best.chi_square)[:, None]
+    )
     snr = np.linalg.norm(best.flux[..., member].clip(0) / errors[:, PARAMETERS:].clip(1e-300), axis=1)
     is_large = np.exp(best.parameters[:, member, LOG_RADIUS]) > 2 * disguises[..., 2].max(axis=1)
-    is_resolved = (best.kind[:, member] == Kind.GALAXY) & is_large & (errors[:, LOG_RADIUS] < 1 / _BEYOND_DOUBT)
+    is_resolved = (
+        (best.kind[:, member] == Kind.GALAXY) & is_large & (errors[:, LOG_RADIUS] < 1 / _BEYOND_DOUBT)
+    )
     plausible = np.ones((len(problem), len(Kind)), bool)
     plausible[:, Kind.STAR] = ~is_resolved
     plausible[:, Kind.ABSENT] = (snr < 2 * _BEYOND_DOUBT) | (best.kind[:, member] == Kind.ABSENT)

@@ -159,7 +159,7 @@ def on_artefact(model: ImageModel, sources: Sources) -> Mask:
 
     # The halo of a much brighter galaxy would pass for an edge.
     strength = model.strength(sources.flux)
-    host, contrast = find_hosts(sources, strength, model.fwhm)
-    in_halo = (strength[host] > 10 * strength) & (contrast < 2 / _LINE_CONTRAST)
+    host, peak, beneath = find_hosts(sources, strength, model.fwhm)
+    in_halo = (strength[host] > 10 * strength) & (2 * beneath > _LINE_CONTRAST * peak)
     chunks = np.array_split(np.arange(len(sources)), len(sources) // 128 + 1)
     return np.concatenate(list(model.map(test, chunks))) & ~in_halo

@@ -276,8 +276,8 @@ def _missed_light(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image, Ima
     return gain * missed, gain * variance, gain * inner
 
 
-def _nucleus_colour(model: ImageModel, pixels: _Pixels) -> Image:
-    """Return how much brighter each band's residual says the central point is than its common fraction."""
+def _nucleus_colour(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image]:
+    """Return how much brighter each band's residual makes the central point, and the variance of that."""
     points = Sources.points(pixels.sources.position, len(model.light))
     cutouts = Cutouts(np.arange(len(points)), points.position, pixels.cutouts.size)
     change = model.draw(points, cutouts) - pixels.profile
@@ -286,7 +286,9 @@ def _nucleus_colour(model: ImageModel, pixels: _Pixels) -> Image:
         _sum(weighted, pixels.profile) ** 2, _sum(pixels.profile, pixels.weight * pixels.profile)
     )
     prior = (_NUCLEUS_COLOUR * pixels.sources.flux) ** 2
-    return prior * _sum(weighted, pixels.residual) / (1 + prior * information.clip(0))
+    variance = prior / (1 + prior * information.clip(0))
+    extended = 1 - point_fraction(pixels.sources.parameters, pixels.sources.kind)[:, None]
+    return extended * variance * _sum(weighted, pixels.residual), extended**2 * variance
 
 
 def _shear(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image]:
@@ -316,7 +318,9 @@ def _measure_batch(
     structure = _structure(estimates, model.frame.psf_error * (model.fwhm / 2) ** 2)
     point, point_error = _point_flux(estimates)
     if flux.shape[1] > 1 and estimates.probability[:, Kind.NUCLEATED].any():
-        point += estimates.probability[:, Kind.NUCLEATED, None] * _nucleus_colour(model, pixels)
+        change, variance = estimates.probability[:, Kind.NUCLEATED, None] * _nucleus_colour(model, pixels)
+        point += change
+        point_error = np.sqrt(point_error**2 + variance)
 
     missed, missed_variance, inner = ((1 - p_star[:, None]) * each for each in _missed_light(model, pixels))
     # The half-light radius follows the missed light, by the slope of the profile's curve of growth.

@@ -293,18 +293,22 @@ class ImageModel:
         profiles = transforms(parameters, sources.kind[cutouts.index], modes)
         return modes.images(profiles[:, None] * self.transfer(modes, cutouts.centres))
 
-    def add(self, sources: Sources, sign: int = 1) -> None:
-        """Add sources to ``model``, or with a ``sign`` of -1 take them out again."""
+    def surroundings(self, sources: Sources) -> Iterator[Cutouts]:
+        """Batch the cutouts that hold all of each source's light that matters."""
         # Brighter sources, and galaxies of higher index, show their wings further out.
         depth = np.log10(self.strength(sources.flux).clip(10, 1000)) - 1
         wings = 3 + sersic_index(sources.parameters[:, INDEX]) * depth
         reach = self.fwhm * (2.2 + 2 * depth) + wings * sources.radius
+        return batches(sources.position, 2 * reach, _DRAWN_SIZES)
+
+    def add(self, sources: Sources, sign: int = 1) -> None:
+        """Add sources to ``model``, or with a ``sign`` of -1 take them out again."""
 
         def scaled(cutouts: Cutouts) -> tuple[Cutouts, Image]:
             flux = sign * sources.flux[cutouts.index, :, None, None].astype(np.float32)
             return cutouts, self.draw(sources, cutouts) * flux
 
-        for cutouts, images in self.map(scaled, batches(sources.position, 2 * reach, _DRAWN_SIZES)):
+        for cutouts, images in self.map(scaled, self.surroundings(sources)):
             cutouts.add(self.model, images)
 
     def render(self, sources: Sources) -> None:
@@ -422,7 +426,9 @@ class ImageModel:
             in_turn = np.unique(members[turns == turn])
             before = sources[in_turn]
             changed = np.zeros(len(sources), bool)
-            for rows, fitted, is_new, found in list(self.map(partial(self._fit_batch, sources, choose), work)):
+            for rows, fitted, is_new, found in list(
+                self.map(partial(self._fit_batch, sources, choose), work)
+            ):
                 sources[rows[is_new]] = fitted[is_new]
                 changed[rows] = is_new
                 if found is not None:

@@ -17,14 +17,13 @@ from .apertures import aperture_fluxes
 from .background import measure_background
 from .cutouts import Cutouts
 from .deblending import find_parents
-from .detection import Candidates, detect, detection_image
+from .detection import Candidates, Footprints, detect, detection_image
 from .fitting import Estimates
 from .flags import SourceFlag, cut_off, on_artefact, pixel_faults
 from .frame import Frame
 from .measurement import LEAST_SNR, Measurements, measure_sources, screen
 from .model import ImageModel, Sources
 from .profiles import Kind
-from .segments import Footprints
 from .shapes import adaptive_moments
 
 # In survey pixels. A source that reaches further than this past a panel's edge is cut there.
@@ -116,9 +115,8 @@ class Panel:
         # A peak on the last pixel of the data may be the wing of a source beyond it.
         supported &= _on_data(self.frame, sources.position, 1).any(axis=1) & (sources.kind != Kind.ABSENT)
         parent = np.arange(len(sources))
-        strength = model.strength(sources.flux)
         real = np.flatnonzero(supported)
-        parent[real] = real[find_parents(sources[real], strength[real], roughness[real], model.fwhm)]
+        parent[real] = real[find_parents(model, sources[real], roughness[real])]
         is_part = parent != np.arange(len(sources))
         renamed = np.arange(len(self.parent))
         renamed[sources.label] = sources.label[parent]

@@ -108,9 +108,9 @@ class Modes:
         """Transform images."""
         return fft.rfft2(images).reshape(*images.shape[:-2], -1).take(self.index, axis=-1)
 
-    def of_kernels(self, kernels: Image, step: float = 1.0) -> Array:
-        """Transform centred kernels of any odd size, whose pixels are ``step`` of the image's."""
-        offsets = step * (np.arange(kernels.shape[-1]) - kernels.shape[-1] // 2)
+    def of_kernels(self, kernels: Image) -> Array:
+        """Transform centred kernels of any odd size."""
+        offsets = np.arange(kernels.shape[-1]) - kernels.shape[-1] // 2
         down = np.exp(-2j * np.pi * np.outer(fft.fftfreq(self.size), offsets))
         across = np.exp(-2j * np.pi * np.outer(offsets, fft.rfftfreq(self.size)))
         return (down @ kernels @ across).reshape(len(kernels), -1).take(self.index, 1).astype(np.complex64)

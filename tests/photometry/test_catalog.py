@@ -8,7 +8,7 @@ from astropy.wcs import WCS
 from scipy import spatial
 
 from astro_fluxflow import InputError, SourceFlag, measure, superresolve
-from astro_fluxflow.photometry.segments import extract
+from astro_fluxflow.photometry.detection import extract
 
 from .. import fields
 
