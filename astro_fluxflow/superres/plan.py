@@ -61,10 +61,10 @@ def make_plan(shape: Shape, band_count: int, method: Method, resources: Resource
         snr=method.snr,
         eta=method.eta,
     )
-    if method.samples and not recipe.gives_samples:
+    if (method.samples or method.std) and not recipe.gives_samples:
         raise InputError(
-            "only the default recipe's samples are calibrated; "
-            f"leave out {argument('samples')} or {argument('model')}."
+            "only the default recipe's errors and samples are calibrated; "
+            f"leave out {argument('samples' if method.samples else 'std')} or {argument('model')}."
         )
     if method.std and not (method.samples or recipe.joint):
         raise InputError(

@@ -1,5 +1,7 @@
 """Bands that are sharpened together."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from astropy.io import fits
@@ -103,9 +105,14 @@ def test_std_needs_no_samples_and_is_stored(run):
     np.testing.assert_array_equal(stored.std, sampled.std)
 
 
-def test_a_model_without_errors_of_its_own_refuses_std(field_file):
-    with pytest.raises(InputError, match="samples"):
-        superresolve(field_file, model="firm", std=True)
+@pytest.mark.parametrize(
+    ("model", "remedy"),
+    [("firm", "leave out std"), (Path(__file__).parents[1] / "data/format1/model.onnx", "give samples")],
+    ids=["published", "single-band"],
+)
+def test_a_model_without_errors_of_its_own_refuses_std(field_file, model, remedy):
+    with pytest.raises(InputError, match=remedy):
+        superresolve(field_file, model=model, std=True)
 
 
 @pytest.mark.parametrize("where", [{}, {"center": (150.1, 2.2), "size": 12}], ids=["whole", "cutout"])
