@@ -27,7 +27,16 @@ from ..io.wcs import wcs_cards
 from ..runtime.threads import allocated_cpus
 from ..superres.options import check_count
 from ..warning_filters import restoring_filters
-from .columns import MASS_TO_LIGHT, add, add_positions, checked_ratio, flux_unit, magnitudes, new_table
+from .columns import (
+    MAIN_BANDS,
+    MASS_TO_LIGHT,
+    add,
+    add_positions,
+    checked_ratio,
+    flux_unit,
+    magnitudes,
+    new_table,
+)
 from .frame import Frame, load
 from .measurement import LEAST_SNR, error_floor
 from .pipeline import Rows, detected_rows, forced_rows
@@ -142,7 +151,7 @@ def _add_shear(table: QTable, rows: Rows, jacobian: Image) -> None:
 
 def _table(frame: Frame, rows: Rows, radii: list[float], ratio: float) -> QTable:
     names = [band.name or str(index) for index, band in enumerate(frame.bands)]
-    main = next((names.index(name) for name in "irzg" if name in names), 0)
+    main = next((names.index(name) for name in MAIN_BANDS if name in names), 0)
     table = new_table(
         "catalog",
         **file_keys(frame.files),

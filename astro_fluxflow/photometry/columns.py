@@ -16,6 +16,8 @@ from ..io.tables.writer import FORMAT_VERSION
 
 #: The paper's mass-to-light ratio.
 MASS_TO_LIGHT = 3.0
+#: The columns without a suffix are of the first of these bands that is present.
+MAIN_BANDS = "irzg"
 #: The residual columns, and the stem of their ``MEAN`` and ``MED`` keys in the table's metadata.
 SUMMARIES = {"delta_mag": "DMAG", "delta_mass": "DMAS", "delta_shear": "DGAM"}
 

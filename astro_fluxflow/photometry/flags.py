@@ -37,10 +37,21 @@ class SourceFlag(IntFlag):
     ARTEFACT = 256
 
 
+#: The flags of a position that no image has data at.
+OFF_IMAGE = SourceFlag.NO_DATA | SourceFlag.UNSUPPORTED | SourceFlag.NO_SHAPE
+
+
 def flag_counts(flags: Array) -> dict[str, int]:
     """Count the rows that have each `SourceFlag`, leaving out the flags that none has."""
     counts = {name: int(np.count_nonzero(flags & int(flag))) for name, flag in SourceFlag.__members__.items()}
     return {name: count for name, count in counts.items() if count}
+
+
+def describe_rows(flags: Array) -> str:
+    """Say how many rows there are, and how many have each flag."""
+    description = f"{len(flags)} rows, {np.count_nonzero(flags)} of them flagged"
+    counts = ", ".join(f"{name} {count}" for name, count in flag_counts(flags).items())
+    return f"{description} ({counts})" if counts else description
 
 
 _FROM_PIXELS = {

@@ -209,6 +209,9 @@ def _sharpened(source: Any, band: str | None, zero_point: float | None, stack: E
 @contextmanager
 def load(source: Any, *, band: str | None, psf: Any, fwhm: Any, **reading: Any) -> Iterator[Frame]:
     """Open an output of `superresolve`, or a coadd with the options of `read_coadd` and its PSF."""
+    if isinstance(source, Frame):
+        yield source
+        return
     name = name_of(source)
     with ExitStack() as stack:
         with blaming(name):

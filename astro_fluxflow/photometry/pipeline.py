@@ -19,7 +19,7 @@ from .cutouts import Cutouts
 from .deblending import find_parents
 from .detection import Candidates, Footprints, detect, detection_image
 from .fitting import Estimates
-from .flags import SourceFlag, cut_off, on_artefact, pixel_faults
+from .flags import OFF_IMAGE, SourceFlag, cut_off, on_artefact, pixel_faults
 from .frame import Frame
 from .measurement import LEAST_SNR, Measurements, measure_sources, screen
 from .model import ImageModel, Sources
@@ -255,7 +255,7 @@ def blank_rows(frame: Frame, centres: Image, radii: Sequence[float]) -> Rows:
     rows = Rows.of(Measurements.blank(len(centres), len(frame.bands)), frame, radii)
     rows.centre[:] = rows.position[:] = centres
     rows.shear_weight[:] = 0
-    rows.flags[:] = SourceFlag.NO_DATA | SourceFlag.UNSUPPORTED | SourceFlag.NO_SHAPE
+    rows.flags[:] = OFF_IMAGE
     return rows
 
 
