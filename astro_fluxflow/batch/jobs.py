@@ -190,6 +190,12 @@ def given_options(options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def check_replacing(*, overwrite: bool, resume: bool) -> None:
+    """Refuse two rules for existing outputs."""
+    if overwrite and resume:
+        raise UsageError(f"give {argument('resume')} or {argument('overwrite')}, not both.")
+
+
 def make_jobs(
     work: Callable[[Job], Iterator[Outcome]],
     sources: Sequence[Path],
@@ -208,8 +214,7 @@ def make_jobs(
 
     A source may be only the name of one of ``cubes``, which gives its files.
     """
-    if overwrite and resume:
-        raise UsageError(f"give {argument('resume')} or {argument('overwrite')}, not both.")
+    check_replacing(overwrite=overwrite, resume=resume)
     name, folder = (None if each is None else Path(each) for each in (output, output_dir))
     outputs = output_paths(sources, name, folder, ending)
     files = [(cubes or {}).get(source, [source]) for source in sources]

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError, argument, check_keywords, on_command_line
+from ..errors import InputError, UsageError, argument, check_keywords, on_command_line
 from ..warning_filters import restoring_filters
 from .executors import run_jobs
-from .jobs import AnyPath, Job, Outcome, given_options, make_jobs
+from .jobs import AnyPath, Job, Outcome, check_replacing, given_options, make_jobs
 from .paths import as_paths, find_inputs, list_files
 from .resume import ROW_COUNT
 
@@ -24,14 +24,12 @@ _OTHERS = ("fit_offset", "reference", "band", "mass_to_light", "zero_point", "pr
 def _catalog(source: Path, overwrite: bool, regions: Path | None = None, **settings: Any) -> tuple[Any, str]:
     from ..io.tables.ds9 import write_regions
     from ..photometry.catalog import measure
-    from ..photometry.flags import flag_counts
+    from ..photometry.flags import describe_rows
 
     table = measure(source, overwrite=overwrite, **settings)
     if regions:
         write_regions(table, regions, overwrite=overwrite)
-    description = f"{len(table)} rows, {(table['flags'] != 0).sum()} of them flagged"
-    counts = ", ".join(f"{name} {count}" for name, count in flag_counts(table["flags"]).items())
-    return table, f"{description} ({counts})" if counts else description
+    return table, describe_rows(table["flags"])
 
 
 def _residuals(
@@ -80,7 +78,7 @@ def _work(job: Job) -> Iterator[Outcome]:
     yield job.produce([job.output, *(options[name] for name in _EXTRAS if name in options)], settings, write)
 
 
-def _check(options: dict[str, Any], jobs: list[Job]) -> None:
+def _check(options: dict[str, Any], output: Path, *, resume: bool) -> None:
     comparing = "reference" in options
     for name in set(options) & set(_CATALOG_ONLY if comparing else _REFERENCE_ONLY):
         relation = "does not go with" if comparing else "needs"
@@ -94,18 +92,37 @@ def _check(options: dict[str, Any], jobs: list[Job]) -> None:
         check_figure_name(options["plot"])
     if "regions" in options and options["regions"].suffix.lower() != ".reg":
         raise UsageError(f"end the name of {argument('regions')} in .reg.")
-    names = [jobs[0].output.resolve(), *(options[name].resolve() for name in _EXTRAS if name in options)]
-    if len(names) > 1 and len(jobs) > 1:
-        raise UsageError(
-            f"{argument('segmentation')}, {argument('regions')} and {argument('plot')} name one file; "
-            "give one image."
-        )
+    names = [output.resolve(), *(options[name].resolve() for name in _EXTRAS if name in options)]
     if len(set(names)) < len(names):
         raise UsageError("two outputs have the same name.")
-    if jobs[0].resume and jobs[0].output.suffix.lower() == ".csv":
+    if resume and output.suffix.lower() == ".csv":
         raise UsageError(
             f"a CSV file does not say what made it; for {argument('resume')}, choose another format."
         )
+
+
+def _check_many(options: dict[str, Any], *, merged: bool) -> None:
+    """Refuse the options that only one image can have."""
+    for name in ("segmentation", "plot"):
+        if name in options:
+            raise UsageError(f"{argument(name)} names one file; give one image.")
+    if "regions" in options and not merged:
+        raise UsageError(
+            f"{argument('regions')} names one file; give one image, or {argument('output')} for one table."
+        )
+    if "reference" in options and merged:
+        raise UsageError(f"each image has its own table of residuals; use {argument('output_dir')}.")
+
+
+def _is_table(path: Path) -> bool:
+    """Say whether a file is one of this package's FITS tables."""
+    from ..io.fits_files import open_fits
+
+    try:
+        with open_fits(path) as hdus:
+            return any("AFFTABLE" in hdu.header for hdu in hdus)
+    except InputError:
+        return False
 
 
 @restoring_filters()
@@ -121,12 +138,15 @@ def measure_many(
     debug: bool = False,
     **options: Any,
 ) -> list[Outcome]:
-    """Measure files and write each one's ``NAME_catalog.fits``. One that cannot be used fails alone.
+    """Measure files, and write each one's ``NAME_catalog.fits`` or one table. A bad file fails alone.
 
     Parameters
     ----------
-    inputs, output_dir, output, overwrite, resume, client, threads, debug
+    inputs, output_dir, overwrite, resume, client, threads, debug
         As for `superresolve_many`.
+    output : path, optional
+        One table for all the images. If they are several, each source, or each of ``positions``, has one
+        row, from the image that holds it best. The column ``image`` names that file.
     **options
         Passed to `measure`. With a ``reference``, they go to `compare`, and the output is
         ``NAME_residuals.fits``.
@@ -139,7 +159,8 @@ def measure_many(
     Raises
     ------
     InputError
-        If the options contradict each other, or two inputs would share an output.
+        If the options contradict each other, two inputs would share an output, or the images
+        of one table are single bands of the same sky.
 
     Examples
     --------
@@ -153,11 +174,24 @@ def measure_many(
     check_keywords(options, (*_CATALOG_ONLY, *_REFERENCE_ONLY, *_OTHERS))
     inputs = as_paths(inputs)
     options = given_options({"no_offset": not options.pop("fit_offset", True), **options})
-    sources = find_inputs(inputs, options.values(), outputs=True)
+    # The table of an earlier run may lie among the images.
+    earlier = [Path(output)] if output and _is_table(Path(output)) else []
+    sources = find_inputs(inputs, [*options.values(), *earlier], outputs=True)
     if not sources:
         return []
+    if output and output_dir:
+        raise UsageError(f"give {argument('output')} for one table or {argument('output_dir')}, not both.")
+    if len(sources) > 1:
+        _check_many(options, merged=bool(output))
     ending = "_residuals.fits" if "reference" in options else "_catalog.fits"
     flags: dict[str, Any] = {"overwrite": overwrite, "resume": resume, "debug": debug}
+    if output and len(sources) > 1:
+        from .merged_table import MergedTable
+
+        check_replacing(overwrite=overwrite, resume=resume)
+        _check(options, Path(output), resume=resume)
+        table = MergedTable(sources, Path(output), options, list_files(inputs))
+        return table.make(client=client, threads=threads, **flags)
     jobs = make_jobs(
         _work,
         sources,
@@ -168,5 +202,5 @@ def measure_many(
         lists=list_files(inputs),
         **flags,
     )
-    _check(options, jobs)
+    _check(options, jobs[0].output, resume=resume)
     return run_jobs(jobs, client=client, threads=threads)

@@ -23,7 +23,7 @@ def _parse_radii(_: click.Context, __: click.Parameter, text: str | None) -> lis
     "--output",
     metavar="FILE",
     callback=common.file_name,
-    help=".fits, .ecsv, .csv or .vot.  [default: NAME_catalog.fits here]",
+    help="One table for all images: .fits, .ecsv, .csv or .vot.  [default: NAME_catalog.fits here]",
 )
 @batches.options
 @click.option("--band", help="Measure one band of a cube.")
@@ -52,12 +52,14 @@ def photometry(inputs: tuple[Path, ...], **settings: Any) -> None:
     """Catalogue sharpened images or ordinary coadds.
 
     An IMAGE is a file, a folder to search, or a .txt file that lists one path a line.
+    With -o, a source or position that several images share has one row, from the best of them.
     The options from --hdu to --flux-per describe an ordinary coadd. Of them, a sharpened image takes
     only --zero-point.
 
     \b
     Examples:
       astro-fluxflow photometry field_x2.fits -o field.ecsv --regions field.reg
+      astro-fluxflow photometry sharp --positions targets.csv -o targets.fits
       astro-fluxflow photometry field_x2.fits --reference hst.fits --plot residuals.png
     """
     from ..batch.photometry import measure_many
