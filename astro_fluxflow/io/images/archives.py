@@ -90,6 +90,19 @@ def stated_zero_points(header: fits.Header, unit: PixelUnit) -> list[tuple[str, 
     return [(key, magnitude) for key, magnitude in stated if magnitude is not None]
 
 
+def rubin_fault_bits(header: fits.Header) -> tuple[int, int]:
+    """Return the bits of a Rubin or HSC mask that mark unknown pixels, and those that mark saturated ones.
+
+    A coadd also inherits the other planes, such as ``CR``, where its remaining exposures are sound.
+    """
+
+    def bits(*planes: str) -> int:
+        positions = (number(header, f"MP_{plane}") for plane in planes)
+        return sum(1 << int(position) for position in positions if position in range(32))
+
+    return bits("BAD", "SAT", "NO_DATA"), bits("SAT")
+
+
 def named_layer(header: fits.Header) -> ViewerLayer | None:
     """Return the layer of the survey that a header names, if the viewer's cards bear it out."""
     if "AFFFMT" in header:  # Our outputs inherit SURVEY.

@@ -10,7 +10,7 @@ from astropy.io import fits
 from astropy.wcs import WCS
 from scipy import ndimage
 
-from ...arrays.out_of_core import ImageLike, loaded
+from ...arrays.out_of_core import ImageLike, View, loaded
 from ...arrays.types import Array, Shape
 from ...arrays.windows import corner, holds, shape_of, shifted, strips, whole
 from ...cautions import caution
@@ -18,6 +18,7 @@ from ...errors import InputError, argument, has_argument
 from ..cards import number, word
 from ..fits_files import check_size, hdu_planes, image_hdus
 from ..wcs import footprint, moved, wcs_from_header
+from .archives import rubin_fault_bits
 from .coadd import Stamp
 from .labels import KINDS, WEIGHT_POWERS, band_names, is_science, kind_of, owner_of
 
@@ -34,12 +35,13 @@ _OWNER_KEYS = ("BRICK", "BAND", "FILTER", "FILTERX", "EXTVER")
 
 @dataclass(kw_only=True)
 class RawBand:
-    """One band's image, its uncertainty map, a mask that is true where pixels are unknown, and its PSF."""
+    """One band's image, its uncertainty map, masks of its unknown and its saturated pixels, and its PSF."""
 
     name: str
     data: ImageLike
     weights: ImageLike | None = None
     masked: ImageLike | None = None
+    saturated: ImageLike | None = None
     psf: Stamp | None = None
 
 
@@ -221,6 +223,23 @@ def _check_sense(mask: ImageLike, data: ImageLike) -> None:
         raise InputError("its mask is 1 on most measured pixels; invert or delete it, since 1 means unknown.")
 
 
+def _with_bits(mask: ImageLike, bits: int) -> ImageLike:
+    return View(mask.shape, bool, lambda window: mask[window].astype(np.int64) & bits != 0)
+
+
+def _attach_masks(bands: Sequence[RawBand], masks: Sequence[ImageLike], header: fits.Header) -> None:
+    """Use a mask whose cards name its bits, or one of zeros and ones. Others have unknown meanings."""
+    unknown, saturated = rubin_fault_bits(header)
+    if unknown:
+        for band, mask in zip(bands, masks, strict=True):
+            band.masked = _with_bits(mask, unknown)
+            band.saturated = _with_bits(mask, saturated)
+    elif all(np.isin(mask[rows], (0, 1)).all() for mask in masks for rows in strips(mask.shape)):
+        for band, mask in zip(bands, masks, strict=True):
+            _check_sense(mask, band.data)
+            band.masked = mask
+
+
 def _own_psf(hdus: fits.HDUList, sky: Any, band: str) -> Stamp | None:
     """Find the one PSF extension that leaves no doubt of its band, its image or the size of its pixel."""
     found = [
@@ -257,12 +276,7 @@ def _assemble(hdus: fits.HDUList, sky: Sequence[Any], *, lazy: bool, weights: bo
             raw.weight_kind = kind_of(found.header)
         found = _partner(hdus, hdu, ["mask"])
         if found is not None and found.shape == hdu.shape:
-            masks = hdu_planes(found, lazy=lazy)
-            # As CCDData saves it. Other bit masks have unknown meanings.
-            if all(np.isin(mask[rows], (0, 1)).all() for mask in masks for rows in strips(mask.shape)):
-                for band, mask in zip(bands, masks, strict=True):
-                    _check_sense(mask, band.data)
-                    band.masked = mask
+            _attach_masks(bands, hdu_planes(found, lazy=lazy), found.header)
         raw.bands += bands
     found = _partner(hdus, sky[0], ["maskbits"])
     if found is not None:

@@ -131,11 +131,11 @@ def take_band(raw: RawImage, raw_band: RawBand, window: Window, factor: float) -
     if raw_band.masked is not None:
         known &= raw_band.masked[window] == 0
 
-    saturated = np.zeros(data.shape, bool)
+    saturated = np.zeros(data.shape, bool) if raw_band.saturated is None else raw_band.saturated[window]
     if raw.maskbits is not None:
         bits = raw.maskbits[window].astype(np.int32, copy=False)
         bad, bright = fault_bits(raw_band.name)
-        saturated = bits & bright != 0
+        saturated = saturated | (bits & bright != 0)
         known &= bits & (bad if invvar is not None else bad | bright) == 0
     limit = number(raw.header, "SATURATE") or 0
     if limit > 0:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from astropy.io import fits
 
 from astro_fluxflow import Flag, InputError, SourceFlag, measure, read_coadd, superresolve
 
@@ -113,3 +114,20 @@ def test_a_coadd_is_changed_only_through_a_copy(bands):
     assert changed.data.any()
     with pytest.raises(InputError, match="shape"):
         coadd.with_data(values.T)
+
+
+def test_a_rubin_mask_is_read_by_the_names_of_its_planes(tmp_path):
+    image, full = saturated_star(3000)
+    # The pipeline interpolates over faults, so their pixels and their variance look sound.
+    image[full] = fields.star(SHAPE, 48, 56, 1200, fwhm=1.6)[full]
+    mask = np.where(full, 2, 32).astype(np.int32)
+    mask[10] = 1
+    mask[:, :5] = 256
+    mask[80, 80] = 8
+    planes = {"MP_BAD": 0, "MP_SAT": 1, "MP_CR": 3, "HIERARCH MP_NO_DATA": 8}
+    hdus = fields.hdus(image, fields.header(SHAPE), invvar=WEIGHT)
+    hdus.append(fits.ImageHDU(mask, fits.Header(planes), name="MASK"))
+    hdus.writeto(tmp_path / "calexp.fits")
+    band = read_coadd(tmp_path / "calexp.fits").planes[0]
+    assert np.array_equal(band.known, np.isin(mask, (8, 32)))
+    assert np.array_equal(band.saturated, full)
