@@ -77,11 +77,18 @@ ZERO_POINT_CARDS: dict[str, Callable[[float, str, fits.Header, PixelUnit], float
     "PHOTZP": _magnitude,  # CFHT
     "PHOTFLAM": _sensitivity,  # HST
 }
+#: Cards that may be per second or on Vega's scale. They calibrate nothing, but show a rescaled cutout.
+LOOSE_ZERO_POINT_CARDS = ("MAGZP", "MAGZPT", "MAG_ZP", "ZEROPT", "ZEROPNT", "ZP", "ZPT", "ABMAGZP", "ZPAB")
 
 
-def stated_zero_points(header: fits.Header, unit: PixelUnit) -> list[tuple[str, float]]:
+def stated_zero_points(
+    header: fits.Header, unit: PixelUnit, layer: ViewerLayer | None
+) -> list[tuple[str, float]]:
     """List each card that gives the AB magnitude of a value of one, with that magnitude."""
     stated = [("BUNIT", unit.zero_point)]
+    if layer is not None:
+        stated.append((f"{layer.name} header", layer.zero_point))
+        stated += [(key, number(header, key)) for key in LOOSE_ZERO_POINT_CARDS]
     for key, read in ZERO_POINT_CARDS.items():
         for index in range(header.count(key) if number(header, key) else 0):
             entry = header.cards[key, index]

@@ -23,7 +23,7 @@ _SPELLINGS = {
     "adu": "adu adus",
     "s": "s sec second",
     "pix": "pix pixel pixels px",
-    "sr": "sr steradian",
+    "sr": "sr str ster steradian",
     "arcsec": "arcsec arcsecond arcseconds",
     "arcmin": "arcmin arcminute arcminutes",
     "deg": "deg degree degrees",

@@ -45,8 +45,8 @@ class Calibration:
     customary: bool = False
 
 
-def _stated_zero_point(header: fits.Header, unit: PixelUnit) -> float | None:
-    stated = archives.stated_zero_points(header, unit)
+def _stated_zero_point(header: fits.Header, unit: PixelUnit, layer: ViewerLayer | None) -> float | None:
+    stated = archives.stated_zero_points(header, unit, layer)
     if not stated:
         return None
     first, magnitude = stated[0]
@@ -132,9 +132,7 @@ def calibrate(
     layer = _viewer_layer(header, given, noise) if is_viewer(header) else None
     side = _flux_pixel(header, pixel, layer, flux_per) if unit.area is None else None
     factor = pixel**2 / (unit.area or (side or pixel) ** 2)
-    magnitude = given
-    if magnitude is None:
-        magnitude = _stated_zero_point(header, unit) if layer is None else layer.zero_point
+    magnitude = _stated_zero_point(header, unit, layer) if given is None else given
     if magnitude is None:
         log.info("no zero point: keeping the input's units (see %s)", argument("zero_point"))
         return Calibration(factor, unit.name or None, side is not None)

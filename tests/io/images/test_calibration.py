@@ -277,3 +277,12 @@ def test_an_output_cut_out_with_its_wcs_alone_is_refused(field_file, scale):
     result = superresolve(field_file, scale=scale)
     with pytest.raises(InputError, match="copy of an output"):
         measure(Cutout2D(result.data, (40 * scale, 40 * scale), 60 * scale, wcs=result.wcs))
+
+
+def test_another_zero_point_card_shows_that_a_viewer_cutout_was_rescaled():
+    cards = fields.viewer_header(SHAPE, "r")
+    assert read(IMAGE, cards + fits.Header({"MAGZP": 22.5})).unit == "nanomaggy"
+    rescaled = cards + fits.Header({"MAGZP": 23.9})
+    with pytest.raises(InputError, match=r"MAGZP gives 23\.90"):
+        read(3.631 * IMAGE, rescaled)
+    assert read(3.631 * IMAGE, rescaled, zero_point=23.9).data == pytest.approx(IMAGE, rel=1e-3)
