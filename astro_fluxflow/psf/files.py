@@ -20,8 +20,9 @@ from ..io.wcs import pixel_arcsec, wcs_from_header
 from ..optics.psf import SURVEY_PIXEL
 
 _LARGEST = 2048
-_PIXEL_CARDS = ("PIXSCALE", "PIXELSCL", "PIXSCAL1", "PIXSCL", "SECPIX", "GS_SCALE")
-_OVERSAMPLING_CARDS = ("OVERSAMP", "OVERSMPL", "OVSAMP", "OSAMP")
+_PIXEL_CARDS = ("PIXSCALE", "PIXELSCL", "PIXSCAL1", "PIXSCL", "PIXEL_SCALE", "PSFSCALE", "SECPIX", "GS_SCALE")
+_STEP_CARDS = ("PSF_SAMP", "PSFSAMP")
+_OVERSAMPLING_CARDS = ("OVERSAMP", "OVERSAMPLING", "OVERSAM", "OVERSMPL", "OVSAMP", "OSAMP", "SUBSAMP")
 # A step under this is in degrees, which no pixel is as wide as; a larger one counts pixels.
 _LARGEST_DEGREES = 1e-3
 # The viewer keeps each camera's pixels without saying so, but their stamps differ in size.
@@ -158,7 +159,7 @@ def _stated_pixel(header: fits.Header) -> float | None:
 
 def _sampling(header: fits.Header) -> float:
     """Return the stamp's pixel in units of the camera's."""
-    step = _positive(header, "PSF_SAMP")
+    step = _positive(header, *_STEP_CARDS)
     factor = _positive(header, *_OVERSAMPLING_CARDS)
     if step and factor and not math.isclose(step * factor, 1, rel_tol=0.01):
         raise InputError("its PSF_SAMP and its oversampling disagree; delete the wrong card.")

@@ -48,6 +48,8 @@ def psfex(image, rows=1, *, columns=(), **cards):
     [
         ({"OVERSAMP": 3}, 1 / 3),
         ({"PSF_SAMP": 0.7}, 0.7),
+        ({"HIERARCH OVERSAMPLING": 2}, 0.5),
+        ({"PSFSAMP": 0.5}, 0.5),
         ({"OVERSAMP": 2, "PIXSCALE": 0.262}, 0.5),
         ({"OVERSAMP": 2, "PIXELSCL": 0.131}, 0.5),
         ({"CDELT1": -0.131 / 3600}, 0.5),
@@ -94,6 +96,7 @@ def test_a_bundle_gives_the_psf_of_the_chosen_image(tmp_path):
     file(*hdus).writeto(tmp_path / "bundle.fits")
     for name, width in (("DES_Y_BGSUB", 1.4), ("NIR_Y_BGSUB", 0.9)):
         assert seeing(tmp_path / "bundle.fits", tmp_path / "bundle.fits", hdu=name) == [width]
+        assert seeing(tmp_path / "bundle.fits", None, hdu=name) == [width]
 
 
 def test_a_bundle_may_pair_its_extensions_by_number():
@@ -106,6 +109,12 @@ def test_the_sky_is_passed_over_for_a_psf_of_an_unknown_name():
     sky = BLANK + fields.galaxy(SHAPE, 32, 32, 60, 0.8)
     bundle = file(fits.ImageHDU(sky, fields.header(SHAPE, FILTER="r"), name="SCI"), hdu(stamp(), "KERNEL"))
     assert seeing(bundle, bundle) == [1.2]
+
+
+@pytest.mark.parametrize("name", ["PSF_MODEL", "EPSF", "PSF_IMAGE"])
+def test_other_names_of_a_psf_outrank_a_galaxys_stamp(name):
+    galaxy = fields.galaxy((41, 41), 20, 20, 1, 0.6)
+    assert seeing(viewer(), file(hdu(galaxy, "SCI"), hdu(stamp(), name))) == [1.2]
 
 
 def test_an_image_is_not_its_own_psf(tmp_path):

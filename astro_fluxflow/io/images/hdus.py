@@ -241,16 +241,18 @@ def _attach_masks(bands: Sequence[RawBand], masks: Sequence[ImageLike], header: 
 
 
 def _own_psf(hdus: fits.HDUList, sky: Any, band: str) -> Stamp | None:
-    """Find the one PSF extension that leaves no doubt of its band, its image or the size of its pixel."""
-    found = [
-        each
-        for each in image_hdus(hdus)
-        if kind_of(each.header) == "psf"
-        and band
-        and word(each.header, "BAND") == band
-        and word(each.header, "EXTVER") == word(sky.header, "EXTVER")
-        and number(each.header, "PIXSCALE")
-    ]
+    """Find the one PSF extension that leaves no doubt of its band, its image or the size of its pixel.
+
+    Its cards say so, or it is named after the image, as in Euclid's bundles, where both share one grid.
+    """
+    owner = owner_of(sky.header) if len(sky.shape) == 2 else ""
+
+    def belongs(header: fits.Header) -> bool:
+        by_name = owner and owner_of(header) == owner
+        by_cards = band and word(header, "BAND") == band and number(header, "PIXSCALE")
+        return bool(by_name or by_cards) and word(header, "EXTVER") == word(sky.header, "EXTVER")
+
+    found = [each for each in image_hdus(hdus) if kind_of(each.header) == "psf" and belongs(each.header)]
     if len(found) != 1 or len(found[0].shape) != 2 or max(found[0].shape) > _LARGEST_STAMP:
         return None
     (image,) = hdu_planes(found[0], lazy=False)

@@ -22,7 +22,7 @@ KINDS = {
     "nexp": ("a map of exposure counts", "nexp expmap"),
     "psfsize": ("a map of the seeing", "psfsize"),
     "chi2": ("a chi-square map", "chi2"),
-    "psf": ("a PSF", "psf"),
+    "psf": ("a PSF", "psf epsf psfmodel modelpsf psfimage psfimg psfstamp"),
 }
 _BY_LABEL = {label: kind for kind, (_, labels) in KINDS.items() for label in labels.split()}
 _SCIENCE = {"sci", "science", "image", "img", "flux", "data", "bgsub"}
