@@ -17,7 +17,7 @@ from ..optics import psf
 from ..optics.psf_field import PSFField
 from .peaks import Peaks, find_peaks
 from .stacking import StarStamps, cut_stars, denoise
-from .star_probability import Prior
+from .star_probability import Prior, widest_seeing
 from .star_selection import choose_stars
 from .stellar_locus import nearest
 
@@ -145,6 +145,11 @@ def prior_for(coadd: Coadd, band: Band) -> Prior:
 def _peaks_on_coadd(image: SkySubtracted) -> Peaks:
     peaks = find_peaks(np.where(image.usable, image.data / image.noise.sigma.full(), 0), image.usable)
     return replace(peaks, position=peaks.position + corner(image.window))
+
+
+def widest_psf(image: SkySubtracted) -> float:
+    """Return the FWHM in arcsec beyond which a source of any kind would be narrower than the PSF."""
+    return widest_seeing(_peaks_on_coadd(image)) * psf.SURVEY_PIXEL
 
 
 def _fit(image: SkySubtracted, stars: Peaks) -> PSFField:

@@ -13,6 +13,7 @@ from astropy.io import fits
 
 from ..arrays.fourier import radii
 from ..arrays.types import Image
+from ..background.sky import SkySubtracted
 from ..cautions import caution
 from ..errors import InputError, argument
 from ..io.checksums import identify
@@ -23,6 +24,7 @@ from ..optics import psf as stamps
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
 from .files import choose_stamp, possible_pixels
+from .fitting import widest_psf
 
 # Outside this range of FWHM, in arcsec, the grid or the stamp cannot hold the PSF.
 _POSSIBLE = (0.4, 4.0)
@@ -151,6 +153,19 @@ def _check_against_stars(given: PSFField, stars: PSFField, band: Band) -> None:
         caution(
             f'the given seeing{_in_band(band)} is {_arcsec(given.stamps[0]):.2f}" '
             f'but the stars show {_arcsec(stars.stamps[0]):.2f}"; check that it belongs to this image'
+        )
+
+
+def check_against_sources(given: PSFField, stars: PSFField | None, image: SkySubtracted, band: Band) -> None:
+    """Refuse a PSF image far wider than a source. Where no star is sure, galaxies still bound the seeing."""
+    if given.source not in ("file", "extension") or (stars is not None and stars.bright_count):
+        return
+    width = _arcsec(given.stamps[0])
+    widest = widest_psf(image)
+    if width > _OTHER_PIXEL * widest:
+        raise InputError(
+            f'the PSF image{_in_band(band)} is {width:.2f}" wide, but a source is under {widest:.2f}"; '
+            f"give its pixel in a PIXSCALE card, or give {argument('fwhm')} instead."
         )
 
 

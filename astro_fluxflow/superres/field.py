@@ -25,7 +25,7 @@ from ..io.output.bands import Flag
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
 from ..psf.fitting import fit_to_stars, prior_for
-from ..psf.seeing import NoSeeingError, choose_beside, choose_or_assume, choose_psf
+from ..psf.seeing import NoSeeingError, check_against_sources, choose_beside, choose_or_assume, choose_psf
 from ..psf.star_probability import Prior
 
 # Sources this many pixels beyond the data are modelled, since their wings reach in.
@@ -284,7 +284,10 @@ def fields_of(
         if wanted is not None and band is not wanted:
             choose = partial(choose_beside, wanted, coadd, band, psf, fwhm)
         if index in small:
-            fields.append(with_psf(images.pop(index), choose(stars[index])))
+            chosen = choose(stars[index])
+            if wanted is None or band is wanted:
+                check_against_sources(chosen, stars[index], images[index], band)
+            fields.append(with_psf(images.pop(index), chosen))
         else:
             fields.append(_stitch(window, _measured_panels(band, window, priors[index], choose)))
     return fields

@@ -143,6 +143,15 @@ def test_an_unstated_oversampling_that_the_stars_show_is_refused():
         seeing(starry, stamp(pixel=0.131))
 
 
+def test_an_unstated_oversampling_that_only_a_galaxy_shows_is_refused():
+    starless = viewer(image=BLANK + fields.galaxy(SHAPE, 30, 30, 5, 0.35, 0.3))
+    with pytest.raises(InputError, match="no star"):
+        seeing(starless, None)
+    assert seeing(starless, stamp()) == [1.2]
+    with pytest.raises(InputError, match=r"a source is under.*PIXSCALE"):
+        seeing(starless, stamp(pixel=fields.PIXEL / 2.5, side=121))
+
+
 @pytest.mark.parametrize(
     ("psf", "cause"),
     [
