@@ -1,4 +1,5 @@
 from .batch.download import download as download
+from .batch.gallery import gallery as gallery
 from .batch.jobs import Outcome as Outcome
 from .batch.photometry import measure_many as measure_many
 from .batch.superres import superresolve_many as superresolve_many
@@ -14,6 +15,7 @@ from .evaluation.completeness import plot_injection as plot_injection
 from .evaluation.injection import inject as inject
 from .evaluation.metrics import evaluate as evaluate
 from .evaluation.residuals import compare as compare
+from .evaluation.views import gallery_views as gallery_views
 from .io.images.coadd import Coadd as Coadd
 from .io.images.reader import read_coadd as read_coadd
 from .io.output.bands import Flag as Flag

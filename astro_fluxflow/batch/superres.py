@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ..superres.options import Options
     from ..superres.pipeline import Sharpener
 
+# How the name of a preview with the catalogue's numbers ends.
+_NUMBERED = "_catalog.png"
+
 
 def _details(result: "Result") -> dict[str, Any]:
     bands = []
@@ -41,23 +44,25 @@ def _produce(
     sharpen: "Sharpener",
     options: "Options",
     *,
-    preview: bool,
+    preview: Sequence[str],
     expected: tuple[type[Exception], ...] = (),
 ) -> Outcome:
     from ..runtime.model import model_path
 
     settings = options.keywords()
     settings["model"] = model_path(settings["model"], settings.pop("scale"))
-    previews = [output.with_name(f"{output.stem}.png")] if preview else []
+    previews = {output.with_name(output.stem + ending): ending for ending in preview}
     if output in previews:
         raise UsageError("the preview would have the output's name; end that in .fits.")
 
     def write(fingerprint: dict[str, str], overwrite: bool) -> tuple[str, dict[str, Any]]:
         result = sharpen(_with_cards(options, fingerprint), output, overwrite)
-        for path in previews:
+        for path, ending in previews.items():
+            from ..photometry.catalog import measure
             from ..plotting.figures import save_figure
 
-            save_figure(result.plot(), path, overwrite=overwrite)
+            catalog = measure(result, threads=options.resources.threads) if ending == _NUMBERED else None
+            save_figure(result.plot(catalog=catalog), path, overwrite=overwrite)
         return result.summary(), _details(result)
 
     return job.produce([output, *previews], settings, write, expected)
@@ -71,7 +76,7 @@ def _degrees(sky: Any) -> list[float]:
     return [sky.ra.deg.item(), sky.dec.deg.item()]
 
 
-def _whole(job: Job, *, preview: bool = False) -> Iterator[Outcome]:
+def _whole(job: Job, *, preview: Sequence[str] = ()) -> Iterator[Outcome]:
     from ..superres.options import Options
     from ..superres.pipeline import superresolve_with
 
@@ -79,7 +84,7 @@ def _whole(job: Job, *, preview: bool = False) -> Iterator[Outcome]:
     yield _produce(job, job.output, partial(superresolve_with, job.image), options, preview=preview)
 
 
-def _cutouts(job: Job, *, targets: "Targets", preview: bool) -> Iterator[Outcome]:
+def _cutouts(job: Job, *, targets: "Targets", preview: Sequence[str]) -> Iterator[Outcome]:
     from ..io.output.headers import ascii_text
     from ..superres.options import Options
     from ..superres.pipeline import superresolve_cutouts
@@ -153,6 +158,7 @@ def superresolve_many(
     columns: str | Sequence[str | int] | None = None,
     join: bool = False,
     preview: bool = False,
+    preview_catalog: bool = False,
     overwrite: bool = False,
     resume: bool = False,
     client: Any = None,
@@ -180,6 +186,8 @@ def superresolve_many(
         share, with the bands in place of the rest.
     preview : bool
         Also write each `Result.plot` as a PNG file.
+    preview_catalog : bool
+        Also write one with the ``id`` of each source that `measure` finds, as ``NAME_x2_catalog.png``.
     overwrite : bool
         Replace existing outputs.
     resume : bool
@@ -241,12 +249,13 @@ def superresolve_many(
         gpu = model.device == "cuda"
         if Path(options.get("model", "")).is_file():
             options["model"] = Path(options["model"])
-    work: Callable[[Job], Iterator[Outcome]] = partial(_whole, preview=preview)
+    endings = [ending for ending, wanted in ((".png", preview), (_NUMBERED, preview_catalog)) if wanted]
+    work: Callable[[Job], Iterator[Outcome]] = partial(_whole, preview=endings)
     if targets is not None:
         from ..io.tables.positions import read_positions
 
         targets = read_positions(targets, columns)
-        work = partial(_cutouts, targets=targets, preview=preview)
+        work = partial(_cutouts, targets=targets, preview=endings)
         if not len(targets.sky):
             raise InputError("the table of targets has no rows; give at least one position.")
     flags = {"overwrite": overwrite, "resume": resume, "debug": debug}

@@ -8,6 +8,7 @@ from .demo import demo
 from .download import download
 from .evaluate import evaluate
 from .export import export
+from .gallery import gallery
 from .info import info
 from .inject import inject
 from .pairs import pairs
@@ -18,7 +19,20 @@ from .train import train
 
 
 @click.group(
-    commands=[download, superres, photometry, inject, evaluate, demo, info, simulate, pairs, train, export],
+    commands=[
+        download,
+        superres,
+        photometry,
+        gallery,
+        inject,
+        evaluate,
+        demo,
+        info,
+        simulate,
+        pairs,
+        train,
+        export,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="astro-fluxflow")

@@ -20,6 +20,9 @@ from .common import COUNT, PATH
 )
 @batches.options
 @click.option("--preview", is_flag=True, help="Also draw the input, output and residual, as NAME_x2.png.")
+@click.option(
+    "--preview-catalog", is_flag=True, help="Draw them with the catalogue's numbers, as NAME_x2_catalog.png."
+)
 @common.scale_option
 @click.option("--join", is_flag=True, help="Make one cube of the files that show one sky in different bands.")
 @click.option("--band", help="Write only this band of a cube, as a 2-D image. The others still inform it.")

@@ -234,10 +234,10 @@ class Result:
         """
         return "\n".join(summary_lines(self))
 
-    def plot(self, *, center: Any = None, size: Any = None) -> "NotebookFigure":
+    def plot(self, *, center: Any = None, size: Any = None, catalog: Any = None) -> "NotebookFigure":
         """Draw the input, the output and the residual at one stretch, on sky axes.
 
-        Three or more bands are shown in colour.
+        Two or more bands are shown in colour.
 
         Parameters
         ----------
@@ -245,6 +245,8 @@ class Result:
             The middle of the picture. The default is the data nearest the middle of the image.
         size : float or `~astropy.units.Quantity`, optional
             Its side in arcsec. The default is the whole image, up to about two arcminutes.
+        catalog : `~astropy.table.Table`, optional
+            A table from `measure`, whose sources are circled and numbered on the output.
 
         Returns
         -------
@@ -260,7 +262,7 @@ class Result:
         """
         from ...plotting.comparison import comparison_figure
 
-        return comparison_figure(self, center, size)
+        return comparison_figure(self, center, size, catalog)
 
     def _repr_png_(self) -> bytes:
         return self.plot()._repr_png_()
