@@ -149,11 +149,12 @@ def measure_background(band: FrameBand) -> Background:
     return Background(Mesh(level + stripes, shape), Mesh(sigma, shape))
 
 
-def blank_sky_noise(light: Image, model: Image, invvar: Image, rms: float) -> tuple[float, float]:
+def blank_sky_noise(light: Image, model: Image, invvar: Image, rms: float) -> tuple[float, float, float]:
     """Measure the scatter of weighted sums where the ``model`` is empty, undetected sources included.
 
-    Returns the noise over that of ``invvar``, and the error of the sky's level. A small field holds
-    few independent samples, so its results are drawn towards the usual ones.
+    Returns the noise over that of ``invvar``, the error of the sky's level, and a correction to that
+    level, which had taken in the sources' faint wings. A small field holds few independent samples,
+    so its results are drawn towards the usual ones.
     """
     blank = (model < _FAINTEST_MODEL * rms) & (invvar > 0)
     area = np.count_nonzero(blank)
@@ -161,7 +162,7 @@ def blank_sky_noise(light: Image, model: Image, invvar: Image, rms: float) -> tu
     places = step * np.argwhere(blank[::step, ::step]).astype(float)
     usual = _TYPICAL_SKY_ERROR * rms
     if len(places) < 10:
-        return 1.0, usual
+        return 1.0, usual, 0.0
     cutouts = Cutouts(np.arange(len(places)), places, int(6 * _SKY_SCALE))
     weight = cutouts.cut(invvar)
     weighted = (cutouts.cut(light) - cutouts.cut(model)) * weight
@@ -177,6 +178,7 @@ def blank_sky_noise(light: Image, model: Image, invvar: Image, rms: float) -> tu
     # Detected peaks have taken the upper tail at the scale of the seeing.
     (low, middle, _), _, trust = scatter(_NOISE_SCALE)
     factor = np.clip(middle - low, 1, 3) ** trust
-    (low, _, high), level_error, trust = scatter(_SKY_SCALE)
+    (low, middle, high), level_error, trust = scatter(_SKY_SCALE)
     excess = max((high - low) ** 2 / 4 - factor**2, 0) * level_error**2
-    return float(factor), float(np.sqrt(trust * excess + (1 - trust) * usual**2))
+    error = np.sqrt(trust * excess + (1 - trust) * usual**2)
+    return float(factor), float(error), float(trust * min(middle, 0) * level_error)

@@ -38,7 +38,7 @@ from .columns import (
     new_table,
 )
 from .frame import Frame, load
-from .measurement import LEAST_SNR, error_floor
+from .measurement import LEAST_SNR, usual_error_floor
 from .pipeline import Rows, detected_rows, forced_rows
 from .shapes import ellipse, sample_error, sky_jacobian
 
@@ -152,13 +152,14 @@ def _add_shear(table: QTable, rows: Rows, jacobian: Image) -> None:
 def _table(frame: Frame, rows: Rows, radii: list[float], ratio: float) -> QTable:
     names = [band.name or str(index) for index, band in enumerate(frame.bands)]
     main = next((names.index(name) for name in MAIN_BANDS if name in names), 0)
+    floors = rows.error_floor[np.isfinite(rows.snr), main]
     table = new_table(
         "catalog",
         **file_keys(frame.files),
         MODELGEN=frame.target is not None,
         BAND=frame.bands[main].name,
         PSFSRC=frame.bands[main].psf.source,
-        ERRFLOOR=round(error_floor(frame.bands[main].psf), 4),
+        ERRFLOOR=round(float(floors.min() if len(floors) else usual_error_floor(frame.bands[main].psf)), 4),
         MINSNR=LEAST_SNR,
         MASS2L=ratio,
         **({"MAGZERO": ZERO_POINT} if frame.unit == NANOMAGGY else {}),

@@ -1,5 +1,6 @@
 """Open the pixels that photometry measures, from a `Result` or from an ordinary coadd."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -35,6 +36,19 @@ ZOOM = 2
 # A width alone says nothing of the wings or the ellipticity.
 _PSF_ERRORS = {"file": 0.015, "extension": 0.015, "stars": 0.015}
 _PSF_ERROR_OF_A_WIDTH = 0.02
+# The maps of a frame may share one open file, whose position only one thread can use at a time.
+_READING = threading.Lock()
+
+
+def _locked(image: ImageLike, window: Window) -> ImageLike:
+    """Return a view of a window that any thread may read."""
+    view = cutout_view(image, window)
+
+    def read(part: Window) -> Array:
+        with _READING:
+            return view[part]
+
+    return View(view.shape, view.dtype, read)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,14 +74,14 @@ class FrameBand:
         used = self.psf.used_in(shifted(window, -corner(self.psf_window)), shape_of(self.psf_window))
         return replace(
             self,
-            image=cutout_view(self.image, scaled(window, zoom)),
-            observed=cutout_view(self.observed, window),
-            invvar=cutout_view(self.invvar, window),
+            image=_locked(self.image, scaled(window, zoom)),
+            observed=_locked(self.observed, window),
+            invvar=_locked(self.invvar, window),
             flags=loaded(self.flags, window),
-            residual=None if self.residual is None else cutout_view(self.residual, window),
+            residual=None if self.residual is None else _locked(self.residual, window),
             psf=replace(self.psf, stamps=self.psf.stamps[used], fractions=self.psf.fractions[used]),
             psf_window=shifted(self.psf_window, -corner(window)),
-            samples=tuple(cutout_view(each, scaled(window, zoom)) for each in self.samples),
+            samples=tuple(_locked(each, scaled(window, zoom)) for each in self.samples),
         )
 
 

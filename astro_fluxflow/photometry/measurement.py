@@ -45,9 +45,19 @@ _USUAL_MISFIT = 0.01
 _NUCLEUS_COLOUR = 0.15
 # A source that is more surely a star than this has no size, profile or shear.
 _SURELY_STAR = 0.95
+# The PSF is checked on between so many stars of at least this S/N, which can bring the floor down to this.
+_FEWEST_CHECKS = 10
+_MOST_CHECKS = 200
+_CHECK_SNR = 15
+_CHECKED_FLOOR = 0.007
+# The fractional errors of flux, radius and axis ratio, and that of the centre in radii, for each unit
+# of RMS misfit. They were measured on simulated spirals.
+_MISFIT_FLUX = 0.15
+_MISFIT_SHAPE = 0.8
+_MISFIT_CENTRE = 0.4
 
 
-def error_floor(psf: PSFField) -> float:
+def usual_error_floor(psf: PSFField) -> float:
     """Return the least fractional error of a flux, which comes from doubt about the PSF's wings."""
     if psf.source in ("file", "extension"):
         # About as much light as this ring holds lies beyond the stamp.
@@ -149,6 +159,27 @@ def screen(model: ImageModel, sources: Sources) -> tuple[Mask, Image]:
     return supported, roughness
 
 
+def error_floors(model: ImageModel, sources: Sources) -> Image:
+    """Return each band's least fractional error of a flux, after checking the PSF on the field's stars.
+
+    Light that the PSF leaves around them raises the usual floor. If there is none, it may be lower.
+    """
+    usual = np.array([usual_error_floor(band.psf) for band in model.frame.bands])
+    strength = model.strength(sources.flux)
+    stars = np.flatnonzero(
+        (sources.kind == Kind.STAR) & (strength > _CHECK_SNR) & ~model.is_saturated(sources.position)
+    )
+    stars = stars[np.argsort(-strength[stars])[:_MOST_CHECKS]]
+    if len(stars) < _FEWEST_CHECKS:
+        return usual
+    pixels = _Pixels.cut(model, sources, Cutouts(stars, sources.position[stars], SIZES[1]))
+    missed = _sum(pixels.residual, (pixels.distance(model.fwhm) < _RESIDUAL_REACH**2).astype(np.float32))
+    low, middle, high = np.quantile(_ratio(missed, pixels.sources.flux), [0.1587, 0.5, 0.8413], axis=0)
+    doubt = 1.25 * (high - low) / 2 / np.sqrt(len(stars))
+    least = usual.clip(max=_CHECKED_FLOOR)
+    return np.sqrt(np.hypot(least, doubt).clip(max=usual) ** 2 + (middle**2 - doubt**2).clip(0))
+
+
 @dataclass(frozen=True)
 class Measurements(Columns):
     """What the fit says of each source, in survey pixels and along the pixel axes.
@@ -171,11 +202,26 @@ class Measurements(Columns):
     snr: Image
     blending: Image
     misfit: Image
+    error_floor: Image
 
     @classmethod
     def blank(cls, count: int, bands: int) -> "Measurements":
         """Return rows of NaN."""
-        shapes = (2,), (2, 2), (2, bands), (2, bands), (bands, bands), (2, 4), (), (2,), (), (), (), ()
+        shapes = (
+            (2,),
+            (2, 2),
+            (2, bands),
+            (2, bands),
+            (bands, bands),
+            (2, 4),
+            (),
+            (2,),
+            (),
+            (),
+            (),
+            (),
+            (bands,),
+        )
         return cls(*(np.full((count, *shape), np.nan) for shape in shapes))
 
 
@@ -308,7 +354,7 @@ def _shear(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image]:
 
 
 def _measure_batch(
-    model: ImageModel, sources: Sources, estimates: Estimates, cutouts: Cutouts
+    model: ImageModel, sources: Sources, estimates: Estimates, floor: Image, cutouts: Cutouts
 ) -> tuple[Array, Measurements]:
     pixels = _Pixels.cut(model, sources, cutouts)
     estimates = estimates[cutouts.index]
@@ -331,10 +377,19 @@ def _measure_batch(
     structure[:, :, 0] *= np.exp(growth.clip(-0.4, 0.4))[:, None]
     flux = flux + missed
 
+    # Where the profile fits badly, what it measures is less well defined than its noise says.
+    misfit = pixels.misfit(pixels.distance(model.fwhm) < 4)
+    rough = (1 - p_star) * misfit.clip(max=0.5)
+    structure[:, 1, :3] = np.hypot(structure[:, 1, :3], _MISFIT_SHAPE * rough[:, None] * structure[:, 0, :3])
+    covariance[:, POSITION, POSITION] += (_MISFIT_CENTRE * rough * structure[:, 0, 0])[
+        :, None, None
+    ] ** 2 * np.eye(2)
+    shared = _MISFIT_FLUX * rough[:, None] * flux
+    covariance[:, PARAMETERS:, PARAMETERS:] += shared[:, :, None] * shared[:, None, :]
+
     signal, noise, neighbours = pixels.filtered(pixels.profile)
     weighted = pixels.profile * pixels.weight
     doubt = _NEIGHBOUR_ERROR * _ratio(neighbours, _sum(weighted, pixels.profile))
-    floor = np.array([error_floor(band.psf) for band in model.frame.bands])
     variance = missed_variance + doubt**2 + (floor * flux) ** 2
     flux_covariance = covariance[:, PARAMETERS:, PARAMETERS:] + variance[..., None] * np.eye(len(floor))
     point_error = np.sqrt(point_error**2 + (p_star[:, None] * doubt) ** 2 + (floor * point) ** 2)
@@ -354,15 +409,16 @@ def _measure_batch(
         shear_weight=shear_weight * ~is_star,
         snr=_combined(_ratio(signal, noise)),
         blending=_ratio(neighbours, np.maximum(signal, LEAST_SNR * noise)).max(axis=1),
-        misfit=pixels.misfit(pixels.distance(model.fwhm) < 4),
+        misfit=misfit,
+        error_floor=np.broadcast_to(floor, flux.shape),
     )
 
 
-def measure_sources(model: ImageModel, sources: Sources, estimates: Estimates) -> Measurements:
-    """Measure sources that are part of the ``model``."""
+def measure_sources(model: ImageModel, sources: Sources, estimates: Estimates, floor: Image) -> Measurements:
+    """Measure sources that are part of the ``model``. ``floor`` is from `error_floors`."""
     measured = Measurements.blank(*sources.flux.shape)
     reach = np.maximum(model.reach(sources), _aperture_size(model, sources) * sources.radius)
     work = batches(sources.position, 2 * reach, SIZES, cost=len(model.light))
-    for index, found in model.map(partial(_measure_batch, model, sources, estimates), work):
+    for index, found in model.map(partial(_measure_batch, model, sources, estimates, floor), work):
         measured[index] = found
     return measured

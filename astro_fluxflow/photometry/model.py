@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -194,13 +194,12 @@ def _turns(centres: Image, sides: Image) -> Array:
 class ImageModel:
     """The observed ``light`` of a frame, its ``weight`` and the ``model`` of it, as (band, y, x) cubes.
 
-    ``sky_error`` is each band's error of the background, and ``noise_factor`` what the noise of its
-    inverse variance has been multiplied by.
+    ``sky_error`` is each band's error of the background.
     """
 
     def __init__(self, frame: Frame, backgrounds: Sequence[Background], pool: Executor) -> None:
         self.frame = frame
-        self.backgrounds = backgrounds
+        self.backgrounds = list(backgrounds)
         self.fwhm = frame.fwhm
         self.light = np.empty((len(backgrounds), *frame.survey_shape), np.float32)
         self.weight = np.empty_like(self.light)
@@ -211,7 +210,6 @@ class ImageModel:
         self.light[self.weight == 0] = 0
         self.rms = np.array([np.median(each.rms.values) for each in backgrounds])
         self.sky_error = np.array([each.error for each in backgrounds])
-        self.noise_factor = np.ones(len(backgrounds))
         self.bandwidth = max(_bandwidth(band.psf.stamps[0]) for band in frame.bands)
         self._point_noise = self.rms / [np.linalg.norm(band.psf.stamps[0]) for band in frame.bands]
         self._transfers: dict[Modes, list[Array]] = {}
@@ -317,11 +315,15 @@ class ImageModel:
         self.add(sources)
 
     def calibrate_noise(self) -> None:
-        """Scale the weights, and set the sky's error, by the scatter where the model is empty."""
+        """Correct the weights, the sky and its error by what is left where the model is empty."""
         for index, rms in enumerate(self.rms):
-            factor, error = blank_sky_noise(self.light[index], self.model[index], self.weight[index], rms)
+            light = self.light[index]
+            factor, error, offset = blank_sky_noise(light, self.model[index], self.weight[index], rms)
+            np.subtract(light, offset, out=light, where=self.weight[index] > 0)
+            level = self.backgrounds[index].level
+            level = replace(level, values=level.values + offset)
+            self.backgrounds[index] = replace(self.backgrounds[index], level=level)
             self.weight[index] /= factor**2
-            self.noise_factor[index] *= factor
             self.sky_error[index] = max(error, self.backgrounds[index].error)
 
     def local_sky_error(self, cutouts: Cutouts) -> Image:

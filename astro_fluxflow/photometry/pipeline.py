@@ -21,7 +21,7 @@ from .detection import Candidates, Footprints, detect, detection_image
 from .fitting import Estimates
 from .flags import OFF_IMAGE, SourceFlag, cut_off, on_artefact, pixel_faults
 from .frame import Frame
-from .measurement import LEAST_SNR, Measurements, measure_sources, screen
+from .measurement import LEAST_SNR, Measurements, error_floors, measure_sources, screen
 from .model import ImageModel, Sources
 from .profiles import Kind
 from .shapes import adaptive_moments
@@ -106,6 +106,7 @@ class Panel:
         self.sources.allowed[:, Kind.ABSENT] = False
         self.sources = self.sources[np.lexsort(self.sources.position.T[::-1])]
         self.estimates = self.model.fit(self.sources, choose=True)
+        self._floor = error_floors(self.model, self.sources)
 
     def _prune(self) -> Mask:
         """Drop unsupported sources and merge parts into their galaxies; say which others that affects."""
@@ -140,7 +141,7 @@ class Panel:
 
     def _rows(self, sources: Sources, estimates: Estimates, extent: Image, radii: Sequence[float]) -> Rows:
         """Measure sources of the model, and flag them by the pixels within their covariance ``extent``."""
-        rows = Rows.of(measure_sources(self.model, sources, estimates), self.frame, radii)
+        rows = Rows.of(measure_sources(self.model, sources, estimates, self._floor), self.frame, radii)
         empty = ~_on_data(self.frame, sources.position)
         for fluxes in (rows.flux, rows.flux_point):
             fluxes.mT[empty] = np.nan
