@@ -13,7 +13,8 @@ class PSFField:
     """Standard stamps, the fraction of each on a mesh over the field, and where they came from.
 
     ``source`` is ``stars``, ``file``, ``extension``, ``fwhm``, ``header``, ``psfsize`` or ``assumed``.
-    ``bright_count`` counts those of the stars whose widths are precise.
+    ``bright_count`` counts those of the stars whose widths are precise. A ``doubtful`` PSF is that of one
+    peak on a galaxy, which may be a compact companion.
     """
 
     stamps: Image
@@ -21,6 +22,7 @@ class PSFField:
     source: str
     star_count: int = 0
     bright_count: int = 0
+    doubtful: bool = False
 
     @classmethod
     def uniform(cls, stamp: Image, source: str) -> "PSFField":

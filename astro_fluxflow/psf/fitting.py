@@ -18,7 +18,7 @@ from ..optics.psf_field import PSFField
 from .peaks import Peaks, find_peaks
 from .stacking import StarStamps, cut_stars, denoise
 from .star_probability import Prior, widest_seeing
-from .star_selection import choose_stars
+from .star_selection import choose_stars, is_doubtful
 from .stellar_locus import nearest
 
 # Only so many of the brightest stars are stacked, which bounds the time that a brick takes.
@@ -126,7 +126,9 @@ def fit_psf(data: Image, usable: Mask, sigma: Mesh, stars: Peaks) -> PSFField:
     stamps = cut_stars(data, usable, stars, sigma.sample(stars.position))
     few = len(stars) < 2 * _STARS_PER_NODE and stars.precise.sum() < _STARS_PER_NODE
     fitted = _constant(stamps) if few else _varying(stamps, stars, data.shape)
-    return replace(fitted, star_count=len(stars), bright_count=int(stars.precise.sum()))
+    return replace(
+        fitted, star_count=len(stars), bright_count=int(stars.precise.sum()), doubtful=is_doubtful(stars)
+    )
 
 
 def prior_for(coadd: Coadd, band: Band) -> Prior:

@@ -183,11 +183,17 @@ def _from_image(coadd: Coadd, band: Band, stars: PSFField | None) -> PSFField:
             return replace(own, source="extension")
         except InputError as error:
             caution(f"the PSF extension{_in_band(band)} is not used: {error}")
-    if stars is not None:
+    if stars is not None and not stars.doubtful:
         return stars
     if band.seeing is not None:
         return from_width(*band.seeing)
-    raise no_seeing(band)
+    if stars is None:
+        raise no_seeing(band)
+    caution(
+        f"the only star{_in_band(band)} lies on a galaxy and may be a compact companion, wider than the PSF; "
+        f"give {argument('psf')} or {argument('fwhm')} if you can"
+    )
+    return stars
 
 
 def choose_psf(coadd: Coadd, band: Band, psf: Any, fwhm: Any, stars: PSFField | None) -> PSFField:

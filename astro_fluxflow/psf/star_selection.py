@@ -6,6 +6,7 @@ import numpy as np
 from scipy import spatial
 
 from ..arrays.types import Image, Mask
+from ..optics.psf import SURVEY_PIXEL
 from .peaks import Peaks
 from .star_probability import Prior, weigh, widest_seeing
 from .stellar_locus import stellar_locus
@@ -27,6 +28,8 @@ _LEAST_TOTAL_SNR = 30
 # Most round peaks so bright are stars. On a galaxy's light, their wings are this uncertain or more.
 _BRILLIANT_SNR = 300
 _DISTURBED_WINGS = 0.007
+# A bright galaxy's wings exceed a star's by this much, so a larger error hides the difference.
+_HIDDEN_WINGS = 0.02
 
 
 def _on_locus(peaks: Peaks) -> Mask | None:
@@ -66,13 +69,24 @@ def _likely_stars(peaks: Peaks, prior: Prior, support: Image) -> Peaks | None:
     return stars if evidence.probability_near(float(width), _TOLERANCE) > _CONFIDENCE else None
 
 
-def _stars_on_light(peaks: Peaks) -> Peaks | None:
-    """Return the very bright, starlike peaks on a galaxy, whose light spoils their shapes and wings.
+def _on_galaxy(peaks: Peaks) -> Mask:
+    """Say which are very bright, starlike peaks on a galaxy, whose light spoils their shapes and wings."""
+    return peaks.starlike & (peaks.snr > _BRILLIANT_SNR) & (peaks.wings_error > _DISTURBED_WINGS)
 
-    They pass for stars unless another peak is surely narrower.
-    """
-    disturbed = peaks.starlike & (peaks.snr > _BRILLIANT_SNR) & (peaks.wings_error > _DISTURBED_WINGS)
-    return peaks[disturbed & (peaks.width < widest_seeing(peaks))] or None
+
+def _stars_on_light(peaks: Peaks) -> Peaks | None:
+    """Return the peaks on a galaxy, which pass for stars unless another peak is surely narrower."""
+    return peaks[_on_galaxy(peaks) & (peaks.width < widest_seeing(peaks))] or None
+
+
+def is_doubtful(stars: Peaks) -> bool:
+    """Say whether the only star lies on so much light that it cannot be told from a compact companion."""
+    return len(stars) == 1 and bool(_on_galaxy(stars)[0] and stars.wings_error[0] > _HIDDEN_WINGS)
+
+
+def _is_companion(stars: Peaks, prior: Prior) -> bool:
+    """Say whether a doubtful star is also wider than five in six of the camera's PSFs."""
+    return is_doubtful(stars) and stars.width[0] * SURVEY_PIXEL > prior.seeing * np.exp(prior.scatter)
 
 
 def choose_stars(bands: Sequence[Peaks], priors: Sequence[Prior]) -> list[Peaks | None]:
@@ -91,7 +105,8 @@ def choose_stars(bands: Sequence[Peaks], priors: Sequence[Prior]) -> list[Peaks 
             support = _shared_odds(peaks, bands, log_odds) - own
             # What one band shows to be a galaxy stays one, whatever it passes for in others.
             support[(own < -_LOCUS_ODDS) & (support > 0) & peaks.precise] = 0
-            chosen.append(_likely_stars(peaks, prior, support) or _stars_on_light(peaks))
+            stars = _likely_stars(peaks, prior, support) or _stars_on_light(peaks)
+            chosen.append(None if stars is None or _is_companion(stars, prior) else stars)
         else:
             chosen.append(peaks[locus])
     return chosen

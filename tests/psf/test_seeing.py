@@ -100,3 +100,24 @@ def test_a_lone_star_on_a_galaxy_does_not_take_its_light_for_wings():
     assert fields.aperture(result.band_results[0].psf.stamps[0], 31, 31, 2.75)[0] == pytest.approx(
         0.965, abs=0.015
     )
+
+
+def disc_with_companion(radius, fwhm=fields.SEEING, **cards):
+    shape = (160, 160)
+    disc = fields.galaxy(shape, 80, 80, 2000, 6.0, fwhm=fwhm)
+    companion = fields.galaxy(shape, 80, 125, 60, radius, fwhm=fwhm)
+    return fields.hdus(disc + companion + fields.noise(shape), fields.header(shape, **cards))
+
+
+@pytest.mark.parametrize("radius", [0.6, 0.8])
+def test_a_wide_companion_on_a_disc_is_no_star(radius):
+    with pytest.raises(InputError, match="no star"):
+        superresolve(disc_with_companion(radius))
+
+
+def test_a_stated_seeing_outranks_a_narrow_companion_on_a_disc(cautions):
+    header = superresolve(disc_with_companion(0.5, 0.8, SEEING=0.8)).header
+    assert header["FWHM0"] == pytest.approx(0.8, rel=0.02)
+    assert not cautions
+    superresolve(disc_with_companion(0.5, 0.8))
+    assert "may be a compact companion" in "\n".join(cautions)
