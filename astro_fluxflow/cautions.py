@@ -61,6 +61,14 @@ def collecting_cautions() -> Iterator[list[str]]:
         yield collected
 
 
+@contextmanager
+def holding_cautions() -> Iterator[list[str]]:
+    """Yield a list that alone receives the block's cautions, for another thread to issue."""
+    held: list[str] = []
+    with setting(_lists, (held,)), silencing_cautions(True):
+        yield held
+
+
 def silencing_cautions(is_silent: bool) -> AbstractContextManager[None]:
     """Only collect the block's cautions, for another process or a later step to issue."""
     return setting(_silent, is_silent)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
-from .types import Image, Shape
+from .types import Array, Image, Mask, Shape
 
 
 @dataclass(frozen=True)
@@ -18,18 +19,25 @@ class Mesh:
     def at(self, rows: slice, columns: slice) -> Image:
         """Interpolate bilinearly over a window, which may reach outside the image."""
         result = self.values.astype(np.float32)
-        for axis, span in ((1, columns), (0, rows)):
-            cells = self.values.shape[axis]
-            position = (np.arange(span.start, span.stop) + 0.5) * cells / self.shape[axis] - 0.5
-            below, fraction = np.divmod(position.clip(0, cells - 1), 1)
-            steps = np.diff(result, axis=axis, append=result.take([-1], axis))
-            index = below.astype(int)
-            along = np.expand_dims(fraction.astype(np.float32), 1 - axis)
-            result = result.take(index, axis)
-            steps = steps.take(index, axis)
-            steps *= along
-            result += steps
+        below, fraction = self._between(1, columns)
+        steps = np.diff(result, axis=1, append=result[:, -1:])
+        across = result.take(below, 1) + steps.take(below, 1) * fraction
+        below, fraction = self._between(0, rows)
+        steps = np.diff(across, axis=0, append=across[-1:])
+        result = steps.take(below, 0)
+        # The rows between two centres stay in the processor's cache.
+        for cell, first, count in zip(*np.unique(below, return_index=True, return_counts=True), strict=True):
+            strip = result[first : first + count]
+            strip *= fraction[first : first + count, None]
+            strip += across[cell]
         return result
+
+    def _between(self, axis: int, span: slice) -> tuple[Array, Image]:
+        """Return the centre before each pixel, and the fraction of the way to the next."""
+        cells = self.values.shape[axis]
+        position = (np.arange(span.start, span.stop) + 0.5) * cells / self.shape[axis] - 0.5
+        below, fraction = np.divmod(position.clip(0, cells - 1), 1)
+        return below.astype(int), fraction.astype(np.float32)
 
     def sample(self, positions: Image) -> Image:
         """Interpolate bilinearly at (y, x) pixel positions."""
@@ -46,18 +54,28 @@ def cell_counts(shape: Shape, side: int = 64) -> Shape:
     return tuple(max(round(length / side), 1) for length in shape)
 
 
-def cell_quantiles(samples: Image, cells: Shape, quantile: float | list[float]) -> Image:
-    """Return one or more quantiles of the samples, NaN where unknown, in each of ``cells``.
+def cell_quantiles(
+    samples: Image, cells: Shape, quantile: float | list[float], known: Mask | None = None
+) -> Image:
+    """Return one or more quantiles of the samples that are ``known``, and not NaN, in each of ``cells``.
 
     A cell with under a quarter of the samples of the fullest takes its nearest neighbour's value.
     """
-    indices = []
-    for length, count in zip(samples.shape, cells, strict=True):
-        size = -(-length // count)
-        indices.append(np.linspace(0, length - size, count).round().astype(int)[:, None] + np.arange(size))
-    blocks = samples[indices[0]][:, :, indices[1]].transpose(0, 2, 1, 3).reshape(*cells, -1)
-    blocks = np.sort(blocks, axis=-1)  # NaN sorts last.
-    counts = np.count_nonzero(~np.isnan(blocks), axis=-1)
-    values = blocks[*np.indices(cells), np.multiply.outer(quantile, counts).astype(int)]
+    height, width = (-(-length // count) for length, count in zip(samples.shape, cells, strict=True))
+    tops = np.linspace(0, samples.shape[0] - height, cells[0]).round().astype(int)
+    lefts = np.linspace(0, samples.shape[1] - width, cells[1]).round().astype(int)
+    counts = np.empty(cells, int)
+    values = np.empty((*np.shape(quantile), *cells), samples.dtype)
+    # A row of cells stays in the processor's cache.
+    for row, top in enumerate(tops):
+        strip = samples[top : top + height]
+        if known is not None:
+            strip = np.where(known[top : top + height], strip, np.nan)
+        blocks = sliding_window_view(strip, (height, width))[0, lefts].reshape(cells[1], -1)
+        blocks.sort()  # NaN sorts last.
+        counts[row] = np.count_nonzero(~np.isnan(blocks), axis=-1)
+        values[..., row, :] = blocks[
+            np.arange(cells[1]), np.multiply.outer(quantile, counts[row]).astype(int)
+        ]
     sparse = counts < counts.max() / 4
     return values[..., *ndimage.distance_transform_edt(sparse, return_distances=False, return_indices=True)]

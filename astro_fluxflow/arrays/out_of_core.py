@@ -3,7 +3,7 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -17,6 +17,8 @@ from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, wh
 
 # One band of a brick, 3600 pixels a side in float32, stays in memory.
 _MOST_BYTES_IN_MEMORY = 64 << 20
+# All the images of a run share this much, which holds the maps of one band of a brick.
+_BUDGET_BYTES = 420 << 20
 # In pixels: a tile spans only a few columns, and reads little beyond its sides.
 _COLUMN = 256
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
@@ -40,6 +42,29 @@ class WritableImage(ImageLike, Protocol):
     """An `ImageLike` whose windows can be assigned to."""
 
     def __setitem__(self, index: slice | Window, values: Array, /) -> None: ...
+
+
+class _Budget:
+    """Counts the bytes of the arrays that it has admitted, for as long as they live."""
+
+    def __init__(self) -> None:
+        self._arrays: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def admits(self, array: Array) -> bool:
+        with self._lock:
+            has_room = array.nbytes + sum(each.nbytes for each in self._arrays.values()) <= _BUDGET_BYTES
+            if has_room:
+                self._arrays[id(array)] = array
+            return has_room
+
+
+_budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
+
+
+def memory_budget() -> AbstractContextManager[None]:
+    """Bound the memory of all the images that the block makes, by putting the later ones on disk."""
+    return setting(_budget, _Budget())
 
 
 def scratch_in(folder: Path | None) -> AbstractContextManager[None]:
@@ -158,25 +183,44 @@ class TiledDiskImage:
     def __setitem__(self, index: slice | Window, values: Array) -> None:
         with self._lock:
             for rows, inner, outer in self._overlaps(_window(index, self.shape)):
-                column = self._columns[rows]
-                column[:, inner] = values[:, outer]
+                column = values[:, outer]
+                if column.shape[1] < _COLUMN:
+                    column = self._columns[rows]
+                    column[:, inner] = values[:, outer]
                 self._columns[rows] = column
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _pickled(self)
 
 
-def disk_bytes(shape: Shape, dtype: Any = np.float32) -> int:
-    """Count the scratch space that `allocate_image` takes."""
-    size = np.dtype(dtype).itemsize * shape[0] * shape[1]
-    return size if size > _MOST_BYTES_IN_MEMORY else 0
+def disk_bytes(sizes: Sequence[int]) -> int:
+    """Estimate the scratch space that images of so many bytes each take, within one `memory_budget`."""
+    small = sum(size for size in sizes if size <= _MOST_BYTES_IN_MEMORY)
+    return sum(sizes) - min(small, _BUDGET_BYTES)
+
+
+def _stays_in_memory(array: Array) -> bool:
+    budget = _budget.get()
+    return array.nbytes <= _MOST_BYTES_IN_MEMORY and (budget is None or budget.admits(array))
 
 
 def allocate_image(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> WritableImage:
-    """Return an array of zeros, or if it is large, one on disk that suits strips or is read ``tiled``."""
-    if not disk_bytes(shape, dtype):
-        return np.zeros(shape, dtype)
+    """Return an array of zeros, or without room, one on disk that suits strips or is read ``tiled``."""
+    if np.dtype(dtype).itemsize * shape[0] * shape[1] <= _MOST_BYTES_IN_MEMORY:
+        array = np.zeros(shape, dtype)
+        if _stays_in_memory(array):
+            return array
     return TiledDiskImage(shape, dtype) if tiled else DiskImage(shape, dtype)
+
+
+def kept(array: Array) -> WritableImage:
+    """Return an array itself, or if there is no room, a copy on disk that is read tiled."""
+    if _stays_in_memory(array):
+        return array
+    image = TiledDiskImage(array.shape, array.dtype)
+    for rows, values in _filled_strips(array):
+        image[rows] = values
+    return image
 
 
 def _filled_strips(image: ImageLike) -> Iterator[tuple[slice, Array]]:

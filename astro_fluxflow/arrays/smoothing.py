@@ -23,10 +23,14 @@ def _gaussian_transfer(sigma: float, shape: Shape, xp: Any, device_name: str) ->
     return xp.astype(xp.real(transfer(xp.asarray(kernel / kernel.sum(), **where), shape)), xp.float32)
 
 
+def _smoothed(modes: Array, like: Array, sigma: float) -> Array:
+    gain = _gaussian_transfer(sigma, tuple(like.shape[-2:]), namespace(like), str(device(like)))
+    return from_spectrum(modes * gain, like.shape)
+
+
 def smooth(image: Array, sigma: float) -> Array:
     """Convolve periodically with a Gaussian that ends at three ``sigma`` pixels."""
-    gain = _gaussian_transfer(sigma, tuple(image.shape[-2:]), namespace(image), str(device(image)))
-    return from_spectrum(spectrum(image) * gain, image.shape)
+    return _smoothed(spectrum(image), image, sigma)
 
 
 def fill(image: Array, known: Array) -> Array:
@@ -36,7 +40,9 @@ def fill(image: Array, known: Array) -> Array:
         return image
     weight = xp.astype(known, image.dtype)
     estimate = xp.zeros_like(image)
+    spectra = [spectrum(image * weight), spectrum(weight)]
     for sigma in (FILL_REACH / 3, 1.0):
+        total, count = (_smoothed(modes, image, sigma) for modes in spectra)
         # Each finer scale takes over wherever it has data of its own.
-        estimate = (smooth(image * weight, sigma) + 0.02 * estimate) / (smooth(weight, sigma) + 0.02)
+        estimate = (total + 0.02 * estimate) / (count + 0.02)
     return xp.where(known, image, estimate)

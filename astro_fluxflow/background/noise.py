@@ -95,8 +95,7 @@ def _band_samples(whitened: Image, band: Image) -> Image:
 
 def _band_level(responses: Image, usable: Mask, cells: Shape) -> Image:
     """Measure the scatter of `_band_samples`, cell by cell."""
-    samples = np.where(usable, responses, np.nan)
-    level = _MEDIAN_TO_SIGMA * cell_quantiles(samples, cells, 0.5)
+    level = _MEDIAN_TO_SIGMA * cell_quantiles(responses, cells, 0.5, usable)
     # The neighbours steady a cell's estimate, unless it is clearly noisier than they are.
     steady = ndimage.median_filter(level, 3, mode="mirror")
     return np.where(level > 1.25 * steady, level, steady)
@@ -174,7 +173,7 @@ def _dark_noise(whitened: Image, known: Mask) -> float:
     return _curvature_noise(np.concatenate([_bends(each, 2) for each in lines]))
 
 
-def _without_overlaps(data: Image, usable: Mask, weight: Image) -> Image:
+def _without_overlaps(data: Image, known: Mask, usable: Mask, weight: Image) -> Image:
     """Lower the weights that are two or four times the least ones without the noise being any lower.
 
     The viewer adds the weights of overlapping bricks, which hold the same exposures.
@@ -185,10 +184,10 @@ def _without_overlaps(data: Image, usable: Mask, weight: Image) -> Image:
         return weight
     # A weight that is 2 ** n times the least, to the nearest n, is in octave n.
     edges = np.quantile(sampled[usable], 0.1) * 2 ** np.array([-0.5, 0.5, 1.5, 2.5])
-    octaves = np.digitize(sampled, edges) - 1
-    if not (usable & (octaves > 0)).any():
+    if not (usable & (sampled >= edges[1])).any():
         return weight
-    scatter = _band_samples(data, SEEING_BAND) * np.sqrt(sampled)
+    octaves = np.digitize(sampled, edges) - 1
+    scatter = _band_samples(data * known, SEEING_BAND) * np.sqrt(sampled)
     plain = np.median(scatter[usable & (octaves == 0)])
     lowered = weight.copy()
     for octave in (1, 2):
@@ -211,11 +210,12 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     weight = known.astype(np.float32) if invvar is None else np.where(known, invvar, np.float32(0))
     usable = _fully_known(known)
     if invvar is not None:
-        weight = _without_overlaps(data * known, usable, weight)
-    typical = cell_quantiles(np.where(known, weight, np.nan), cells, 0.5)
-    relative = weight / Mesh(typical, data.shape).full()
-    rough_sky = Mesh(cell_quantiles(np.where(known, data, np.nan), cells, 0.5), data.shape)
-    whitened = np.where(known, data - rough_sky.full(), 0) * np.sqrt(relative)
+        weight = _without_overlaps(data, known, usable, weight)
+    typical = cell_quantiles(weight, cells, 0.5, known)
+    relative = np.divide(weight, Mesh(typical, data.shape).full(), out=weight)
+    whitened = data - Mesh(cell_quantiles(data, cells, 0.5, known), data.shape).full()
+    whitened[~known] = 0
+    whitened *= np.sqrt(relative)
 
     sigma: Image = np.zeros(cells)
     fine = sigma

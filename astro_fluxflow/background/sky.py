@@ -68,13 +68,14 @@ def subtract_sky(
     blank = ~known & (data == 0)
     noise = measure_noise(data, known, invvar)
     floor = measure_sky(data, known, noise)
-    sigma = noise.sigma.full()
     data -= floor.full()
-    significance = data / sigma
+    significance = data / noise.sigma.full()
     under = coverage.light_under_holes(significance, known, blank)
     cores = coverage.hidden_cores(under, known, saturated)
     if cores.any():
-        data[cores] = (coverage.fill_cores(significance, under, cores, saturated) * sigma)[cores]
+        data[cores] = (
+            coverage.fill_cores(significance, under, cores, saturated)[cores] * noise.sigma.full()[cores]
+        )
     return SkySubtracted(
         window=window,
         data=data,

@@ -52,8 +52,9 @@ def conserve_flux(
     operator = observation.operator
     residual = observation.data - operator.blur(light)
     known = xp.astype(observation.weight > 0, light.dtype)
-    total, count = (smoothing.smooth(each, _RESIDUAL_SIGMA) for each in (known * sharpness * residual, known))
-    missing = total / clipped(count, 0.05, None)
+    missing = smoothing.smooth(known * sharpness * residual, _RESIDUAL_SIGMA)
+    if not xp.all(known > 0):
+        missing = missing / clipped(smoothing.smooth(known, _RESIDUAL_SIGMA), 0.05, None)
     # Around a bright source the residual comes from errors in the PSF, and would dig a moat.
     fraction = missing / (
         smoothing.smooth(sharpness * xp.abs(light), _SHARING_SIGMA) + _SHARING_LEVEL * observation.sigma

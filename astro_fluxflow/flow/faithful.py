@@ -66,28 +66,52 @@ class _Answer:
         )
 
 
+def _features(observation: Observation, time: Array) -> tuple[list[Array], Array]:
+    """Return the channels that describe the data, and their brightness envelope."""
+    xp = namespace(observation.data)
+    data = smoothing.fill(observation.data, observation.weight > 0)
+    envelope = envelope_of(data, observation)
+    views = [data, *observation.operator.wiener(data, len(kernels.WIENER_NOISE))]
+    unit = 2 * envelope * observation.sigma
+    features = [
+        *(xp.asinh(view / unit) for view in views),
+        clipped(xp.log(envelope), None, 9.0) / 2 - 0.5,
+        xp.sqrt(clipped(observation.weight, None, 4.0)) - 1,
+        2 * observation.whiteness - 1,
+        xp.zeros_like(data[..., :1, :1]) + time,
+        *observation.operator.descriptors(),
+    ]
+    return features, envelope
+
+
+def _network_input(
+    observation: Observation, time: Array, hint: Callable[[Array], Array] | None
+) -> tuple[Array, Array]:
+    """Return all the channels, over the core and its rim, and the envelope."""
+    xp = namespace(observation.data)
+    # One band at a time stays in the processor's cache.
+    features, envelopes = zip(
+        *(_features(band, time) for band in observation.bands or [observation]), strict=True
+    )
+    envelope = xp.concat(envelopes)
+    count = len(envelopes[0])
+    state = None if hint is None else hint(xp.log(envelope))
+    blank = [xp.zeros_like(envelopes[0])] * observation.operator.scale**2
+    channels = []
+    for index, own in enumerate(features):
+        channels += own
+        channels += blank if state is None else xp.unstack(state[index * count : (index + 1) * count], axis=1)
+    near = [observation.cropped(each, observation.rim) for each in xp.broadcast_arrays(*channels)]
+    return xp.reshape(xp.stack(near, axis=1), (len(envelope), -1, *near[0].shape[1:])), envelope
+
+
 def _ask(
     network: Network, observation: Observation, time: Array, hint: Callable[[Array], Array] | None
 ) -> _Answer:
     """Show the network the data. ``hint`` makes the state's channels from the local brightness."""
-    xp = namespace(observation.data)
-    pixel_count = observation.operator.scale**2
-    data = smoothing.fill(observation.data, observation.weight > 0)
-    envelope = envelope_of(data, observation)
-    views = [data, *observation.operator.wiener(data, len(kernels.WIENER_NOISE))]
-    brightness = xp.log(envelope)
-    blank = xp.zeros_like(data)
-    features = [
-        *(xp.asinh(view / (2 * envelope * observation.sigma)) for view in views),
-        clipped(brightness, None, 9.0) / 2 - 0.5,
-        xp.sqrt(clipped(observation.weight, None, 4.0)) - 1,
-        2 * observation.whiteness - 1,
-        blank + time,
-        *observation.operator.descriptors(),
-        *([blank] * pixel_count if hint is None else xp.unstack(hint(brightness), axis=1)),
-    ]
-    channels = network(xp.stack(xp.broadcast_arrays(*features), axis=1))
-    return _Answer(observation.cropped(channels), observation.cropped(envelope), observation)
+    features, envelope = _network_input(observation, time, hint)
+    core = slice(observation.rim, -observation.rim or None)
+    return _Answer(network(features)[..., core, core], observation.cropped(envelope), observation)
 
 
 def predict(network: Network, observation: Observation, state: Array | None, time: Array) -> Array:

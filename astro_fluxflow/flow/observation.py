@@ -1,11 +1,11 @@
 """What the sampler knows about periodic windows of sky."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..arrays import pyramid
 from ..arrays.types import Array, namespace
-from ..optics.operator import Operator, stacked_operator
+from ..optics.operator import Operator
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,10 @@ class Observation:
         The forward operator.
     core
         The pixels, away from the edges, whose fine image is wanted. By default it is all of them.
+    rim
+        How many pixels around the core the network is shown.
+    bands
+        The observations that this one is `stacked` from, if any. Only they have the PSFs.
     """
 
     data: Array
@@ -34,6 +38,8 @@ class Observation:
     whiteness: Array
     operator: Operator
     core: tuple[slice, slice] | None = None
+    rim: int = 0
+    bands: Sequence["Observation"] = ()
 
     def cropped(self, values: Array, margin: int = 0) -> Array:
         """Keep the core of a survey-grid array."""
@@ -58,6 +64,4 @@ def stacked(bands: Sequence[Observation]) -> Observation:
         name: xp.concat([getattr(band, name) for band in bands])
         for name in ("data", "sigma", "weight", "whiteness")
     }
-    return Observation(
-        **maps, operator=stacked_operator([band.operator for band in bands]), core=bands[0].core
-    )
+    return replace(bands[0], **maps, operator=Operator([], bands[0].operator.scale), bands=bands)

@@ -3,6 +3,7 @@
 import math
 import re
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -31,6 +32,8 @@ DAMAGED = "the file is truncated or damaged; download it again."
 _BLOCK = 2880
 _CHUNK = 1 << 22
 _END = re.compile(rb"(.{80})*END[ \0]{77}", re.DOTALL)
+# The HDUs of a file share its position.
+_READING = threading.Lock()
 
 
 def zero_areas(zero: Array) -> Array:
@@ -168,7 +171,7 @@ def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[ImageLi
             return [with_zeros(hdu, index, whole(plane.shape), plane) for index, plane in planes]
 
     def read(index: Shape, window: Window) -> Array:
-        with blaming(name) if name else nullcontext(), _decoding(DAMAGED):
+        with blaming(name) if name else nullcontext(), _decoding(DAMAGED), _READING:
             return with_zeros(hdu, index, window, hdu.section[*index, *window])
 
     indices = list(np.ndindex(hdu.shape[:-2]))

@@ -1,15 +1,15 @@
 """The forward operator, from fine-grid light to the observed image."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from itertools import zip_longest
+from dataclasses import dataclass
+from functools import lru_cache, reduce
+from operator import add
 
 import numpy as np
 
 from ..arrays import pyramid
 from ..arrays.fourier import from_spectrum, spectrum
-from ..arrays.types import Array, Shape, namespace
+from ..arrays.types import Array, Shape
 from .psf import STAMP_SIZE
 
 #: How far `Operator.forward` and `Operator.adjoint` reach, in survey pixels.
@@ -34,6 +34,10 @@ class Component:
     descriptors: Array
     fraction: Array = 1.0
 
+    def weighted(self, values: Array) -> Array:
+        """Multiply by the fraction, which for a lone component takes no work."""
+        return values if isinstance(self.fraction, float) and self.fraction == 1 else self.fraction * values
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -48,10 +52,10 @@ class Operator:
 
     def blur(self, light: Array) -> Array:
         """Observe light that is already reduced to the survey grid."""
-        modes = sum(
-            component.transfers[0] * spectrum(component.fraction * light) for component in self.components
+        modes = (
+            component.transfers[0] * spectrum(component.weighted(light)) for component in self.components
         )
-        return from_spectrum(modes, light.shape)
+        return from_spectrum(reduce(add, modes), light.shape)
 
     def forward(self, image: Array) -> Array:
         """Observe a fine-grid image."""
@@ -77,29 +81,13 @@ class Operator:
 
     def descriptors(self) -> Array:
         """Return the descriptors of the local PSF."""
-        return sum(component.fraction * component.descriptors for component in self.components)
+        return reduce(add, (component.weighted(component.descriptors) for component in self.components))
 
     def _filter(self, modes: Array, transfers: Sequence[Array], like: Array) -> Array:
         pairs = zip(self.components, transfers, strict=True)
-        return sum(component.fraction * from_spectrum(modes * gain, like.shape) for component, gain in pairs)
-
-
-def stacked_operator(operators: Sequence[Operator]) -> Operator:
-    """Join operators of one image each, whose components have a batch axis, into one for all the images."""
-    xp = namespace(operators[0].components[0].transfers)
-    components = []
-    for alike in zip_longest(*(each.components for each in operators)):
-        absent = replace(next(component for component in alike if component is not None), fraction=0.0)
-        alike = tuple(component or absent for component in alike)
-        fractions = (component.fraction * xp.ones((1, 1, 1), dtype=xp.float32) for component in alike)
-        components.append(
-            Component(
-                xp.concat([component.transfers for component in alike], axis=1),
-                xp.concat([component.descriptors for component in alike], axis=1),
-                xp.concat(list(xp.broadcast_arrays(*fractions))),
-            )
+        return reduce(
+            add, (component.weighted(from_spectrum(modes * gain, like.shape)) for component, gain in pairs)
         )
-    return Operator(components, operators[0].scale)
 
 
 @lru_cache(maxsize=4)

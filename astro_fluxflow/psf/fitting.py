@@ -1,6 +1,5 @@
 """Fit each band's PSF, and its variation across the field, to the stars."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +16,8 @@ from ..optics import psf
 from ..optics.psf_field import PSFField
 from .peaks import Peaks, find_peaks
 from .stacking import StarStamps, cut_stars, denoise
-from .star_probability import Prior, widest_seeing
-from .star_selection import choose_stars, is_doubtful
+from .star_probability import Prior
+from .star_selection import is_doubtful
 from .stellar_locus import nearest
 
 # Only so many of the brightest stars are stacked, which bounds the time that a brick takes.
@@ -144,24 +143,10 @@ def prior_for(coadd: Coadd, band: Band) -> Prior:
     return replace(camera, crowding=float(depth**1.5))
 
 
-def _peaks_on_coadd(image: SkySubtracted) -> Peaks:
-    peaks = find_peaks(np.where(image.usable, image.data / image.noise.sigma.full(), 0), image.usable)
+def peaks_on_coadd(image: SkySubtracted, usable: Mask) -> Peaks:
+    """Measure the peaks among an image's ``usable`` pixels, at their positions on the coadd."""
+    significance = image.noise.sigma.full()
+    np.divide(image.data, significance, out=significance)
+    significance[~usable] = 0
+    peaks = find_peaks(significance, usable)
     return replace(peaks, position=peaks.position + corner(image.window))
-
-
-def widest_psf(image: SkySubtracted) -> float:
-    """Return the FWHM in arcsec beyond which a source of any kind would be narrower than the PSF."""
-    return widest_seeing(_peaks_on_coadd(image)) * psf.SURVEY_PIXEL
-
-
-def _fit(image: SkySubtracted, stars: Peaks) -> PSFField:
-    stars = replace(stars, position=stars.position - corner(image.window))
-    return fit_psf(image.data, image.usable, image.noise.sigma, stars)
-
-
-def fit_to_stars(images: Sequence[SkySubtracted], priors: Sequence[Prior]) -> list[PSFField | None]:
-    """Return each image's PSF, or None where no source is surely a star."""
-    chosen = choose_stars([_peaks_on_coadd(image) for image in images], priors)
-    return [
-        None if stars is None else _fit(image, stars) for image, stars in zip(images, chosen, strict=True)
-    ]

@@ -13,7 +13,6 @@ from astropy.io import fits
 
 from ..arrays.fourier import radii
 from ..arrays.types import Image
-from ..background.sky import SkySubtracted
 from ..cautions import caution
 from ..errors import InputError, argument
 from ..io.checksums import identify
@@ -24,7 +23,8 @@ from ..optics import psf as stamps
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
 from .files import choose_stamp, possible_pixels
-from .fitting import widest_psf
+from .peaks import Peaks
+from .star_probability import widest_seeing
 
 # Outside this range of FWHM, in arcsec, the grid or the stamp cannot hold the PSF.
 _POSSIBLE = (0.4, 4.0)
@@ -156,12 +156,12 @@ def _check_against_stars(given: PSFField, stars: PSFField, band: Band) -> None:
         )
 
 
-def check_against_sources(given: PSFField, stars: PSFField | None, image: SkySubtracted, band: Band) -> None:
+def check_against_sources(given: PSFField, stars: PSFField | None, peaks: Peaks, band: Band) -> None:
     """Refuse a PSF image far wider than a source. Where no star is sure, galaxies still bound the seeing."""
     if given.source not in ("file", "extension") or (stars is not None and stars.bright_count):
         return
     width = _arcsec(given.stamps[0])
-    widest = widest_psf(image)
+    widest = widest_seeing(peaks) * SURVEY_PIXEL
     if width > _OTHER_PIXEL * widest:
         raise InputError(
             f'the PSF image{_in_band(band)} is {width:.2f}" wide, but a source is under {widest:.2f}"; '

@@ -4,7 +4,7 @@ A field too large for memory is measured in panels, whose maps are joined.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from ..arrays import windows
 from ..arrays.mesh import Mesh, cell_counts
-from ..arrays.out_of_core import ImageLike, View, allocate_image
+from ..arrays.out_of_core import ImageLike, View, allocate_image, cutout_view, kept, loaded
 from ..arrays.types import Image, Mask, Shape
 from ..arrays.windows import Tile, Window, corner, cut, holds, shape_of, shifted, strips, widened
 from ..background import coverage
@@ -24,9 +24,12 @@ from ..io.images.coadd import Band, Coadd
 from ..io.output.bands import Flag
 from ..optics.psf import SURVEY_PIXEL
 from ..optics.psf_field import PSFField
-from ..psf.fitting import fit_to_stars, prior_for
+from ..psf.fitting import fit_psf, peaks_on_coadd, prior_for
+from ..psf.peaks import Peaks
 from ..psf.seeing import NoSeeingError, check_against_sources, choose_beside, choose_or_assume, choose_psf
 from ..psf.star_probability import Prior
+from ..psf.star_selection import choose_stars
+from ..runtime.threads import map_bands
 
 # Sources this many pixels beyond the data are modelled, since their wings reach in.
 _MARGIN = 8
@@ -51,7 +54,7 @@ _NOISE_CELLS = 58
 
 
 @dataclass(frozen=True, kw_only=True)
-class Field:
+class _Maps:
     """Maps over ``window``, the area of the coadd that holds data, with a margin.
 
     Attributes
@@ -79,6 +82,12 @@ class Field:
     whiteness: Mesh
     noise_ratio: float | None
     sky_level: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Field(_Maps):
+    """A band's maps, with its ``psf`` and the ``fwhm`` in arcsec at each node of that."""
+
     psf: PSFField
     fwhm: Image
 
@@ -115,15 +124,13 @@ def extent(known: ImageLike) -> Window:
     return widened((down, across), _MARGIN)
 
 
-def with_psf(image: SkySubtracted, psf: PSFField) -> Field:
-    """Decide where an image with this PSF can be sharpened."""
+def _maps_of(image: SkySubtracted) -> _Maps:
+    """Decide where an image can be sharpened. Its arrays are used up."""
     known = image.known
-    cores = image.cores
     noise = image.noise
-    fwhm = psf.fwhm_arcsec()
-    width = float(np.median(fwhm)) / SURVEY_PIXEL
-    wide = ~coverage.closed(known | cores, _HOLE_REACH)
-    covered = ~wide | (coverage.closed(known | cores, _PATCH_REACH) & ~image.blank)
+    shown = known | image.cores
+    wide = ~coverage.closed(shown, _HOLE_REACH)
+    covered = ~wide | (coverage.closed(shown, _PATCH_REACH) & ~image.blank)
     sharpness = coverage.sharpness(image.shared_cores | (wide & image.halos))
     flags = np.zeros(known.shape, np.uint8)
     for flag, where in (
@@ -131,24 +138,54 @@ def with_psf(image: SkySubtracted, psf: PSFField) -> Field:
         (Flag.FILLED, covered & ~known),
         (Flag.SATURATED, image.saturated),
         (Flag.UNSHARPENED, covered & (sharpness < 1)),
-        (Flag.EDGE, covered & coverage.grow(~covered, round(width))),
     ):
         flags |= where * np.uint8(flag)
-    return Field(
+    sky = image.sky
+    return _Maps(
         window=image.window,
-        data=image.data * (known | cores),
-        sky=image.sky.full(),
-        weight=noise.weight * known,
+        flags=kept(flags),
+        modelled=kept(coverage.grow(covered, _MARGIN)),
+        data=kept(np.multiply(image.data, shown, out=image.data)),
+        sky=View(known.shape, np.float32, lambda window: sky.at(*window)),
+        weight=kept(np.multiply(noise.weight, known, out=noise.weight)),
+        unsharpened=kept(np.subtract(1, sharpness, out=sharpness)),
         sigma=noise.sigma,
         whiteness=noise.whiteness,
         noise_ratio=noise.ratio,
-        sky_level=float(np.median(image.sky.values)),
-        psf=psf,
-        fwhm=fwhm,
-        modelled=coverage.grow(covered, _MARGIN),
-        unsharpened=1 - sharpness,
-        flags=flags,
+        sky_level=float(np.median(sky.values)),
     )
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """A band before its PSF is known: its maps, its peaks, and the pixels that can show the PSF."""
+
+    maps: _Maps
+    peaks: Peaks
+    usable: ImageLike
+
+    @classmethod
+    def of(cls, band: Band, window: Window) -> "_Measured":
+        image = _sky_subtracted(band, window)
+        usable = image.usable
+        peaks = peaks_on_coadd(image, usable)
+        return cls(_maps_of(image), peaks, kept(usable))
+
+    def fit(self, stars: Peaks | None) -> PSFField | None:
+        """Fit the PSF to those of the peaks that are surely stars, if there are any."""
+        if stars is None:
+            return None
+        stars = replace(stars, position=stars.position - corner(self.maps.window))
+        return fit_psf(loaded(self.maps.data), loaded(self.usable), self.maps.sigma, stars)
+
+    def with_psf(self, psf: PSFField) -> Field:
+        """Finish the field, by flagging the pixels within a seeing width of its edge."""
+        fwhm = psf.fwhm_arcsec()
+        flags = loaded(self.maps.flags)
+        outside = flags & np.uint8(Flag.NO_DATA) != 0
+        edge = coverage.grow(outside, round(float(np.median(fwhm)) / SURVEY_PIXEL)) & ~outside
+        maps = replace(self.maps, flags=kept(flags | edge * np.uint8(Flag.EDGE)))
+        return Field(**vars(maps), psf=psf, fwhm=fwhm)
 
 
 def _sky_subtracted(band: Band, window: Window) -> SkySubtracted:
@@ -170,20 +207,21 @@ def _measured_panels(
     fitted: list[tuple[Image, Image]] = []
 
     def measure(cutout: Band, position: Image) -> Field:
-        image = _sky_subtracted(cutout, extent(cutout.known))
-        (stars,) = fit_to_stars([image], [prior])
+        measured = _Measured.of(cutout, extent(cutout.known))
+        stars = measured.fit(*choose_stars([measured.peaks], [prior]))
         if stars is not None:
             fitted.append((position, stars.stamps[0]))
         elif fitted:
             stars = PSFField.uniform(
                 min(fitted, key=lambda each: np.hypot(*(each[0] - position)))[1], "stars"
             )
-        return with_psf(image, choose(stars))
+        return measured.with_psf(choose(stars))
 
     queue = fullest_first(band, window)
     count = len(queue)
     for rank, tile in enumerate(queue):
-        cutout = band.cut(shifted(tile.window, corner(window)))
+        on_band = shifted(tile.window, corner(window))
+        cutout = replace(band, **{name: cutout_view(image, on_band) for name, image in band.arrays().items()})
         try:
             yield tile, measure(cutout, corner(tile.core))
         except NoSeeingError:
@@ -191,7 +229,7 @@ def _measured_panels(
                 raise
             queue.append(tile)  # A later panel may have stars.
         except InputError as error:
-            if rank == 0 or np.count_nonzero(cutout.known) > _PANEL_MARGIN**2:
+            if rank == 0 or np.count_nonzero(loaded(cutout.known)) > _PANEL_MARGIN**2:
                 raise
             y, x = corner(tile.core)
             caution(f"leaving out a speck of data in the panel from x = {x}, y = {y}: {error}")
@@ -274,20 +312,22 @@ def fields_of(
     priors = [prior_for(coadd, band) for band in coadd.planes]
     # The bands that fit in memory find their stars together. A panel has enough of its own.
     small = [index for index, window in enumerate(extents) if max(shape_of(window)) <= windows.PANEL_SIDE]
-    images = {index: _sky_subtracted(coadd.planes[index], extents[index]) for index in small}
-    stars = dict(
-        zip(small, fit_to_stars([*images.values()], [priors[index] for index in small]), strict=True)
-    )
-    fields = []
-    for index, (band, window) in enumerate(zip(coadd.planes, extents, strict=True)):
+    found = map_bands(lambda index: _Measured.of(coadd.planes[index], extents[index]), small)
+    stars = choose_stars([each.peaks for each in found], [priors[index] for index in small])
+    measured = dict(zip(small, zip(found, stars, strict=True), strict=True))
+    del found
+
+    def finish(index: int, band: Band, window: Window) -> Field:
         choose = partial(choose_or_assume if assume else choose_psf, coadd, band, psf, fwhm)
         if wanted is not None and band is not wanted:
             choose = partial(choose_beside, wanted, coadd, band, psf, fwhm)
-        if index in small:
-            chosen = choose(stars[index])
-            if wanted is None or band is wanted:
-                check_against_sources(chosen, stars[index], images[index], band)
-            fields.append(with_psf(images.pop(index), chosen))
-        else:
-            fields.append(_stitch(window, _measured_panels(band, window, priors[index], choose)))
-    return fields
+        if index not in small:
+            return _stitch(window, _measured_panels(band, window, priors[index], choose))
+        own, its_stars = measured.pop(index)
+        fitted = own.fit(its_stars)
+        chosen = choose(fitted)
+        if wanted is None or band is wanted:
+            check_against_sources(chosen, fitted, own.peaks, band)
+        return own.with_psf(chosen)
+
+    return map_bands(finish, range(len(extents)), coadd.planes, extents)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 
 from astropy.io import fits
 
-from ..arrays.out_of_core import StackedImage, allocate_image, scratch_folder, scratch_in
+from ..arrays.out_of_core import StackedImage, allocate_image, memory_budget, scratch_folder, scratch_in
 from ..cautions import caution, collecting_cautions
 from ..errors import InputError, UsageError, argument
 from ..io.atomic import check_destination, check_space
@@ -23,6 +23,7 @@ from ..io.output.result import Result
 from ..io.output.writer import check_name, file_bytes
 from ..io.tables.positions import Targets, read_position
 from ..psf.seeing import psf_files
+from ..runtime.threads import using_threads
 from ..warning_filters import restoring_filters
 from .bands import BandTask, Outputs, sharpen_together
 from .cutouts import Cutouts
@@ -283,10 +284,13 @@ def superresolve(
     return superresolve_with(source, options, None if output is None else Path(output), overwrite)
 
 
-def scratch_for(options: Options, default: Path | None) -> AbstractContextManager[None]:
-    """Put the block's large images in the folder that the options give, or else in ``default``."""
-    folder = options.resources.scratch_dir
-    return scratch_in(default if folder is None else Path(folder))
+@contextmanager
+def scratch_for(options: Options, default: Path | None) -> Iterator[None]:
+    """Give the block its threads, its memory, and the scratch folder of the options or else ``default``."""
+    resources = options.resources
+    folder = default if resources.scratch_dir is None else Path(resources.scratch_dir)
+    with scratch_in(folder), memory_budget(), using_threads(resources.threads):
+        yield
 
 
 def read_selection(source: Any, options: Options) -> Selection:

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..arrays.out_of_core import disk_bytes
 from ..arrays.types import Shape
 from ..errors import InputError, argument
@@ -19,6 +21,12 @@ from .options import Method, Resources
 _MOST_WORKERS = 8
 # In survey pixels. On a CPU, larger tiles are no faster. A GPU needs them to hide the cost of each call.
 _TILE_SIZES = {"cpu": 504, "cuda": 1208}
+# What the network sees beyond a tile, on both sides together.
+_RIMS = 72
+# Its memory is that of so many more bands than it has, times its area.
+_TRUNK_BANDS = 3
+# This gives four bands tiles of 288 pixels and 0.35 GB on a CPU, and any other number that memory.
+_JOINT_AREA = 2.73
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +49,9 @@ class Plan:
 
 
 def _usual_tile_size(device: str, band_count: int) -> int:
-    """Shrink the tiles for several bands, whose features are all in memory at once."""
-    return round(_TILE_SIZES[device] / band_count**0.25)
+    """Shrink the tiles for many bands, whose features are all in memory at once."""
+    window = (_TILE_SIZES[device] + _RIMS) * math.sqrt(_JOINT_AREA / (band_count + _TRUNK_BANDS))
+    return _TILE_SIZES[device] if band_count == 1 else max(round(window) - _RIMS, _RIMS)
 
 
 def make_plan(shape: Shape, band_count: int, method: Method, resources: Resources) -> Plan:
@@ -92,15 +101,19 @@ def disk_needed(coadd: Coadd, scale: int, steps: int, extras: int = 0, *, writin
 
     ``extras`` counts the samples and the error map.
     """
-    shape = coadd.shape
     count = len(coadd.planes)
-    rows, columns = (side * scale for side in shape)
-    images = sum(disk_bytes((each * count * rows, columns)) for each in (1, extras))
-    result = images + count * (2 * disk_bytes(shape) + disk_bytes(shape, bool))
+    pixels = math.prod(coadd.shape)
+    fine = 4 * pixels * scale**2
+    # The image and its extras; each band's residual, weights and flags.
+    result = [count * fine, extras * count * fine, *count * [4 * pixels, 4 * pixels, pixels]]
     # The flow keeps its state, its end point and the next of each.
-    in_flight = (1 if steps == 1 and not extras else 4) * disk_bytes((rows, columns))
-    maps = 3 * disk_bytes(shape) + sum(disk_bytes(shape, each) for each in MAPS.values())
-    sweeps = count * (in_flight + maps)
+    in_flight = (1 if steps == 1 and not extras else 4) * [fine]
+    maps = [pixels * np.dtype(each).itemsize for each in ("f4", "f4", "f4", *MAPS.values())]
+    # The input is already stored, but has taken its share of the memory.
+    stored = [pixels * image.dtype.itemsize for band in coadd.planes for image in band.arrays().values()]
+    at_end, in_sweeps = (
+        disk_bytes(stored + result + more) - disk_bytes(stored) for more in ([], count * (in_flight + maps))
+    )
     # Tiles without data are never written, and take no space.
-    used = min(2 * max(band.coverage for band in coadd.planes) + 0.1, 1) if result else 0
-    return int(used * result + max(used * sweeps, writing * file_bytes(coadd, scale, extras)))
+    used = min(2 * max(band.coverage for band in coadd.planes) + 0.1, 1) if in_sweeps else 0
+    return int(max(used * in_sweeps, used * at_end + writing * file_bytes(coadd, scale, extras)))

@@ -16,7 +16,7 @@ from ..arrays.fourier import transfer
 from ..arrays.mesh import Mesh
 from ..arrays.out_of_core import ImageLike, WritableImage, allocate_image
 from ..arrays.types import Array, Image, Shape, namespace
-from ..arrays.windows import cut, paste, scaled, widened
+from ..arrays.windows import cut, paste, scaled, shape_of, widened
 from ..flow.observation import Observation, stacked
 from ..optics.kernels import build_kernels
 from ..optics.operator import Component, Operator
@@ -65,6 +65,7 @@ class Tiler:
         self.tiling = tiling
         self.workers = workers
         self.scale = card.scale
+        self.rim = round_up(card.reach, card.stride)
         self._xp = workers.backend.xp
         self._psf = lru_cache(_CACHED_PSFS)(
             partial(_spectra, field.psf.stamps, card, tiling.window, self._xp)
@@ -127,6 +128,7 @@ class Tiler:
             whiteness=interpolated(field.whiteness),
             operator=Operator(components, self.scale),
             core=tile.inner,
+            rim=self.rim,
         )
         if self._keeps:
             self._observed[tile.index] = observation
@@ -223,10 +225,11 @@ class CubeSweep:
 
     def network(self, features: Array) -> Array:
         """Run the model on only as much of a tile as its core depends on."""
-        card = self.model.card
-        needed = widened(self.tiling.tiles[0].inner, round_up(card.reach, card.stride))
-        rows, columns = scaled(needed, features.shape[-1] // self.tiling.window[1])
+        needed = widened(self.tiling.tiles[0].inner, self.tilers[0].rim)
         backend = self.workers.backend
+        if features.shape[-2:] == shape_of(needed):
+            return backend.run(self.model, features)
+        rows, columns = scaled(needed, features.shape[-1] // self.tiling.window[1])
         inner = backend.run(self.model, features[..., rows, columns])
         answer = backend.xp.zeros((*inner.shape[:2], *features.shape[2:]), dtype=inner.dtype)
         answer[..., rows, columns] = inner

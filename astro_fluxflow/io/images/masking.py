@@ -1,5 +1,6 @@
 """Decide which pixels are measurements, and mask the saturation and bad pixels that a file does not mark."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from ...background import artifacts, coverage
 from ...background.coverage import grow
 from ...background.noise import rough_noise
 from ...errors import InputError
+from ...runtime.threads import map_bands
 from ..cards import number
 from ..fits_files import DAMAGED, zero_areas
 from ..legacy_surveys.headers import fault_bits
@@ -182,8 +184,9 @@ def mask_artifacts(bands: Sequence[Band[ImageLike]], *, survey_pixels: bool) -> 
     """
     shape = bands[0].data.shape
     cores = allocate_image(shape, bool)
-    masked = []
-    for band in bands:
+    lock = threading.Lock()
+
+    def mask(band: Band[ImageLike]) -> Band[ImageLike]:
         known = allocate_image(shape, bool)
         saturated = allocate_image(shape, bool)
         for panel in panels(shape, _MARGIN):
@@ -197,6 +200,8 @@ def mask_artifacts(bands: Sequence[Band[ImageLike]], *, survey_pixels: bool) -> 
             cutout = cutout.cut(shifted(panel.core, -corner(window)))
             known[panel.core] = cutout.known
             saturated[panel.core] = band.saturated[panel.core] | cutout.saturated
-            cores[panel.core] = cores[panel.core] | cutout.cores
-        masked.append(replace(band, known=known, saturated=saturated, cores=cores))
-    return masked
+            with lock:
+                cores[panel.core] = cores[panel.core] | cutout.cores
+        return replace(band, known=known, saturated=saturated, cores=cores)
+
+    return map_bands(mask, bands)

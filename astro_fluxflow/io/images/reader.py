@@ -19,6 +19,7 @@ from ...arrays.windows import Window, corner, shape_of, shifted, strips, whole
 from ...cautions import caution, collecting_cautions
 from ...errors import InputError, NoDataError
 from ...optics.psf import SURVEY_PIXEL
+from ...runtime.threads import map_bands
 from ...warning_filters import restoring_filters
 from ..cards import number
 from ..fits_files import blaming
@@ -152,7 +153,9 @@ class CoaddFile:
         old = shape_of(window)
         new = _survey_shape(old, pixel_arcsec(self.wcs))
         takers = (partial(self._take, raw_band, origin) for raw_band in self.chosen)
-        bands = with_data([_read_band(take, old, new, interpolated=units.interpolated) for take in takers])
+        bands = with_data(
+            map_bands(partial(_read_band, old=old, new=new, interpolated=units.interpolated), takers)
+        )
         noise = noise_checks.typical_noise(bands)
         noise_checks.check_range(noise)
         noise_checks.check_unsmoothed(bands)
@@ -202,16 +205,17 @@ class CoaddFiles:
         """Read a window onto the survey's grid, leaving out the files that have no data there."""
         names = self.bands
         wanted = [names[index] for index in choose_bands(names, self.band)]
-        coadds = []
-        for file, name in zip(self.files, self.names, strict=True):
+
+        def read(file: CoaddFile, name: object) -> Coadd | None:
             chosen = [raw_band for raw_band in file.chosen if raw_band.name in wanted]
-            if not chosen:
-                continue
             try:
                 with blaming(name):
-                    coadds.append(replace(file, chosen=chosen).cutout(window))
+                    return replace(file, chosen=chosen).cutout(window) if chosen else None
             except NoDataError:
                 caution(f"{name} has no data and is left out")
+                return None
+
+        coadds = [each for each in map_bands(read, self.files, self.names) if each is not None]
         if not coadds:
             raise NoDataError("it has no usable data; choose another band or a larger, covered area.")
         cube = joining.joined(coadds, is_cube=self.band is None)
