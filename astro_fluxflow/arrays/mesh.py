@@ -18,13 +18,13 @@ class Mesh:
 
     def at(self, rows: slice, columns: slice) -> Image:
         """Interpolate bilinearly over a window, which may reach outside the image."""
-        result = self.values.astype(np.float32)
+        values = self.values.astype(np.float32)
         below, fraction = self._between(1, columns)
-        steps = np.diff(result, axis=1, append=result[:, -1:])
-        across = result.take(below, 1) + steps.take(below, 1) * fraction
+        steps = np.diff(values, axis=1, append=values[:, -1:])
+        across = values.take(below, 1) + steps.take(below, 1) * fraction
         below, fraction = self._between(0, rows)
         steps = np.diff(across, axis=0, append=across[-1:])
-        result = steps.take(below, 0)
+        result: Array = steps.take(below, 0)
         # The rows between two centres stay in the processor's cache.
         for cell, first, count in zip(*np.unique(below, return_index=True, return_counts=True), strict=True):
             strip = result[first : first + count]

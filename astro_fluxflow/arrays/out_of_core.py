@@ -18,7 +18,7 @@ from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, wh
 # One band of a brick, 3600 pixels a side in float32, stays in memory.
 _MOST_BYTES_IN_MEMORY = 64 << 20
 # All the images of a run share this much, which holds the maps of one band of a brick.
-_BUDGET_BYTES = 420 << 20
+_BUDGET_BYTES = 320 << 20
 # In pixels: a tile spans only a few columns, and reads little beyond its sides.
 _COLUMN = 256
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)

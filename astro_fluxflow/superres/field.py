@@ -221,7 +221,8 @@ def _measured_panels(
     count = len(queue)
     for rank, tile in enumerate(queue):
         on_band = shifted(tile.window, corner(window))
-        cutout = replace(band, **{name: cutout_view(image, on_band) for name, image in band.arrays().items()})
+        views: dict[str, Any] = {name: cutout_view(image, on_band) for name, image in band.arrays().items()}
+        cutout = replace(band, **views)
         try:
             yield tile, measure(cutout, corner(tile.core))
         except NoSeeingError:

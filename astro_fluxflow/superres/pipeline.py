@@ -217,7 +217,8 @@ def superresolve(
         Cards to add to the primary header: a value, or a value and a comment, for each key. They may
         replace one that is copied from the input, such as ``OBJECT``, and no other.
     output : path, optional
-        A file to write the result to. Its name and its disk are checked before the work starts.
+        A file to write the result to, as `Result.write` does. Its name and its disk are checked before the
+        work starts.
     overwrite : bool
         Let ``output`` replace a file.
     scratch_dir : path, optional
@@ -311,7 +312,7 @@ def read_selection(source: Any, options: Options) -> Selection:
 def superresolve_with(source: Any, options: Options, output: Path | None, overwrite: bool) -> Result:
     """Sharpen an input, or the one cutout of it that ``options`` give."""
     if output is not None:
-        check_name(output)
+        check_name(output, may_compress=True)
         check_destination(output, overwrite=overwrite)
     with scratch_for(options, output and output.parent):
         selection = read_selection(source, options)

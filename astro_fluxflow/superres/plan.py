@@ -25,8 +25,8 @@ _TILE_SIZES = {"cpu": 504, "cuda": 1208}
 _RIMS = 72
 # Its memory is that of so many more bands than it has, times its area.
 _TRUNK_BANDS = 3
-# This gives four bands tiles of 288 pixels and 0.35 GB on a CPU, and any other number that memory.
-_JOINT_AREA = 2.73
+# On a CPU, this lets a griz cutout of 256 pixels be one tile. Any number of bands takes about 0.35 GB.
+_JOINT_AREA = 2.5
 
 
 @dataclass(frozen=True, kw_only=True)
