@@ -25,7 +25,7 @@ _LONGEST_LABEL = 60
 
 
 def _is_output(path: Path) -> bool:
-    if not re.search(r"_x[24]\.fits$", path.name):
+    if not re.search(r"_x[24]\.fits(\.fz)?$", path.name):
         return False
     from ..io.fits_files import open_fits
     from ..io.images.inputs import output_hdu

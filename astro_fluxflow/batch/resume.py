@@ -118,6 +118,8 @@ def is_whole(output: Path) -> bool:
         return len(table) == table.meta.get(ROW_COUNT)
     try:
         with open_fits(output) as hdus:
-            return len(hdus) > hdus[0].header.get("NEXTEND", 1)
+            # A tile-compressed output starts after an empty HDU.
+            first = next((index for index, hdu in enumerate(hdus) if "NEXTEND" in hdu.header), 0)
+            return len(hdus) > first + hdus[first].header.get("NEXTEND", 1)
     except InputError:
         return False

@@ -51,7 +51,8 @@ def _produce(
 
     settings = options.keywords()
     settings["model"] = model_path(settings["model"], settings.pop("scale"))
-    previews = {output.with_name(output.stem + ending): ending for ending in preview}
+    stem = Path(output.name.removesuffix(".fz")).stem
+    previews = {output.with_name(stem + ending): ending for ending in preview}
     if output in previews:
         raise UsageError("the preview would have the output's name; end that in .fits.")
 

@@ -16,7 +16,7 @@ from .common import COUNT, PATH
     "--output",
     metavar="FILE",
     callback=common.file_name,
-    help="Output file.  [default: NAME_x2.fits here]",
+    help="Output file; one that ends in .fits.fz is compressed.  [default: NAME_x2.fits here]",
 )
 @batches.options
 @click.option("--preview", is_flag=True, help="Also draw the input, output and residual, as NAME_x2.png.")

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
+from astro_fluxflow.arrays import out_of_core
 from astro_fluxflow.arrays.out_of_core import DiskImage, TiledDiskImage
 
 
@@ -21,3 +22,16 @@ def test_an_image_on_disk_acts_as_an_array(kind, dtype):
         np.testing.assert_array_equal(on_disk[read], expected[read])
     np.testing.assert_array_equal(on_disk[:], expected)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(on_disk))[:], expected)
+
+
+def test_images_go_to_disk_while_the_budget_is_spent(monkeypatch):
+    monkeypatch.setattr(out_of_core, "_BUDGET_BYTES", 5000)
+    values = np.arange(900, dtype=np.float32).reshape(3, 300)
+    with out_of_core.memory_budget():
+        first = out_of_core.allocate_image(values.shape)
+        second = out_of_core.kept(values)
+        assert isinstance(first, np.ndarray)
+        assert not isinstance(second, np.ndarray)
+        np.testing.assert_array_equal(second[:], values)
+        del first
+        assert out_of_core.kept(values) is values

@@ -69,7 +69,7 @@ class Result:
         Parameters
         ----------
         source : path or `~astropy.io.fits.HDUList`
-            The whole file, which may be gzipped or losslessly tile-compressed.
+            The whole file, which may be a ``.fits.fz``, gzipped or losslessly tile-compressed.
         band : str, optional
             The one band of a cube to read.
 
@@ -271,7 +271,7 @@ class Result:
         return f"<Result: {self.summary()}>"
 
     def write(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the FITS file, completely or not at all.
+        """Write the FITS file, completely or not at all. A name that ends in ``.fz`` is tile-compressed.
 
         Raises
         ------

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from astropy.io import fits
 
-from ...arrays import pyramid
-from ...arrays.out_of_core import ImageLike
+from ...arrays.out_of_core import ImageLike, resized
 from ...arrays.types import Array, Image, Shape
 from ...arrays.windows import strips
 from ...errors import OutputError, on_command_line
@@ -19,6 +18,7 @@ from ..checksums import digests
 from ..images.coadd import Coadd
 from ..wcs import wcs_cards
 from .bands import Flag
+from .compression import Step, append_compressed, relative_step
 from .headers import primary_cards, unit_cards
 
 if TYPE_CHECKING:
@@ -26,17 +26,28 @@ if TYPE_CHECKING:
 
 
 _BITPIX = {"float32": -32, "int32": 32, "uint8": 8}
+# The steps of a compressed file, in units of the input's noise. The output's is for a survey pixel's flux,
+# and is so fine because its sky is smooth, and rounding must not add to that sky's slight structure.
+_OUTPUT_STEP = 1 / 256
+_INPUT_STEP = 1 / 32
+_RESIDUAL_STEP = 1 / 8
 
 
-def check_name(path: Path) -> None:
+def is_compressed(path: Path) -> bool:
+    """Say whether a name asks for tile compression."""
+    return path.suffix.lower() == ".fz"
+
+
+def check_name(path: Path, *, may_compress: bool = False) -> None:
     """Refuse a name that promises a format or a compression that the file will not have."""
     if path.suffix.lower() in (".png", ".jpg", ".jpeg", ".pdf", ".tif", ".tiff"):
         plotter = "--preview" if on_command_line() else "Result.plot"
         raise OutputError(f"{path}: the output is FITS; end its name in .fits. {plotter} draws a picture.")
-    if path.suffix.lower() in (".gz", ".fz", ".bz2", ".xz", ".zip"):
-        raise OutputError(
-            f"{path}: the output is not compressed; end its name in .fits and compress it afterwards."
-        )
+    if path.suffix.lower() in (".gz", ".fz", ".bz2", ".xz", ".zip") and not (
+        may_compress and is_compressed(path)
+    ):
+        remedy = ", or in .fits.fz to compress it" if may_compress else " and compress it afterwards"
+        raise OutputError(f"{path}: the output is not compressed in that way; end its name in .fits{remedy}.")
 
 
 def target_psf(result: "Result") -> Image:
@@ -76,83 +87,102 @@ def append_image(
             raise OSError(f"the {name or 'image'} data are incomplete")
 
 
-class _Extension(NamedTuple):
-    """The arguments of `append_image` that follow the path."""
+class _HDU(NamedTuple):
+    """An HDU's ``images``, one after the other, and their ``steps`` if it is worth compressing."""
 
     name: str
     shape: Shape
-    dtype: str
     cards: fits.Header
-    pieces: Iterable[Array]
+    images: Sequence[ImageLike]
+    steps: Sequence[Step | None] = ()
+    has_nan: bool = False
+
+    def append_to(self, path: Path, *, compress: bool) -> None:
+        if compress and self.steps:
+            append_compressed(path, *self)
+        else:
+            dtype = self.images[0].dtype.name
+            append_image(path, self.name, self.shape, dtype, self.cards, in_strips(*self.images))
 
 
 def _note(text: str) -> fits.Header:
     return fits.Header([("COMMENT", text)])
 
 
+def _small(name: str, cards: fits.Header, values: Image) -> _HDU:
+    return _HDU(name, values.shape, cards, [values.astype(np.float32).reshape(-1, values.shape[-1])])
+
+
 def _on_survey_grid(
-    result: "Result", name: str, planes: Sequence[ImageLike], cards: fits.Header
-) -> _Extension:
-    shape = (len(planes), *planes[0].shape) if result.coadd.is_cube else planes[0].shape
-    cards = wcs_cards(result.coadd.wcs) + cards
-    return _Extension(name, shape, planes[0].dtype.name, cards, in_strips(*planes))
+    result: "Result", name: str, cards: fits.Header, images: Sequence[ImageLike], steps: Sequence[Step]
+) -> _HDU:
+    shape = (len(images), *images[0].shape) if result.coadd.is_cube else images[0].shape
+    return _HDU(name, shape, wcs_cards(result.coadd.wcs) + cards, images, steps)
 
 
-def _mask(result: "Result") -> _Extension:
+def _sharpened(result: "Result", name: str, cards: fits.Header, sample: int | None = None) -> _HDU:
+    images = [result.band_image(index, sample) for index in range(len(result.band_results))]
+    steps = [_OUTPUT_STEP * band.noise / result.scale**2 for band in result.band_results]
+    return _HDU(name, result.shape, cards, images, steps)
+
+
+def _mask(result: "Result") -> _HDU:
     cards = wcs_cards(result.coadd.wcs, (result.scale, result.scale))
     cards.extend((f"BIT{bit}", flag.name) for bit, flag in enumerate(Flag))
-    flags = in_strips(*(band.flags for band in result.band_results))
-    return _Extension(
-        "MASK", result.shape, "uint8", cards, (pyramid.repeat(strip, result.scale) for strip in flags)
-    )
+    flags = [resized(band.flags, result.shape[-2:], np.uint8) for band in result.band_results]
+    return _HDU("MASK", result.shape, cards, flags, [None] * len(flags))
 
 
-def _target_psf(result: "Result") -> _Extension:
+def _target_psf(result: "Result") -> _HDU:
     stamp = target_psf(result)
     cards = _note("Target PSF. Faint sources come out wider than this.")
     cards["PIXSCALE"] = psf.SURVEY_PIXEL / result.scale, "[arcsec]"
     for index, (fraction, sigma) in enumerate(result.target):
         cards[f"FRAC{index}"] = fraction, "flux fraction of a round Gaussian"
         cards[f"SIGMA{index}"] = sigma, "[arcsec] its sigma"
-    return _Extension("PSF", stamp.shape, "float32", cards, [stamp])
+    return _small("PSF", cards, stamp)
 
 
-def _seeing(result: "Result") -> Iterator[_Extension]:
+def _seeing(result: "Result") -> Iterator[_HDU]:
     for index, band in enumerate(result.band_results):
-        stamps = band.psf.stamps
-        yield _Extension(f"SEEING{index}", stamps.shape, "float32", _note("PSFs of the input."), [stamps])
+        yield _small(f"SEEING{index}", _note("PSFs of the input."), band.psf.stamps)
         cards = _note("Share of each PSF at the centres of equal cells over this pixel range.")
         for axis, span in zip("YX", band.psf_window, strict=True):
             cards[f"{axis}START"] = int(span.start)
             cards[f"{axis}STOP"] = int(span.stop)
-        yield _Extension(f"SHARES{index}", band.psf.fractions.shape, "float32", cards, [band.psf.fractions])
+        yield _small(f"SHARES{index}", cards, band.psf.fractions)
 
 
-def _uncertainty(result: "Result") -> Iterator[_Extension]:
+def _uncertainty(result: "Result") -> Iterator[_HDU]:
     cards = unit_cards(result.coadd.unit) + wcs_cards(result.coadd.wcs, (result.scale, result.scale))
-    bands = range(len(result.band_results))
+    errors = [result.band_std(index) for index in range(len(result.band_results))]
     note = _note("Error of each pixel: the truth is within it 68% of the time.")
-    yield _Extension("STD", result.shape, "float32", cards + note, in_strips(*map(result.band_std, bands)))
+    yield _HDU("STD", result.shape, cards + note, errors, [relative_step] * len(errors), has_nan=True)
     note = _note("A model-generated posterior sample.")
     for number in range(result.sample_count):
-        planes = [result.band_image(index, number) for index in bands]
-        yield _Extension(f"SAMPLE{number}", result.shape, "float32", cards + note, in_strips(*planes))
+        yield _sharpened(result, f"SAMPLE{number}", cards + note, number)
 
 
-def _extensions(result: "Result") -> Iterator[_Extension]:
+def _extensions(result: "Result") -> Iterator[_HDU]:
     bands = result.band_results
     coadd = result.coadd
     note = _note("Input minus the re-observed output, in sigma.")
-    yield _on_survey_grid(result, "RESID", [band.residual for band in bands], note)
+    yield _on_survey_grid(
+        result, "RESID", note, [band.residual for band in bands], [_RESIDUAL_STEP] * len(bands)
+    )
     yield _mask(result)
     yield _target_psf(result)
     cards = unit_cards(coadd.unit) + _note("The input on the survey grid.")
-    yield _on_survey_grid(result, "OBSERVED", [plane.data for plane in coadd.planes], cards)
+    steps = [_INPUT_STEP * band.noise for band in bands]
+    yield _on_survey_grid(result, "OBSERVED", cards, [band.data for band in coadd.planes], steps)
     note = _note("Measured inverse variance of OBSERVED, at the seeing scale.")
-    yield _on_survey_grid(result, "INVVAR", [band.invvar for band in bands], note)
+    yield _on_survey_grid(
+        result, "INVVAR", note, [band.invvar for band in bands], [relative_step] * len(bands)
+    )
     if coadd.maskbits is not None:
         cards = wcs_cards(coadd.wcs) + _note("The survey's own mask.")
-        yield _Extension("MASKBITS", coadd.maskbits.shape, "int32", cards, in_strips(coadd.maskbits))
+        bits = resized(coadd.maskbits, coadd.maskbits.shape, np.int32)
+        yield _HDU("MASKBITS", bits.shape, cards, [bits], [None])
     yield from _seeing(result)
     if result.errors is not None:
         yield from _uncertainty(result)
@@ -161,14 +191,16 @@ def _extensions(result: "Result") -> Iterator[_Extension]:
 @restoring_filters()
 def write_result(result: "Result", path: Path, *, overwrite: bool) -> None:
     """Write the image and its extensions to ``path``, completely or not at all."""
-    check_name(path)
+    check_name(path, may_compress=True)
     extensions = list(_extensions(result))
     cards = primary_cards(result)
     # A copy that ends between two HDUs is valid FITS, so only this count shows the loss.
     cards.insert(0, ("NEXTEND", len(extensions), "number of extensions"))
+    hdus = [_sharpened(result, "", cards), *extensions]
     with atomic_path(path, overwrite=overwrite, inputs=digests(result.files)) as partial:
         extras = result.sample_count + (result.errors is not None)
         check_space(path.parent, file_bytes(result.coadd, result.scale, extras))
-        append_image(partial, "", result.shape, "float32", cards, in_strips(result.image))
-        for extension in extensions:
-            append_image(partial, *extension)
+        if is_compressed(path):
+            partial.write_text(fits.PrimaryHDU().header.tostring())
+        for hdu in hdus:
+            hdu.append_to(partial, compress=is_compressed(path))
