@@ -32,8 +32,8 @@ def _is_standard(unit: units.UnitBase) -> bool:
 
 
 def _with_known_units(table: Table) -> Table:
-    """Copy a table, and recognise the units that Astropy's FITS reader did not, such as the nanomaggy."""
-    table = Table(table)
+    """View a table, and recognise the units that Astropy's FITS reader did not, such as the nanomaggy."""
+    table = Table(table, copy=False)
     for column in table.itercols():
         if isinstance(column.info.unit, units.UnrecognizedUnit):
             column.unit = units.Unit(column.unit.name, parse_strict="silent")
@@ -43,7 +43,7 @@ def _with_known_units(table: Table) -> Table:
 def _write_fits(table: Table, path: Path) -> None:
     # Astropy warns as it reads a TUNIT that the FITS standard lacks, such as the nanomaggy. It keeps a
     # Quantity's unit in comments instead, and reads that back in silence.
-    stored = QTable(table)
+    stored = QTable(table, copy=False)
     stored.meta = {key: ascii_text(v) if isinstance(v, str) else v for key, v in table.meta.items()}
     stored.meta["LONGSTRN"] = "OGIP 1.0"
     comments = {}
