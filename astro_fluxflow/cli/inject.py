@@ -27,7 +27,7 @@ def _parse_colors(_: click.Context, __: click.Parameter, text: str | None) -> di
 
 
 @common.command
-@click.argument("image", type=PATH)
+@click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=PATH)
 @click.option(
     "--kind", type=click.Choice(["star", "galaxy", "pair", "arc"]), required=True, help="What to add."
 )
@@ -46,6 +46,7 @@ def _parse_colors(_: click.Context, __: click.Parameter, text: str | None) -> di
     "--colors", metavar="g=MAG,...", callback=_parse_colors, help="Added to these bands.  [default: 0]"
 )
 @common.scale_option
+@click.option("--join", is_flag=True, help="Make one cube of single-band images.")
 @click.option("--band", help="Take one band of a cube.")
 @click.option("--center", nargs=2, metavar="RA DEC", help="Use only a cutout around here.")
 @click.option("--size", type=float, metavar="ARCSEC", help="The side of that cutout.")
@@ -56,7 +57,9 @@ def _parse_colors(_: click.Context, __: click.Parameter, text: str | None) -> di
 @common.seed_option
 @common.device_option
 @common.threads_option
-def inject(image: Path, output: Path, plot: Path | None, overwrite: bool, **settings: Any) -> None:
+def inject(
+    images: tuple[Path, ...], join: bool, output: Path, plot: Path | None, overwrite: bool, **settings: Any
+) -> None:
     """Add artificial sources to a coadd, and report what is recovered.
 
     The image is sharpened and measured with the PSF and the noise that it had before. Give the options
@@ -73,15 +76,17 @@ def inject(image: Path, output: Path, plot: Path | None, overwrite: bool, **sett
     from ..io.tables.writer import check_table_name, write_table
     from ..plotting.figures import check_figure_name, save_figure
 
+    if len(images) > 1 and not join:
+        raise click.UsageError("give one image, or --join with the bands of one sky.")
     outputs = [output]
     check_table_name(output)
     if plot:
         check_figure_name(plot)
         outputs.append(plot)
     for path in outputs:
-        protect(path, [image, *settings.values()])
+        protect(path, [*images, *settings.values()])
         check_destination(path, overwrite=overwrite)
-    table = injection.inject(image, progress=True, **settings)
+    table = injection.inject(list(images) if join else images[0], progress=True, **settings)
     with all_or_none():
         write_table(table, output, overwrite=overwrite)
         if plot:

@@ -62,9 +62,13 @@ def half_point(values: Image, found: Mask) -> tuple[float, float]:
 
 def _added(table: Table) -> Table:
     """Return the rows that are not controls."""
-    if table.meta.get("KIND") not in _PLURALS or not len(table):
+    kind = table.meta.get("KIND")
+    if kind not in _PLURALS:
         raise InputError("give a table from inject, or one read back from its FITS or ECSV file.")
-    return table[table["true_kind"] == table.meta["KIND"]]
+    rows = table[table["true_kind"] == kind]
+    if not len(rows):
+        raise InputError(f"the table has no {_PLURALS[kind]} left; select more of its rows.")
+    return rows
 
 
 def _smallest_separation(rows: Table) -> tuple[float, float]:
@@ -127,7 +131,7 @@ def binned(rows: Table, name: str) -> Table:
             line[f"{quantity} bias"], line[f"{quantity} scatter"] = _median_and_scatter(values)
         if kind in ("star", "galaxy"):
             p_star = _values(members, "p_star")[members["detected"]]
-            line["called stars"] = np.mean(p_star > 0.5) if len(p_star) else np.nan
+            line["called stars"] = np.mean(p_star > 0.5) if len(p_star) >= _FEWEST else np.nan
         if kind in _SEPARATION_NAMES and name == "true_mag":
             line["half resolved at"] = _smallest_separation(members)[0]
         if kind == "pair":

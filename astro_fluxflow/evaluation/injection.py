@@ -122,9 +122,9 @@ def _rows_of(catalog: QTable, index: Array) -> QTable:
     rows = QTable()
     for name in catalog.colnames:
         column = catalog[name]
-        blank = {"id": 0, "flags": int(SourceFlag.UNSUPPORTED)}.get(name, np.nan)
-        values = np.append(np.asarray(column), blank).astype(column.dtype)
-        add(rows, name, values[index], column.unit, column.info.description)
+        blank = np.full(1, np.nan if column.dtype.kind == "f" else 0, column.dtype)
+        add(rows, name, np.append(np.asarray(column), blank)[index], column.unit, column.info.description)
+    rows["flags"][index < 0] = SourceFlag.UNSUPPORTED
     return rows
 
 

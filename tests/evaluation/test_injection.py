@@ -208,3 +208,23 @@ def test_the_command_writes_prints_and_replaces_nothing_unasked(run, field_file)
     table = Table.read("stars.ecsv")
     assert f"{table['recovered'].sum()} of 8 stars were recovered" in printed
     assert Path("stars.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_command_joins_bands(run):
+    for seed, band in enumerate("gr"):
+        fields.hdus(fields.noise((64, 64), seed), fields.header((64, 64), FILTER=band)).writeto(
+            f"{band}.fits"
+        )
+    command = (
+        "inject g.fits r.fits --kind pair --mags 20,20 --count 1 --fwhm 1.1 --colors g=1 -o t.csv".split()
+    )
+    assert "--join" in run(*command, status=2).stderr
+    run(*command, "--join")
+    assert Table.read("t.csv")["true_mag_g"].tolist() == [21]
+
+
+def test_another_table_has_no_summary(stars):
+    with pytest.raises(aff.InputError, match="table from inject"):
+        aff.injection_summary(Table({"mag": [20]}))
+    with pytest.raises(aff.InputError, match="no stars left"):
+        aff.injection_summary(stars[:0])
