@@ -50,6 +50,8 @@ def arcs(run, scale):
         elliptical.shear(q=rng.uniform(0.6, 1), beta=rng.random() * galsim.radians * np.pi) for _ in turns
     ]
     behind, places = grid_of([galsim.Convolve(each, SEEING) for each in lenses], 48)
+    # With no stars beside them, lenses that are all of one size would be taken for the PSF.
+    behind += grid_of(len(lenses) * [SEEING.withFlux(10).shift(5, 5)], 48)[0]
     for radius in (0.8, 1.1, 1.5, 2.2):
         middles = radius * turns
         unit, _ = grid_of([galsim.Convolve(_arc(middle), SEEING) for middle in middles], 48)

@@ -215,9 +215,8 @@ def test_the_command_joins_bands(run):
         fields.hdus(fields.noise((64, 64), seed), fields.header((64, 64), FILTER=band)).writeto(
             f"{band}.fits"
         )
-    command = (
-        "inject g.fits r.fits --kind pair --mags 20,20 --count 1 --fwhm 1.1 --colors g=1 -o t.csv".split()
-    )
+    command = ["inject", "g.fits", "r.fits", "--kind=pair", "--mags=20,20", "--count=1", "--fwhm=1.1"]
+    command += ["--colors=g=1", "--output=t.csv"]
     assert "--join" in run(*command, status=2).stderr
     run(*command, "--join")
     assert Table.read("t.csv")["true_mag_g"].tolist() == [21]
