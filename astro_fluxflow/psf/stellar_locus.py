@@ -10,8 +10,10 @@ from .peaks import Peaks
 _NEIGHBOURHOOD = 30
 # So many galaxies side by side hardly ever share one size.
 _FEWEST_AGREEING = 4
-# In log width. A group wider than its neighbours by more is likelier to be galaxies than a patch of seeing.
+# In log width. A group wider than its neighbours by more is likelier to be galaxies than a patch of seeing,
+# unless it lies apart from them and each side has so many peaks.
 _GREATEST_STEP = 0.25
+_FEWEST_APART = 8
 
 
 def nearest(positions: Image, points: Image, count: int) -> Array:
@@ -50,6 +52,14 @@ def _in_agreement(size: Image, error: Image, near: Array, bound: Image) -> Mask:
     return agreed
 
 
+def _lie_apart(wide: Image, narrow: Image) -> bool:
+    """Say whether many positions have none of many ``narrow`` ones among them, as galaxies would have."""
+    if min(len(wide), len(narrow)) < _FEWEST_APART:
+        return False
+    # Qhull's option QJ copes with positions on one line.
+    return bool((spatial.Delaunay(wide, qhull_options="QJ").find_simplex(narrow) < 0).all())
+
+
 def _in_company(peaks: Peaks) -> Mask:
     """Find precise peaks that share a width and a shape with several others, nearer than any narrower one.
 
@@ -60,10 +70,12 @@ def _in_company(peaks: Peaks) -> Mask:
     error = np.hypot(peaks.width_error[near], peaks.width_error[:, None])
     unlike = np.linalg.norm(peaks.shape[near] - peaks.shape[:, None], axis=-1)
     alike = (abs(excess) < 0.015 + error) & (unlike < 0.025 + 2 * error)
-    alike &= (
-        peaks.precise[near] & peaks.precise[:, None] & (np.cumsum(excess < -0.03 - 2 * error, axis=1) == 0)
-    )
-    alike &= (excess + 2 * error).min(axis=1, keepdims=True) > -_GREATEST_STEP
+    alike &= peaks.precise[near] & peaks.precise[:, None]
+    narrower = excess < -0.03 - 2 * error
+    for index in np.flatnonzero((excess + 2 * error).min(axis=1) <= -_GREATEST_STEP):
+        around = peaks.position[near[index]]
+        alike[index] &= _lie_apart(around[alike[index]], around[narrower[index]])
+    alike &= np.cumsum(narrower, axis=1) == 0
     company = np.zeros(len(peaks), bool)
     company[near[alike & (alike.sum(axis=1, keepdims=True) >= _FEWEST_AGREEING)]] = True
     return company

@@ -101,3 +101,22 @@ def test_a_star_at_the_edge_gives_the_seeing(x):
 
 def test_half_a_star_gives_no_psf():
     assert fit(fields.star((96, 96), 40.3, 0.3, 300)) is None
+
+
+@pytest.mark.parametrize(("worse", "edge"), [(1.35, 104), (1.5, 156)])
+def test_a_large_step_is_followed(worse, edge):
+    shape = (312, 312)
+    places = fields.grid(shape, 52)
+    seeing = [worse if x < edge else 1.0 for _, x in places]
+    fitted = fit(sum(fields.star(shape, *at, 20, fwhm) for at, fwhm in zip(places, seeing, strict=True)))
+    widths = Mesh(fitted.fwhm_arcsec().reshape(fitted.fractions.shape[1:]), shape)
+    np.testing.assert_allclose(widths.sample(places), seeing, rtol=0.04)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_galaxies_of_one_size_among_stars_are_no_step(seed):
+    shape = (312, 312)
+    places = np.random.default_rng(seed).permutation(fields.grid(shape, 52))
+    stars = sum(fields.star(shape, *at, 20) for at in places[:12])
+    fitted = fit(stars + sum(fields.galaxy(shape, *at, 40, 0.5) for at in places[12:]))
+    assert fitted.star_count == 12
