@@ -104,8 +104,8 @@ def rubin_fault_bits(header: fits.Header) -> tuple[int, int]:
     """
 
     def bits(*planes: str) -> int:
-        positions = (number(header, f"MP_{plane}") for plane in planes)
-        return sum(1 << int(position) for position in positions if position in range(32))
+        positions = [number(header, f"MP_{plane}") for plane in planes]
+        return sum(1 << position for position in range(32) if position in positions)
 
     return bits("BAD", "SAT", "NO_DATA"), bits("SAT")
 
