@@ -75,7 +75,7 @@ def false_arcs(run, scale):
         for y, x in (4 * places + 1.5).astype(int):
             members = [(magnitude, 0, 0), (magnitude + rng.uniform(0, 2.5), *rng.integers(-30, 31, 2))]
             for own, dy, dx in members[: 1 + (rng.random() < 0.25)]:
-                stamp = galaxy(rng, own, np.zeros(2))[BANDS.index("i")]
+                stamp = galaxy(rng, own, rng.uniform(-0.5, 0.5, 2))[BANDS.index("i")]
                 half = len(stamp) // 2
                 window = np.s_[y + dy - half : y + dy + half, x + dx - half : x + dx + half]
                 truth[window] += stamp * 10 ** (0.4 * (22.5 - own))
