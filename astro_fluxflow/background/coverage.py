@@ -64,7 +64,7 @@ def light_under_holes(significance: Image, known: Mask, blank: Mask) -> Image:
     holes = ~known & (labels != labels[0, 0])
     rims = holes & grow(known & (significance > HALO_LEVEL), 1)
     if rims.any():
-        labels, _ = ndimage.label(holes)
+        ndimage.label(holes, output=labels)
         boxes = ndimage.find_objects(labels)
         for label in np.unique(labels[rims]):
             box = widened_box(boxes[label - 1], 1)

@@ -1,5 +1,7 @@
 """The level and the correlation of the noise, measured on an image."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -133,6 +135,26 @@ def _lit(whitened: Image, sigma: Image) -> Mask:
     return grow(light > 3 * Mesh(sigma, light.shape).full(), 2)
 
 
+def _window_counts(mask: Mask) -> Iterator[Array]:
+    """Count the marked samples in each of `_WINDOWS` around every sample, from one table of sums."""
+    reach = max(map(max, _WINDOWS)) // 2 + 1
+    # The sums wrap around, but their differences are small, and so are right.
+    sums = np.pad(mask, reach).cumsum(1, np.uint16).cumsum(0, np.uint16)
+    for window in _WINDOWS:
+        (above, below), (left, right) = (
+            [slice(reach + end, reach + end + length) for end in (-(side // 2) - 1, side // 2)]
+            for side, length in zip(window, mask.shape, strict=True)
+        )
+        yield sums[below, right] - sums[above, right] - sums[below, left] + sums[above, left]
+
+
+def _most_by_chance() -> Array:
+    """List, for each count of samples, the most of them that may lie beyond one sigma in even noise."""
+    count = np.arange(max(map(math.prod, _WINDOWS)) + 1)
+    error = np.sqrt(_BEYOND_SIGMA * (1 - _BEYOND_SIGMA) * _SAMPLE_OVERLAP * count.clip(_FEWEST_SAMPLES))
+    return np.maximum(_BEYOND_SIGMA * count + _SIGNIFICANCE * error, _LEAST_BEYOND * count).astype(np.uint16)
+
+
 def _excess_variance(responses: Image, blank: Mask, level: Image) -> Image:
     """Map the variance over that of the cells' ``level`` where it is clearly higher, and 1 elsewhere.
 
@@ -141,16 +163,14 @@ def _excess_variance(responses: Image, blank: Mask, level: Image) -> Image:
     sigma = Mesh(level, responses.shape).full()
     blank = blank & (sigma > 0)
     power = np.divide(responses, sigma, out=np.zeros_like(sigma), where=blank) ** 2
-    # A count of the samples beyond one sigma is blind to the few that a cosmic ray or a star gives.
-    maps = np.stack([blank, power > 1, power.clip(max=_MOST_EXCESS)]).astype(np.float32)
     excess = np.ones_like(sigma)
-    for window in _WINDOWS:
-        count, beyond = ndimage.uniform_filter(maps[:2], (1, *window), mode="constant") * np.prod(window)
-        error = np.sqrt(_BEYOND_SIGMA * (1 - _BEYOND_SIGMA) * _SAMPLE_OVERLAP * count.clip(_FEWEST_SAMPLES))
-        noisy = beyond - _BEYOND_SIGMA * count > _SIGNIFICANCE * error
-        noisy &= beyond > _LEAST_BEYOND * count
+    # A count of the samples beyond one sigma is blind to the few that a cosmic ray or a star gives.
+    for window, count, beyond in zip(_WINDOWS, _window_counts(blank), _window_counts(power > 1), strict=True):
+        noisy = beyond > _most_by_chance()[count]
         if noisy.any():
-            total = ndimage.uniform_filter(maps[2], window, mode="constant") * np.prod(window)
+            total = ndimage.uniform_filter(power.clip(max=_MOST_EXCESS), window, mode="constant") * math.prod(
+                window
+            )
             variance = np.where(noisy, total / count.clip(1), 1)
             # A window on the boundary sees only half of the excess. The highest of many is up to a
             # quarter too high in sigma, which costs depth but makes no false source.
