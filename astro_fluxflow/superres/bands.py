@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tqdm import tqdm
@@ -212,7 +212,11 @@ def _sweeps_in_all(plan: Plan, band_count: int, written_count: int) -> float:
         sampling += sweep_count(plan.recipe, 1)
     writing = 1 + (plan.samples + network_errors) / 2
     # The small excess keeps rounding from running past the end.
-    return band_count * sampling + written_count * writing + 1e-6
+    # In one step, a band that only informs the others has the network's sweep alone.
+    informing = 1 + plan.samples if plan.steps == 1 else sampling
+    return (
+        (band_count - written_count) * informing + written_count * sampling + written_count * writing + 1e-6
+    )
 
 
 def sharpen_together(tasks: Sequence[BandTask], shape: Shape, plan: Plan) -> list[BandResult]:
@@ -231,6 +235,8 @@ def sharpen_together(tasks: Sequence[BandTask], shape: Shape, plan: Plan) -> lis
         disable=None if plan.progress else True,
     ) as bar:
         sweep = _sweep_over([task.field for task in tasks], shape, plan, bar.update)
+        if plan.steps == 1:  # No band's image is shown to the network.
+            sweep = replace(sweep, uncorrected=set(range(len(tasks))) - set(written))
         results = _write_images(sweep, written, plan, keys(0))
         for number in range(plan.samples):
             _write_sample(sweep, written, plan, keys(1 + number), number)

@@ -95,7 +95,7 @@ def _finish(sweep: CubeSweep, cube: Cube, corrections: Sequence[Callable[..., Ar
     """Apply the ``corrections`` that are still due, and conserve the flux."""
     for correction in corrections:
         sweep.correct(correction, cube)
-    for tiler, image in zip(sweep.tilers, cube, strict=True):
+    for tiler, image in sweep.corrected(cube):
         _conserve_band(tiler, image)
     return cube
 

@@ -5,7 +5,7 @@ Arrays have a first axis of length one, along which the bands are stacked for th
 """
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -210,12 +210,16 @@ Cube = list[TiledImage]
 
 @dataclass(frozen=True)
 class CubeSweep:
-    """A `flow.sampler.Sweep` over bands, whose ``tilers`` share a ``tiling``, each in its own pixels."""
+    """A `flow.sampler.Sweep` over bands, whose ``tilers`` share a ``tiling``, each in its own pixels.
+
+    ``uncorrected`` indexes the bands whose images are never used.
+    """
 
     model: Model
     tiling: Tiling
     tilers: Sequence[Tiler]
     workers: Workers
+    uncorrected: Container[int] = ()
 
     def on(self, fields: Sequence[Field]) -> Self:
         """Return the same sweep over fields that differ only in their data."""
@@ -268,8 +272,13 @@ class CubeSweep:
             lambda *windows, observation: [operation(*windows, observation=observation)], 1, *cubes
         )[0]
 
+    def corrected(self, cube: Cube) -> list[tuple[Tiler, TiledImage]]:
+        """Pair each image that is to be held to its data with its tiler."""
+        bands = enumerate(zip(self.tilers, cube, strict=True))
+        return [band for index, band in bands if index not in self.uncorrected]
+
     def correct(self, correction: Callable[..., Array], cube: Cube) -> Cube:
         """Hold each band to its own data."""
-        for tiler, image in zip(self.tilers, cube, strict=True):
+        for tiler, image in self.corrected(cube):
             tiler.correct(correction, image)
         return cube
