@@ -71,7 +71,7 @@ def _write_positions(name, header, pixels):
     import numpy as np
     from astropy.wcs import WCS
 
-    degrees = WCS(header).pixel_to_world_values(*pixels)
+    degrees = WCS(header, naxis=2, fix=False).pixel_to_world_values(*pixels)
     np.savetxt(name, np.transpose(degrees), delimiter=",", header="ra,dec", comments="")
 
 
