@@ -65,6 +65,7 @@ class Cutouts:
         )
         window = overlap(widened(cell, margin), self._image.shape)[0]
         if self._last is None or self._last[0] != window:
+            self._last = None  # The next surroundings need its memory.
             with collecting_cautions() as cautions:
                 surroundings = self._image.cutout(window)
                 # A band without a PSF is refused only where a cutout needs it.
