@@ -6,6 +6,7 @@ import galsim
 import numpy as np
 from drawing import CUTOFFS, PIXEL, SEED, SEEING, SIGMA, TARGET, flux_for, grid_of, observe, psf_image
 from running import main
+from scipy import spatial
 
 import astro_fluxflow as aff
 from astro_fluxflow.optics.psf import fwhm
@@ -41,9 +42,12 @@ def measured(run, camera, width, sigma):
     """Yield the typical S/N, the catalogue's rows and their truths, in each bin."""
     seeing, clean, places, true = galaxies(width, sigma)
     result = observe(run, clean, seeing, CUTOFFS[camera], sigma=sigma)
-    table = aff.measure(result, positions=result.coadd.wcs.pixel_to_world(*places.T[::-1]), apertures=[])
+    table = aff.measure(result, apertures=[])
+    found = (np.transpose([table["y"].value, table["x"].value]) + 0.5) / result.scale - 0.5
+    distance, row = spatial.KDTree(found).query(places)
+    table = table[row]
     for index in range(1, len(BINS)):
-        chosen = (np.digitize(true.snr, BINS) == index) & np.isfinite(table["e1"])
+        chosen = (np.digitize(true.snr, BINS) == index) & np.isfinite(table["e1"]) & (distance < 3)
         ours = {name: np.asarray(column)[chosen] for name, column in table.columns.items()}
         yield round(np.sqrt(BINS[index - 1] * BINS[index])), ours, true[chosen]
 

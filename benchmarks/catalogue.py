@@ -6,10 +6,13 @@ Run ``python benchmarks/catalogue.py SCALE``. Scale 1 measures the ordinary coad
 
 import itertools
 import sys
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import galsim
 import numpy as np
+from astropy.io import fits
 from drawing import CUTOFFS, PIXEL, SEED, SEEING, grid_of, observe, psf_image, star_error
 from scipy import spatial
 
@@ -117,6 +120,26 @@ def blank_sky(run):
         print(f"  {camera}: {len(table) / (1536 * PIXEL / 60) ** 2:.3f}")
 
 
+def stability(scale):
+    print("The sharpened pixels changed by 0.5% at random: how far unflagged fluxes move, in errors")
+    result = aff.superresolve(mock_coadd(800, seed=SEED), scale=max(scale, 2))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "sharp.fits"
+        result.write(path)
+        before = aff.measure(path)
+        with fits.open(path, mode="update") as hdus:
+            hdus[0].data *= np.random.default_rng(SEED).normal(1, 0.005, hdus[0].shape)
+        after = aff.measure(path)
+    before = before[before["flags"] == 0]
+    places = [np.transpose([table["y"].value, table["x"].value]) for table in (before, after)]
+    distance, row = spatial.KDTree(places[1]).query(places[0])
+    kept = distance < 2 * result.scale
+    moves = np.asarray(abs(after["flux"][row] - before["flux"]) / before["flux_err"])[kept]
+    print(
+        f"  {len(before)} rows: {np.sum(~kept)} lost, {np.sum(moves > 1)} by over 1, at most {moves.max():.2f}"
+    )
+
+
 def pairs(run):
     print("Equal pairs of S/N 50 stars: the fraction separated, by distance in FWHM")
     width, rng = psf.fwhm(psf_image().array) * PIXEL, np.random.default_rng(SEED)
@@ -138,3 +161,4 @@ def pairs(run):
 if __name__ == "__main__":
     for measure in (isolated, large, fields, blank_sky, pairs):
         measure(partial(catalogue, int(sys.argv[1])))
+    stability(int(sys.argv[1]))

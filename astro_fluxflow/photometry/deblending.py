@@ -18,6 +18,8 @@ _LEAST_CONTRAST = np.array([[0.1, 3.0], [0.6, 4.0]])
 # A galaxy has arms or knots if its residual is this rough, or if it is a disc with several peaks on it.
 _ROUGH = 0.06
 _DISC_INDEX = 2.5
+# In FWHM: a source of a larger radius than this is surely no star.
+_DIFFUSE = 0.4
 # In half-light radii: how far out a galaxy may have parts.
 _HOST_REACH = 8
 # A point, or a galaxy, that has this fraction of the flux of the galaxy under it is no knot.
@@ -92,6 +94,9 @@ def find_parents(model: ImageModel, sources: Sources, roughness: Image) -> Array
     is_knot = may_be_knot & (is_clumpy[host] | (contrast < _LEAST_CONTRAST[is_extended, 0]))
     offset = np.linalg.norm(sources.position - sources.position[host], axis=1)
     is_central = offset < _CENTRAL[is_extended] * sources.radius[host]
+    # A lopsided or clumpy galaxy may have been fitted as two that overlap, of any ratio of fluxes.
+    is_diffuse = (sources.radius > _DIFFUSE * fwhm) & (contrast < _LEAST_CONTRAST[1, 1])
+    is_central |= is_diffuse & (offset < np.maximum(sources.radius, sources.radius[host]))
     parent = np.where(is_knot | is_central, host, np.arange(len(sources)))
 
     pairs = spatial.KDTree(sources.position).query_pairs(_COINCIDENT * fwhm, output_type="ndarray")

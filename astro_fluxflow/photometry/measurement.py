@@ -52,9 +52,9 @@ _CHECK_SNR = 15
 _CHECKED_FLOOR = 0.007
 # The fractional errors of flux, radius and axis ratio, and that of the centre in radii, for each unit
 # of RMS misfit. They were measured on simulated spirals.
-_MISFIT_FLUX = 0.15
-_MISFIT_SHAPE = 0.8
-_MISFIT_CENTRE = 0.4
+_MISFIT_FLUX = 0.1
+_MISFIT_SHAPE = 2.5
+_MISFIT_CENTRE = 1.2
 
 
 def usual_error_floor(psf: PSFField) -> float:
@@ -289,6 +289,19 @@ def _structure(estimates: Estimates, psf_doubt: float) -> Image:
     return np.transpose([[radius, index, ratio, angle / 2], errors], (2, 0, 1))
 
 
+def _profile_variance(estimates: Estimates, rms: Image) -> Image:
+    """Return the squared fractional error of a galaxy's flux that comes from its radius and index."""
+    galaxy = estimates[:, Kind.GALAXY]
+    profile = [LOG_RADIUS, INDEX]
+    shared = galaxy.covariance[:, profile, PARAMETERS:] @ (1 / rms)
+    variance = (
+        shared[:, None] @ np.linalg.pinv(galaxy.covariance[:, profile][:, :, profile]) @ shared[..., None]
+    )[:, 0, 0]
+    return galaxy.probability * _ratio(variance, (galaxy.values[:, PARAMETERS:] @ (1 / rms)) ** 2).clip(
+        max=0.1
+    )
+
+
 def _aperture_size(model: ImageModel, sources: Sources) -> Image:
     """Return how far a residual is summed, in half-light radii. Bright wings are checked further out."""
     depth = np.log10(model.strength(sources.flux).clip(100, 10000) / 100)
@@ -360,7 +373,9 @@ def _measure_batch(
     estimates = estimates[cutouts.index]
     p_star = estimates.probability[:, Kind.STAR]
     mean, covariance = _mixture(estimates.probability, estimates.values, estimates.covariance)
+    # An uncertain profile scales the flux, so the expected flux is above the most probable one.
     flux = mean[:, PARAMETERS:]
+    flux = flux * (1 + _profile_variance(estimates, model.rms) / 2)[:, None]
     structure = _structure(estimates, model.frame.psf_error * (model.fwhm / 2) ** 2)
     point, point_error = _point_flux(estimates)
     if flux.shape[1] > 1 and estimates.probability[:, Kind.NUCLEATED].any():
@@ -379,7 +394,7 @@ def _measure_batch(
 
     # Where the profile fits badly, what it measures is less well defined than its noise says.
     misfit = pixels.misfit(pixels.distance(model.fwhm) < 4)
-    rough = (1 - p_star) * misfit.clip(max=0.5)
+    rough = (1 - p_star) * misfit.clip(max=0.15)
     structure[:, 1, :3] = np.hypot(structure[:, 1, :3], _MISFIT_SHAPE * rough[:, None] * structure[:, 0, :3])
     covariance[:, POSITION, POSITION] += (_MISFIT_CENTRE * rough * structure[:, 0, 0])[
         :, None, None

@@ -56,9 +56,9 @@ _HALO_ERROR = 0.2
 # The fraction by which their light may be wrong in each pixel.
 _PIXEL_ERROR = 0.12
 
-# The widths of the priors. Those of shape, and the trend of size with S/N, follow COSMOS galaxies.
-_PRIOR_WIDTH = np.array([2.0, 2.0, 0.75, 0.55, 0.55, 1.25, 1.3])
-_TYPICAL_NUCLEUS = -1.0
+# The widths of the priors. Those of shape, and the trend of size with S/N, are set around COSMOS galaxies'.
+_PRIOR_WIDTH = np.array([2.0, 2.0, 0.75, 0.55, 0.55, 1.25, 1.1])
+_TYPICAL_NUCLEUS = -0.4
 _TYPICAL_INDEX = 0.5
 _TYPICAL_RADIUS = 1.15
 _TYPICAL_SNR = 7.0

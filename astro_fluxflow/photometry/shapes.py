@@ -11,8 +11,6 @@ _SIZES = (13, 19, 27, 41, 63, 125, 243, 495)
 _MOST_ITERATIONS = 60
 # In units of the noise of one pixel: fainter wings than this take no light from a neighbour.
 _FAINTEST = 0.03
-# Makes up for samples that are too alike, as measured on simulated galaxies.
-_SPREAD = 1.3
 # In pixels of the measured image. A narrower weight would collapse onto one pixel.
 _NARROWEST = 0.8
 # Nor is it narrower than this share of the footprint's RMS width, or a nucleus would stand for its galaxy.
@@ -111,4 +109,4 @@ def sample_error(values: Image) -> Image:
     """Return the error of ``values[0]`` from the samples after it, or NaN where under two are known."""
     squares = (values[1:] - values[0]) ** 2
     count = np.isfinite(squares).sum(axis=0)
-    return _SPREAD * np.sqrt(np.nansum(squares, axis=0) / np.where(count > 1, count, np.nan))
+    return np.sqrt(np.nansum(squares, axis=0) / np.where(count > 1, count, np.nan))

@@ -16,11 +16,11 @@ _POWER = 5
 _EQUAL_SNR = 12.0
 # Noise in the fitted centre makes a source look smaller. This many errors of the response, over the
 # S/N, make up for it on simulated exponential discs.
-_CENTRING = 1.4
+_CENTRING = 0.5
 # A weight must be positive, though noise can make a response negative. In errors of the response, these
 # are its least value, and the scale below which it is discounted to keep its mean true.
 _LEAST_RESPONSE = 0.1
-_DOUBTFUL_RESPONSE = 1.05
+_DOUBTFUL_RESPONSE = 0.7
 
 
 def estimate_shear(data: Array, variance: Image, modes: Modes, limit: float) -> tuple[Image, Image]:
