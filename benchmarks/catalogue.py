@@ -135,9 +135,7 @@ def stability(scale):
     distance, row = spatial.KDTree(places[1]).query(places[0])
     kept = distance < 2 * result.scale
     moves = np.asarray(abs(after["flux"][row] - before["flux"]) / before["flux_err"])[kept]
-    print(
-        f"  {len(before)} rows: {np.sum(~kept)} lost, {np.sum(moves > 1)} by over 1, at most {moves.max():.2f}"
-    )
+    print(f"  {len(before)} rows: {np.sum(~kept)} lost, {np.sum(moves > 1)} over 1, most {moves.max():.2f}")
 
 
 def pairs(run):

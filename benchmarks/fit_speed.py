@@ -78,6 +78,5 @@ if __name__ == "__main__":
     for path in sys.argv[1:]:
         wall, processor = time.perf_counter(), time.process_time()
         rows = len(aff.measure(path))
-        print(
-            f"{path}: {rows} rows in {time.perf_counter() - wall:.1f} s ({time.process_time() - processor:.1f} s of processor)"
-        )
+        wall, processor = time.perf_counter() - wall, time.process_time() - processor
+        print(f"{path}: {rows} rows in {wall:.1f} s, or {processor:.1f} s of processor time")

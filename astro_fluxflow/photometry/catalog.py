@@ -275,7 +275,7 @@ def measure(
     Returns
     -------
     `~astropy.table.QTable`
-        A row for each source, or for each of ``positions``. :doc:`/photometry` describes the columns.
+        A row for each source, or for each of ``positions``. :doc:`/columns` describes the columns.
 
     Raises
     ------
