@@ -2,8 +2,8 @@
 
 Run ``python benchmarks/shear.py SCALE [KIND...]``. Needs the ``train`` extra. Each simulated galaxy is
 drawn at two orientations, under two opposite shears, and with a noise and its negative. The PSF has
-``g1 = 0.05``. The measured shear is (1 + m) times the true one, plus c. Only ``disc`` was used to set
-the estimator's constants.
+``g1 = 0.05``. The measured shear is (1 + m) times the true one, plus c. The estimator's constants
+were set on ``disc`` and ``elliptical``, and not on ``spiral``.
 """
 
 import sys

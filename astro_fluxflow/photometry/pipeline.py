@@ -113,6 +113,8 @@ class Panel:
         model = self.model
         sources = self.sources
         supported, roughness = screen(model, sources)
+        # A saturated star may have no usable pixels in its core.
+        supported |= model.is_saturated(sources.position)
         # A peak on the last pixel of the data may be the wing of a source beyond it.
         supported &= _on_data(self.frame, sources.position, 1).any(axis=1) & (sources.kind != Kind.ABSENT)
         parent = np.arange(len(sources))

@@ -172,6 +172,13 @@ def test_a_nucleus_has_its_own_colour_and_colours_share_their_errors():
     assert faint["color_g_r_err"] < 0.85 * np.hypot(faint["mag_err_g"], faint["mag_err_r"])
 
 
+def test_a_star_whose_whole_core_is_saturated_keeps_its_row():
+    image = fields.star(SHAPE, 64, 64, 2e5)
+    invvar = (image < 10) / fields.NOISE**2
+    (row,) = rows_at(catalogue(image.clip(max=10) + fields.noise(SHAPE), 2, invvar=invvar), [(64, 64)])
+    assert row["flags"] & SourceFlag.SATURATED
+
+
 def test_a_psf_that_varies_is_followed():
     shape = (384, 384)
     places = fields.grid(shape, 32)
