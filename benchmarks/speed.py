@@ -23,9 +23,9 @@ MOSAIC_SIDE = 11_400
 SEEINGS = (1.0, 1.15, 1.3)
 # Added to a piece of the crowded brick: 130 a square arcminute, from magnitude 24 to 17.
 CROWD = 2000
-SPARSE = "sparse/legacysurvey-0000p000-image-i.fits.fz"
-CROWDED = "crowded/legacysurvey-0000p000-image-i.fits.fz"
-GRIZ = " ".join(f"sparse/legacysurvey-0000p000-image-{band}.fits.fz" for band in "griz")
+SPARSE = "sparse-brick/legacysurvey-0000p000-image-i.fits.fz"
+CROWDED = "crowded-brick/legacysurvey-0000p000-image-i.fits.fz"
+GRIZ = " ".join(f"sparse-brick/legacysurvey-0000p000-image-{band}.fits.fz" for band in "griz")
 BASELINE_LINE = re.compile(r"x(\d) brick: published recipe (\d+) s, Richardson-Lucy (\d+) s")
 CALLS = """
 import sys, time
@@ -86,9 +86,9 @@ def simulate():
     header = pieces[0][0].header
     images, invvars = (_brick([piece[name].data for piece in pieces]) for name in (0, "INVVAR"))
     for band, image, invvar in zip("griz", images, invvars, strict=True):
-        _write_band("sparse", band, image, invvar, header)
+        _write_band("sparse-brick", band, image, invvar, header)
     crowded = _brick([_with_stars(piece[0].data[2], piece["PSF"].data[2], rng) for piece in pieces])
-    _write_band("crowded", "i", crowded, invvars[2], header)
+    _write_band("crowded-brick", "i", crowded, invvars[2], header)
     _write_positions("targets.csv", header, rng.uniform(0, SIDE - 1, (2, 100)))
     _write_positions("positions.csv", header, rng.uniform(-5 * SIDE, 5 * SIDE, (2, 100_000)))
     cutout = mock_coadd(CUTOUT, seed=200, bands="grz")
