@@ -25,8 +25,8 @@ _TILE_SIZES = {"cpu": 504, "cuda": 1208}
 _RIMS = 72
 # Its memory is that of so many more bands than it has, times its area.
 _TRUNK_BANDS = 3
-# On a CPU, this lets a griz cutout of 256 pixels be one tile. Any number of bands takes about 0.35 GB.
-_JOINT_AREA = 2.5
+# For each scale, what keeps a tile of any number of bands to about 0.4 GB on a CPU.
+_JOINT_AREAS = {2: 2.5, 4: 1.8}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,19 +48,23 @@ class Plan:
     progress: bool
 
 
-def _usual_tile_size(device: str, band_count: int) -> int:
+def _usual_tile_size(device: str, shape: Shape, band_count: int, scale: int | None) -> int:
     """Shrink the tiles for many bands, whose features are all in memory at once."""
-    window = (_TILE_SIZES[device] + _RIMS) * math.sqrt(_JOINT_AREA / (band_count + _TRUNK_BANDS))
-    return _TILE_SIZES[device] if band_count == 1 else max(round(window) - _RIMS, _RIMS)
+    if band_count == 1:
+        return _TILE_SIZES[device]
+    area = (_TILE_SIZES[device] + _RIMS) ** 2 * _JOINT_AREAS[scale or 2] / (band_count + _TRUNK_BANDS)
+    # A lone tile has one worker, so it may take the memory of two.
+    usual, lone = (max(round(math.sqrt(count * area)) - _RIMS, _RIMS) for count in (1, 2))
+    return lone if max(shape) <= lone - _RIMS else usual
 
 
 def make_plan(shape: Shape, band_count: int, method: Method, resources: Resources) -> Plan:
     """Load the model, with the threads that suit so many bands of ``shape``."""
     threads = int(resources.threads or allocated_cpus())
-    cpu_tile_size = resources.tile_size or _usual_tile_size("cpu", band_count)
+    scale = method.scale and int(method.scale)
+    cpu_tile_size = resources.tile_size or _usual_tile_size("cpu", shape, band_count, scale)
     tile_count = math.prod(math.ceil(side / cpu_tile_size) for side in shape)
     workers = min(threads, _MOST_WORKERS, tile_count)
-    scale = method.scale and int(method.scale)
     model = load_model(method.model, scale, resources.device, threads // workers, method.precision)
     recipe = build_recipe(
         model.card.recipe,
@@ -89,7 +93,9 @@ def make_plan(shape: Shape, band_count: int, method: Method, resources: Resource
         std=bool(method.std or method.samples),
         together=together,
         seed=int(method.seed),
-        tile_size=int(resources.tile_size or _usual_tile_size(model.device, band_count if together else 1)),
+        tile_size=int(
+            resources.tile_size or _usual_tile_size(model.device, shape, band_count if together else 1, scale)
+        ),
         # CuPy plans its transforms again in every new thread.
         workers=1 if model.device == "cuda" else workers,
         progress=resources.progress,
