@@ -29,7 +29,7 @@ from ..psf.peaks import Peaks
 from ..psf.seeing import NoSeeingError, check_against_sources, choose_beside, choose_or_assume, choose_psf
 from ..psf.star_probability import Prior
 from ..psf.star_selection import choose_stars
-from ..runtime.threads import map_bands
+from ..runtime.band_threads import map_bands
 
 # Sources this many pixels beyond the data are modelled, since their wings reach in.
 _MARGIN = 8

@@ -23,7 +23,7 @@ from ..io.output.result import Result
 from ..io.output.writer import check_name, file_bytes
 from ..io.tables.positions import Targets, read_position
 from ..psf.seeing import psf_files
-from ..runtime.threads import using_threads
+from ..runtime.band_threads import using_threads
 from ..warning_filters import restoring_filters
 from .bands import BandTask, Outputs, sharpen_together
 from .cutouts import Cutouts

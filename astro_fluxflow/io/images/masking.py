@@ -14,7 +14,7 @@ from ...background import artifacts, coverage
 from ...background.coverage import grow
 from ...background.noise import rough_noise
 from ...errors import InputError
-from ...runtime.threads import map_bands
+from ...runtime.band_threads import map_bands
 from ..cards import number
 from ..fits_files import DAMAGED, zero_areas
 from ..legacy_surveys.headers import fault_bits

@@ -19,7 +19,7 @@ from ...arrays.windows import Window, corner, shape_of, shifted, strips, whole
 from ...cautions import caution, collecting_cautions
 from ...errors import InputError, NoDataError
 from ...optics.psf import SURVEY_PIXEL
-from ...runtime.threads import map_bands
+from ...runtime.band_threads import map_bands
 from ...warning_filters import restoring_filters
 from ..cards import number
 from ..fits_files import blaming

@@ -6,7 +6,7 @@ import pytest
 from astro_fluxflow import FluxFlowWarning, superresolve
 from astro_fluxflow.arrays import out_of_core
 from astro_fluxflow.cautions import caution, collecting_cautions
-from astro_fluxflow.runtime.threads import map_bands, using_threads
+from astro_fluxflow.runtime.band_threads import map_bands, using_threads
 
 from .. import fields
 
