@@ -16,11 +16,13 @@ _POWER = 5
 _EQUAL_SNR = 12.0
 # Noise in the fitted centre makes a source look smaller. This many errors of the response, over the
 # S/N, make up for it on simulated Sersic galaxies.
-_CENTRING = 0.5
+_CENTRING = 1.5
 # A weight must be positive, though noise can make a response negative. In errors of the response, these
 # are its least value and, over the S/N, the scale below which it is discounted to keep its mean true.
 _LEAST_RESPONSE = 0.1
 _DOUBTFUL_RESPONSE = 10.0
+# Below this S/N, the scale grows no further.
+_FAINTEST = 8.5
 
 
 def estimate_shear(data: Array, variance: Image, modes: Modes, limit: float) -> tuple[Image, Image]:
@@ -56,8 +58,8 @@ def estimate_shear(data: Array, variance: Image, modes: Modes, limit: float) -> 
         axis=0
     ) / scale
 
-    snr = (flux / flux_error).clip(6)
+    snr = (flux / flux_error).clip(3)
     significance = response / response_error + _CENTRING / snr
-    discount = -np.expm1(-((significance.clip(0) * snr / _DOUBTFUL_RESPONSE) ** 2))
+    discount = -np.expm1(-((significance.clip(0) * snr.clip(_FAINTEST) / _DOUBTFUL_RESPONSE) ** 2))
     response = response_error * np.maximum(significance * discount, _LEAST_RESPONSE)
     return (quadrupole / response).T, response / scale

@@ -34,7 +34,9 @@ def _draw_images(figure: SubFigure, images: dict[str, Image]) -> None:
 def residual_figure(table: Table, images: dict[str, Image]) -> Figure:
     """Draw the table that `astro_fluxflow.compare` returns, under images that end with the reference."""
     figure = Figure(figsize=(13.5, 8.8), layout="constrained")
-    above, below = figure.subfigures(2)
+    rows = figure.add_gridspec(2)
+    above = figure.add_subfigure(rows[0])
+    below = figure.add_subfigure(rows[1])
     _draw_images(above, images)
     for axes, (name, title) in zip(below.subplots(1, 3, sharex=True), _PANELS.items(), strict=True):
         axes.axhline(0, color="0.6", linewidth=1)
