@@ -33,7 +33,9 @@ def read_weights(checkpoint: Path) -> Weights:
     options = replace(settings, steps=state["step"], minutes=None, epochs=None).options()
     if settings.start is not None:
         options += " --from model.onnx"
-        origin = replace(origin, description=f"{origin.description}, starting from {settings.start[0]}")
+        # A model that has only ever seen simulated sky needs no longer description than that.
+        if not all(" simulate " in each for each in (origin.command, *state["earlier"][::3])):
+            origin = replace(origin, description=f"{origin.description}, starting from {settings.start[0]}")
     train = f"astro-fluxflow train --data {origin.name} -o run.pt {options}"
     commands = origin.command, train, "astro-fluxflow export run.pt -o model.onnx"
     again = " --overwrite" if state["earlier"] else ""
