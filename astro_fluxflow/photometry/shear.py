@@ -16,7 +16,7 @@ _POWER = 5
 _EQUAL_SNR = 12.0
 # Noise in the fitted centre makes a source look smaller. This many errors of the response, over the
 # S/N, make up for it on simulated Sersic galaxies.
-_CENTRING = 1.5
+_CENTRING = 1.2
 # A weight must be positive, though noise can make a response negative. In errors of the response, these
 # are its least value and, over the S/N, the scale below which it is discounted to keep its mean true.
 _LEAST_RESPONSE = 0.1
