@@ -36,6 +36,7 @@ def _residuals(
     source: Path, overwrite: bool, plot: Path | None = None, no_offset: bool = False, **settings: Any
 ) -> tuple[Any, str]:
     from ..evaluation.residuals import compare_aligned, side_by_side
+    from ..photometry.flags import count_rows
 
     table, pair = compare_aligned(source, fit_offset=not no_offset, **settings)
     if plot:
@@ -45,10 +46,8 @@ def _residuals(
         images = side_by_side(pair, source, settings.get("band"), settings.get("zero_point"))
         save_figure(residual_figure(table, images), plot, overwrite=overwrite)
     meta = table.meta
-    return (
-        table,
-        f'{len(table)} rows; reference offset {meta["OFFEAST"]:.3f}" east, {meta["OFFNORTH"]:.3f}" north',
-    )
+    offset = f'{meta["OFFEAST"]:.3f}" east, {meta["OFFNORTH"]:.3f}" north'
+    return table, f"{count_rows(len(table))}; reference offset {offset}"
 
 
 def _work(job: Job) -> Iterator[Outcome]:

@@ -35,6 +35,8 @@ class SourceFlag(IntFlag):
     NO_DATA = 128
     #: The source is no more than a piece of a trail, a bad column or a step in the sky.
     ARTEFACT = 256
+    #: Much of the light is in an arc, arms, a ring or knots, which are counted but may not be the source's.
+    IRREGULAR = 512
 
 
 #: The flags of a position that no image has data at.
@@ -47,9 +49,14 @@ def flag_counts(flags: Array) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
+def count_rows(count: int) -> str:
+    """Say how many rows there are."""
+    return "1 row" if count == 1 else f"{count} rows"
+
+
 def describe_rows(flags: Array) -> str:
     """Say how many rows there are, and how many have each flag."""
-    description = f"{len(flags)} rows, {np.count_nonzero(flags)} of them flagged"
+    description = f"{count_rows(len(flags))}, {np.count_nonzero(flags)} flagged"
     counts = ", ".join(f"{name} {count}" for name, count in flag_counts(flags).items())
     return f"{description} ({counts})" if counts else description
 
@@ -77,6 +84,8 @@ _ASIDE = 4.0
 # A line is an artefact if it stands out by this fraction of the source's peak, and by this many sigma.
 _LINE_CONTRAST = 0.3
 _LINE_SNR = 1.3
+# An arm alone shows nothing if parts of it are this many times as bright as the source: they are neighbours.
+_OUTSHONE = 3
 
 
 def cut_off(model: ImageModel, sources: Sources) -> Mask:
@@ -156,9 +165,13 @@ def on_artefact(model: ImageModel, sources: Sources) -> Mask:
         line_y = y[:, None, None, None] + along * sine
         line_x = x[:, None, None, None] + along * cosine
         line = sample(line_y, line_x)
-        least = np.maximum(_LINE_CONTRAST * sample(y, x), _LINE_SNR * noise)
+        peak = sample(y, x)
+        least = np.maximum(_LINE_CONTRAST * peak, _LINE_SNR * noise)
+        is_lone = (np.isnan(line).mean(axis=-1) > 0.5).any(axis=-1)
+        outshone = line > _OUTSHONE * np.maximum(peak, least)[:, None, None, None]
+        crosses_neighbours = is_lone & (outshone.sum(axis=(-2, -1)) > 1)
         # A ridge is bright along both of its arms, or along the one that is on the image.
-        source, angle = np.nonzero(_along_arms(line) > least[:, None])
+        source, angle = np.nonzero((_along_arms(line) > least[:, None]) & ~crosses_neighbours)
         found = np.zeros(len(chosen), bool)
         for aside in (_ASIDE * model.fwhm, -_ASIDE * model.fwhm):
             beside = sample(

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import special
+from astropy.stats import gaussian_fwhm_to_sigma
+from scipy import ndimage, special
 
 from ..arrays.fourier import radii
 from ..arrays.types import Array, Image, Mask
@@ -55,6 +56,15 @@ _CHECKED_FLOOR = 0.007
 _MISFIT_FLUX = 0.1
 _MISFIT_SHAPE = 2.5
 _MISFIT_CENTRE = 1.2
+# A smoothed residual is structure where it exceeds this many sigma, plus this fraction of the light for
+# the error of the PSF. A galaxy of less S/N cannot show any.
+_STRUCTURE_SIGMA = 2.5
+_STRUCTURE_FRACTION = 0.03
+_STRUCTURE_SNR = 25
+# The profile bends to take up part of an arc. Simulated arcs add about this many times what it leaves.
+_LIGHT_PER_STRUCTURE = 2.0
+# In seeing discs: what an arc and the gaps beside it cover. No one intruder explains wider structure.
+_ARC_AREA = 5
 
 
 def usual_error_floor(psf: PSFField) -> float:
@@ -188,6 +198,7 @@ class Measurements(Columns):
     bands. ``structure`` is (source, value or error, quantity), for the major half-light radius, the
     Sersic index, the axis ratio, and the major axis's angle from +x in radians. ``blending`` is the
     neighbours' fraction of the light, and ``misfit`` the RMS residual beyond the noise as a fraction of it.
+    ``irregularity`` is the fraction of the flux in structure that the profile leaves, in the worst band.
     """
 
     position: Image
@@ -202,6 +213,7 @@ class Measurements(Columns):
     snr: Image
     blending: Image
     misfit: Image
+    irregularity: Image
     error_floor: Image
 
     @classmethod
@@ -216,6 +228,7 @@ class Measurements(Columns):
             (2, 4),
             (),
             (2,),
+            (),
             (),
             (),
             (),
@@ -308,17 +321,44 @@ def _aperture_size(model: ImageModel, sources: Sources) -> Image:
     return _RESIDUAL_REACH + 0.6 * depth * (sersic_index(sources.parameters[:, INDEX]) - 1).clip(0, 3)
 
 
-def _missed_light(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image, Image]:
-    """Return the light that each profile misses, its variance, and the part within the half-light radius.
-
-    A residual is divided among overlapping sources in proportion to their models. It counts in
-    full only where it exceeds its noise, so that a faint galaxy keeps the precision of its fit.
-    """
-    distance = pixels.distance(model.fwhm)
+def _aperture(model: ImageModel, pixels: _Pixels, distance: Image) -> Image:
+    """Return each source's fraction of the residual in each pixel, which is its fraction of the model."""
     edge = _aperture_size(model, pixels.sources)[:, None, None, None] ** 2
     own = pixels.own.sum(axis=1, keepdims=True).clip(1e-30)
     fraction = own / (own + pixels.neighbours.sum(axis=1, keepdims=True).clip(0))
-    aperture = fraction * (distance < edge) * (pixels.weight > 0)
+    return fraction * (distance < edge) * (pixels.weight > 0)
+
+
+def _unfitted_structure(model: ImageModel, pixels: _Pixels, distance: Image) -> tuple[Image, Image]:
+    """Return the flux of the arcs, arms and knots that each galaxy's profile leaves, and of the gaps between.
+
+    Also return the fraction of it that one arc could be. The pixels do not say whose light it is.
+    """
+    sources = pixels.sources
+    chosen = (sources.kind != Kind.STAR) & (model.strength(sources.flux) > _STRUCTURE_SNR)
+    sigma = gaussian_fwhm_to_sigma * model.fwhm
+    smoothed = ndimage.gaussian_filter(
+        pixels.residual[chosen], sigma, mode="constant", truncate=3, axes=(2, 3)
+    )
+    disc = 4 * np.pi * sigma**2
+    noise = (disc * pixels.weight[chosen].clip(1e-30)) ** -0.5
+    light = pixels.own[chosen] + pixels.neighbours[chosen]
+    excess = abs(smoothed) - _STRUCTURE_SIGMA * noise - _STRUCTURE_FRACTION * abs(light)
+    excess = excess.clip(0) * _aperture(model, pixels, distance)[chosen]
+    structure = np.zeros_like(sources.flux)
+    structure[chosen] = _sum(excess)
+    doubtful = np.zeros_like(structure)
+    doubtful[chosen] = _ratio(_ARC_AREA * disc * _sum(excess, excess), _sum(excess) ** 2).clip(max=1)
+    return structure, doubtful
+
+
+def _missed_light(model: ImageModel, pixels: _Pixels, distance: Image) -> tuple[Image, Image, Image]:
+    """Return the light that each profile misses, its variance, and the part within the half-light radius.
+
+    It counts in full only where it exceeds its noise, so that a faint galaxy keeps the precision of its fit.
+    """
+    edge = _aperture_size(model, pixels.sources)[:, None, None, None] ** 2
+    aperture = _aperture(model, pixels, distance)
     # The profile's wings beyond the aperture are as far off as its outer ring is.
     profile = pixels.profile.mean(axis=1, keepdims=True)
     ring = distance > 0.7**2 * edge
@@ -383,7 +423,9 @@ def _measure_batch(
         point += change
         point_error = np.sqrt(point_error**2 + variance)
 
-    missed, missed_variance, inner = ((1 - p_star[:, None]) * each for each in _missed_light(model, pixels))
+    distance = pixels.distance(model.fwhm)
+    extended = 1 - p_star[:, None]
+    missed, missed_variance, inner = (extended * each for each in _missed_light(model, pixels, distance))
     # The half-light radius follows the missed light, by the slope of the profile's curve of growth.
     index = structure[:, 0, 1]
     b = special.gammaincinv(2 * index, 0.5)
@@ -393,7 +435,7 @@ def _measure_batch(
     flux = flux + missed
 
     # Where the profile fits badly, what it measures is less well defined than its noise says.
-    misfit = pixels.misfit(pixels.distance(model.fwhm) < 4)
+    misfit = pixels.misfit(distance < 4)
     rough = (1 - p_star) * misfit.clip(max=0.15)
     structure[:, 1, :3] = np.hypot(structure[:, 1, :3], _MISFIT_SHAPE * rough[:, None] * structure[:, 0, :3])
     covariance[:, POSITION, POSITION] += (_MISFIT_CENTRE * rough * structure[:, 0, 0])[
@@ -406,6 +448,15 @@ def _measure_batch(
     weighted = pixels.profile * pixels.weight
     doubt = _NEIGHBOUR_ERROR * _ratio(neighbours, _sum(weighted, pixels.profile))
     variance = missed_variance + doubt**2 + (floor * flux) ** 2
+    # What is within the flux's other errors is of no account, and may be noise.
+    other_errors = np.sqrt(_errors(covariance)[:, PARAMETERS:] ** 2 + missed_variance + doubt**2)
+    unfitted, doubtful = _unfitted_structure(model, pixels, distance)
+    irregularity = extended * _ratio(unfitted * (unfitted > other_errors), abs(flux))
+    intruding = doubtful * irregularity
+    # An arc that shows in one band has light in the others too.
+    variance += (
+        np.maximum(_LIGHT_PER_STRUCTURE * intruding, intruding.max(axis=1, keepdims=True)) * flux
+    ) ** 2
     flux_covariance = covariance[:, PARAMETERS:, PARAMETERS:] + variance[..., None] * np.eye(len(floor))
     point_error = np.sqrt(point_error**2 + (p_star[:, None] * doubt) ** 2 + (floor * point) ** 2)
 
@@ -425,6 +476,7 @@ def _measure_batch(
         snr=_combined(_ratio(signal, noise)),
         blending=_ratio(neighbours, np.maximum(signal, LEAST_SNR * noise)).max(axis=1),
         misfit=misfit,
+        irregularity=irregularity.max(axis=1),
         error_floor=np.broadcast_to(floor, flux.shape),
     )
 

@@ -36,6 +36,8 @@ _MATCH = 0.5
 _BLENDED = 0.05
 # The RMS residual, as a fraction of the light, beyond what arms and knots leave.
 _POOR_FIT = 0.3
+# Smooth simulated galaxies stay under 0.02. An arc that leaves this much adds about 0.04 mag.
+_IRREGULAR = 0.04
 
 
 @dataclass(frozen=True)
@@ -151,6 +153,7 @@ class Panel:
         rows.flags[:] = pixel_faults(self.model, sources.position, extent)
         rows.flags[rows.blending > _BLENDED] |= SourceFlag.BLENDED
         rows.flags[rows.misfit > _POOR_FIT] |= SourceFlag.POOR_FIT
+        rows.flags[rows.irregularity > _IRREGULAR] |= SourceFlag.IRREGULAR
         rows.flags[empty.any(axis=1)] |= SourceFlag.NO_DATA
         return rows
 

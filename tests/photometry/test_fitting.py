@@ -206,3 +206,9 @@ def test_the_model_of_a_galaxy_leaves_its_neighbour(scale):
     assert fields.aperture(left, 62, 72, 0.8, scale)[0] == pytest.approx(5, rel=0.15)
     assert abs(fields.aperture(left, 64.4, 63.2, 0.8, scale)[0]) < 1
     assert source_model(superresolve(fields.hdus(fields.noise((64, 64))), fwhm=1.1), whole((64, 64))) is None
+
+
+def test_a_row_of_bright_neighbours_is_no_trail():
+    image = fields.star(SHAPE, 64, 12, 0.6) + fields.noise(SHAPE)
+    image += sum(fields.galaxy(SHAPE, 64, x, 40, 1.0) for x in (42, 62, 82))
+    assert not (catalogue(image, 1)["flags"] & SourceFlag.ARTEFACT).any()

@@ -1,0 +1,39 @@
+"""Light on a galaxy that is not its own: arcs and transients."""
+
+import numpy as np
+import pytest
+from astropy.wcs import WCS
+
+from astro_fluxflow import SourceFlag, measure
+
+from .. import fields
+from ..survey import sky
+
+SHAPE = (96, 96)
+BANDS = "grz"
+GALAXY = sky.Source(150.1, 2.2, mag=19.3, colour=1.4, radius=1.0, axis_ratio=0.8, angle=30)
+
+
+def catalogue(sources, targets=None):
+    wcs = WCS(fields.header(SHAPE))
+    cube = [
+        sky.draw(sources, wcs, SHAPE, band, 1.15) + fields.noise(SHAPE, seed)
+        for seed, band in enumerate(BANDS)
+    ]
+    hdus = fields.hdus(np.array(cube), fields.viewer_header(SHAPE, BANDS))
+    positions = targets and {"ra": [each.ra for each in targets], "dec": [each.dec for each in targets]}
+    return measure(hdus, psf=sky.psf(1.15), positions=positions)
+
+
+def test_a_smooth_galaxy_has_no_flag_and_small_errors():
+    (row,) = catalogue([GALAXY])
+    assert row["flags"] == 0
+    assert row["color_g_r_err"].value < 0.04
+
+
+@pytest.mark.parametrize("einstein_radius", [1.2, 1.5])
+def test_a_lens_that_keeps_its_arc_is_flagged_and_its_errors_cover(einstein_radius):
+    (row,) = catalogue(sky.lens(GALAXY, einstein_radius, mag=21.0), [GALAXY])
+    assert row["flags"] & (SourceFlag.IRREGULAR | SourceFlag.BLENDED)
+    assert row["mag_r"].value == pytest.approx(GALAXY.mag, abs=2.5 * row["mag_err_r"].value)
+    assert row["color_g_r"].value == pytest.approx(GALAXY.colour, abs=2.5 * row["color_g_r_err"].value)
