@@ -69,14 +69,14 @@ def _arcsec(stamp: Image) -> float:
     return stamps.fwhm(stamp) * SURVEY_PIXEL
 
 
-def _disagreement(given: Image, stars: PSFField | None) -> float:
-    """Return the factor by which a stamp is surely wider or narrower than the stars anywhere in the field."""
+def _times_wider(given: Image, stars: PSFField | None) -> float:
+    """Return the factor by which a stamp is surely wider than the stars anywhere in the field.
+
+    Only this can prove a PSF wrong. What passes for stars may be galaxies of one size, or close groups.
+    """
     if stars is None or not stars.bright_count:
         return 1.0
-    widths = [_arcsec(each) for each in stars.stamps]
-    wider = _arcsec(given) / max(widths)
-    narrower = min(widths) / _arcsec(given)
-    return max(wider, narrower if stars.bright_count >= _SURE_STARS else 1)
+    return _arcsec(given) / max(map(_arcsec, stars.stamps))
 
 
 def _star_image(image: Image) -> Image:
@@ -109,7 +109,7 @@ def _from_stamp(found: Stamp, coadd: Coadd, band: Band, stars: PSFField | None) 
     _check_width(_arcsec(stamp), remedy)
     if abs(stamp[radii(len(stamp)) > 2.5 * stamps.fwhm(stamp)].sum()) > _HEAVIEST_WINGS:
         raise InputError("much of its light lies far from its peak; give an image of one star alone.")
-    if stars is not None and _disagreement(stamp, stars) > _OTHER_PIXEL:
+    if stars is not None and _times_wider(stamp, stars) > _OTHER_PIXEL:
         raise InputError(
             f'it is {_arcsec(stamp):.2f}" wide and the stars {_arcsec(stars.stamps[0]):.2f}"; {remedy}.'
         )
@@ -149,10 +149,15 @@ def _given_width(fwhm: Any) -> PSFField:
 
 def _check_against_stars(given: PSFField, stars: PSFField, band: Band) -> None:
     allowed = _SUSPECT_OF_MANY if stars.bright_count >= _MANY_STARS else _SUSPECT
-    if _disagreement(given.stamps[0], stars) > allowed:
+    width = _arcsec(given.stamps[0])
+    stated = f'the given seeing{_in_band(band)} is {width:.2f}"'
+    shown = f'{_arcsec(stars.stamps[0]):.2f}"'
+    if _times_wider(given.stamps[0], stars) > allowed:
+        caution(f"{stated} but the stars show {shown}; check that it belongs to this image")
+    elif stars.bright_count >= _SURE_STARS and min(map(_arcsec, stars.stamps)) > allowed * width:
         caution(
-            f'the given seeing{_in_band(band)} is {_arcsec(given.stamps[0]):.2f}" '
-            f'but the stars show {_arcsec(stars.stamps[0]):.2f}"; check that it belongs to this image'
+            f"{stated} and is used, but the most compact sources show {shown}; "
+            "if they are single stars, check its width and that it belongs to this image"
         )
 
 
@@ -178,7 +183,7 @@ def _from_image(coadd: Coadd, band: Band, stars: PSFField | None) -> PSFField:
     if band.psf is not None and (stars is None or stars.bright_count < _SURE_STARS):
         try:
             own = _from_stamp(band.psf, coadd, band, stars)
-            if _disagreement(own.stamps[0], stars) > _SUSPECT:
+            if _times_wider(own.stamps[0], stars) > _SUSPECT:
                 raise InputError("it is much wider than a source in the image.")
             return replace(own, source="extension")
         except InputError as error:

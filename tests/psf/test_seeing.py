@@ -121,3 +121,10 @@ def test_a_stated_seeing_outranks_a_narrow_companion_on_a_disc(cautions):
     assert not cautions
     superresolve(disc_with_companion(0.5, 0.8))
     assert "may be a compact companion" in "\n".join(cautions)
+
+
+def test_a_given_psf_is_used_on_a_field_of_equal_galaxies(cautions):
+    shape = (192, 192)
+    image = sum(fields.galaxy(shape, *place, 60, 0.6) for place in fields.grid(shape, 48))
+    assert seeing(fields.hdus(image + fields.noise(shape)), psf=fields.psf()) == ("file", [1.1])
+    assert "is used, but the most compact sources show" in "\n".join(cautions)
