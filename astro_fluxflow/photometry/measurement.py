@@ -51,6 +51,12 @@ _FEWEST_CHECKS = 10
 _MOST_CHECKS = 200
 _CHECK_SNR = 15
 _CHECKED_FLOOR = 0.007
+# With a width alone, the fluxes of stars of Moffat index 2.2 and 3.5 are this far off, either way.
+_FLOOR_OF_A_WIDTH = 0.07
+# Such a PSF's wings are also wrong beyond the circle that is checked, which makes the error this much larger.
+_UNCHECKED_WINGS = 1.7
+# The bands' wings are alike, so they share any part of a floor that is above this.
+_BAND_FLOOR = 0.02
 # The fractional errors of flux, radius and axis ratio, and that of the centre in radii, for each unit
 # of RMS misfit. They were measured on simulated spirals.
 _MISFIT_FLUX = 0.1
@@ -73,7 +79,7 @@ def usual_error_floor(psf: PSFField) -> float:
         # About as much light as this ring holds lies beyond the stamp.
         ring = abs(radii(STAMP_SIZE) - 23.5) < 3.5
         return float(np.clip(psf.stamps[0][ring].sum(), 0.001, 0.02))
-    return 0.01 if psf.source == "stars" else 0.02
+    return 0.01 if psf.source == "stars" else _FLOOR_OF_A_WIDTH
 
 
 def _combined(snr: Image) -> Image:
@@ -185,6 +191,8 @@ def error_floors(model: ImageModel, sources: Sources) -> Image:
     pixels = _Pixels.cut(model, sources, Cutouts(stars, sources.position[stars], SIZES[1]))
     missed = _sum(pixels.residual, (pixels.distance(model.fwhm) < _RESIDUAL_REACH**2).astype(np.float32))
     low, middle, high = np.quantile(_ratio(missed, pixels.sources.flux), [0.1587, 0.5, 0.8413], axis=0)
+    is_width = [band.psf.source not in ("file", "extension", "stars") for band in model.frame.bands]
+    low, middle, high = np.where(is_width, _UNCHECKED_WINGS, 1) * [low, middle, high]
     doubt = 1.25 * (high - low) / 2 / np.sqrt(len(stars))
     least = usual.clip(max=_CHECKED_FLOOR)
     return np.sqrt(np.hypot(least, doubt).clip(max=usual) ** 2 + (middle**2 - doubt**2).clip(0))
@@ -413,6 +421,7 @@ def _measure_batch(
     estimates = estimates[cutouts.index]
     p_star = estimates.probability[:, Kind.STAR]
     mean, covariance = _mixture(estimates.probability, estimates.values, estimates.covariance)
+    fit_error = _errors(covariance)[:, PARAMETERS:]
     # An uncertain profile scales the flux, so the expected flux is above the most probable one.
     flux = mean[:, PARAMETERS:]
     flux = flux * (1 + _profile_variance(estimates, model.rms) / 2)[:, None]
@@ -442,14 +451,16 @@ def _measure_batch(
         :, None, None
     ] ** 2 * np.eye(2)
     shared = _MISFIT_FLUX * rough[:, None] * flux
+    band_floor = floor.clip(max=_BAND_FLOOR)
+    shared = np.hypot(shared, np.sqrt(floor**2 - band_floor**2) * flux)
     covariance[:, PARAMETERS:, PARAMETERS:] += shared[:, :, None] * shared[:, None, :]
 
     signal, noise, neighbours = pixels.filtered(pixels.profile)
     weighted = pixels.profile * pixels.weight
     doubt = _NEIGHBOUR_ERROR * _ratio(neighbours, _sum(weighted, pixels.profile))
-    variance = missed_variance + doubt**2 + (floor * flux) ** 2
+    variance = missed_variance + doubt**2 + (band_floor * flux) ** 2
     # What is within the flux's other errors is of no account, and may be noise.
-    other_errors = np.sqrt(_errors(covariance)[:, PARAMETERS:] ** 2 + missed_variance + doubt**2)
+    other_errors = np.sqrt(fit_error**2 + missed_variance + doubt**2)
     unfitted, doubtful = _unfitted_structure(model, pixels, distance)
     irregularity = extended * _ratio(unfitted * (unfitted > other_errors), abs(flux))
     intruding = doubtful * irregularity

@@ -248,3 +248,12 @@ def test_apertures_on_a_real_cutout_match_the_survey(real_sky):
     assert inside.sum() == 6
     ours = [table[f"flux_aper_{name}"][inside].value for name in ("0p5", "0p75", "1", "1p5", "2")]
     np.testing.assert_allclose(np.transpose(ours), tractor["apflux_i"][inside, :5].value, rtol=0.03)
+
+
+@pytest.mark.parametrize("side", [96, 192], ids=["few stars", "many stars"])
+@pytest.mark.parametrize("beta", [2.3, 3.5])
+def test_errors_cover_the_wings_that_a_width_leaves_open(beta, side):
+    shape = (side, side)
+    image = sum(fields.star(shape, *place, 60, beta=beta) for place in fields.grid(shape, 48))
+    table = measure(fields.hdus(image + fields.noise(shape)), fwhm=fields.SEEING)
+    assert 0.3 < np.median(abs(table["flux"].value - 60) / table["flux_err"].value) < 1.3
