@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,9 @@ _BLENDED = 0.05
 _POOR_FIT = 0.3
 # Smooth simulated galaxies stay under 0.02. An arc that leaves this much adds about 0.04 mag.
 _IRREGULAR = 0.04
+_OF_THE_FIT = SourceFlag.BLENDED | SourceFlag.IRREGULAR
+# A point at a given position needs less than a detection does, since only one position was tried.
+_POINT_SNR = 4
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,12 @@ def _on_data(frame: Frame, positions: Image, margin: int = 0) -> Mask:
     return np.transpose(
         [cutouts.cut(band.flags & Flag.NO_DATA == 0).all(axis=(1, 2)) for band in frame.bands]
     )
+
+
+def _point_snr(flux_point: Image) -> Image:
+    """Return the significance of (source, flux or error, band) in the bands that have data."""
+    flux, error = flux_point.swapaxes(0, 1)
+    return np.sqrt(np.nansum((flux.clip(0) / np.where(error > 0, error, np.inf)) ** 2, axis=1))
 
 
 class Panel:
@@ -200,7 +209,7 @@ class Panel:
         """Fit a point at each position, together with the others and with the sources around it.
 
         A position on a ``detected`` source gets that source's row but for its ``flux_point``, unless the
-        fit shows the source to be a blend.
+        fit shows the source to be a blend. A galaxy's row leaves out the points at other positions on it.
         """
         first = [min(near) for near in spatial.KDTree(positions).query_ball_point(positions, _SAME_POSITION)]
         unique, inverse = np.unique(np.array(first, int), return_inverse=True)
@@ -226,11 +235,61 @@ class Panel:
         rows.flags[~(rows.snr > LEAST_SNR)] |= SourceFlag.UNSUPPORTED
 
         point, source = self._unblended(detected, points.position)
+        is_galaxy = self.sources.kind[source] != Kind.ABSENT
+        offset = np.linalg.norm(self.sources.position[source] - points.position[point], axis=1)
+        least = np.full(len(detected), np.inf)
+        np.minimum.at(least, source, offset)
+        is_centre = is_galaxy & (offset == least[source])
+        # Any other point that is real, and was not detected as a star, may be in a galaxy's light.
+        is_added = _point_snr(rows.flux_point) > _POINT_SNR
+        is_added[point[is_centre]] = is_added[nearest[replaced]] = False
+        complete = self._without_points(
+            detected, source[is_centre], point[is_centre], points.position[is_added]
+        )
+
+        point, source, offset, is_galaxy = (
+            each[~is_added[point]] for each in (point, source, offset, is_galaxy)
+        )
         flux_point = rows.flux_point[point]
-        rows[point] = detected[source]
+        rows[point] = complete[source]
         rows.flux_point[point] = flux_point
+        # A point that stays in a galaxy's row is no nucleus if it is off centre, or was listed besides it.
+        listings = np.bincount(source, np.bincount(inverse)[point], len(detected))[source]
+        is_foreign = (listings > 1) | (offset > _SAME_POSITION)
+        together = np.zeros_like(detected.flux)
+        np.add.at(together, source, flux_point)
+        is_bright = (together[:, 0] > _BLENDED * complete.flux[:, 0]).any(axis=1)
+        is_bright &= _point_snr(np.stack([together[:, 0], detected.flux_point[:, 1]], axis=1)) > _POINT_SNR
+        rows.flags[point[is_galaxy & is_foreign & is_bright[source]]] |= SourceFlag.BLENDED
         rows = rows[inverse]
         rows.centre[:] = positions
+        return rows
+
+    def _without_points(self, detected: Rows, galaxies: Array, centres: Array, added: Image) -> Rows:
+        """Return the ``detected`` rows, with those of ``galaxies`` measured again if points were ``added``.
+
+        ``centres`` index the points that stand in for their nuclei, which they now take back.
+        """
+        sources = self.sources
+        reach = self.model.reach(sources[galaxies])
+        is_host = spatial.KDTree(added).query(sources.position[galaxies])[0] < reach
+        if not is_host.any():
+            return detected
+        hosts = galaxies[is_host]
+        nuclei = len(detected) + centres[is_host]
+        sources.kind[nuclei] = Kind.ABSENT
+        sources.flux[nuclei] = 0
+        sources.allowed[nuclei] = np.arange(len(Kind)) == Kind.ABSENT
+        sources.allowed[hosts] = np.isin(np.arange(len(Kind)), [Kind.GALAXY, Kind.NUCLEATED])
+        self.model.render(sources)
+        distance, nearest = spatial.KDTree(sources.position[hosts]).query(sources.position)
+        for _ in range(2):
+            estimates = self.model.fit(sources, choose=True, only=distance < reach[is_host][nearest])
+        again = self._rows(sources[hosts], estimates[hosts], np.tile(np.eye(2) / 2, (len(hosts), 1, 1)), [])
+        rows = detected[np.arange(len(detected))]
+        for column in fields(Measurements):
+            getattr(rows, column.name)[hosts] = getattr(again, column.name)
+        rows.flags[hosts] = rows.flags[hosts] & ~int(_OF_THE_FIT) | again.flags
         return rows
 
     def _unblended(self, detected: Rows, positions: Image) -> tuple[Array, Array]:

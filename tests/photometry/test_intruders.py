@@ -37,3 +37,30 @@ def test_a_lens_that_keeps_its_arc_is_flagged_and_its_errors_cover(einstein_radi
     assert row["flags"] & (SourceFlag.IRREGULAR | SourceFlag.BLENDED)
     assert row["mag_r"].value == pytest.approx(GALAXY.mag, abs=2.5 * row["mag_err_r"].value)
     assert row["color_g_r"].value == pytest.approx(GALAXY.colour, abs=2.5 * row["color_g_r_err"].value)
+
+
+def transient(offset, mag=19.5):
+    return GALAXY.moved(0, offset, mag=mag, colour=0.0, radius=0.0)
+
+
+@pytest.mark.parametrize(("offset", "mag"), [(0.2, 19.5), (0.45, 19.5), (0.45, 21.5), (0.7, 20.0)])
+def test_a_host_and_its_transient_each_have_their_own_flux(offset, mag):
+    sources = [GALAXY, transient(offset, mag)]
+    for row, source in zip(catalogue(sources, sources), sources, strict=True):
+        for band in BANDS:
+            assert row[f"flux_{band}"].value == pytest.approx(source.flux(band), rel=0.03, abs=0.5)
+
+
+@pytest.mark.parametrize(("offset", "with_host"), [(0.0, True), (0.45, False)])
+def test_a_row_that_holds_both_host_and_transient_is_blended(offset, with_host):
+    point = transient(offset, 21.0)
+    row = catalogue([GALAXY, point], [point, GALAXY] if with_host else [point])[0]
+    assert row["flux_point_r"].value == pytest.approx(point.flux("r"), rel=0.15)
+    assert row["flags"] & SourceFlag.BLENDED
+
+
+def test_an_empty_position_on_a_galaxy_changes_nothing():
+    (alone,) = catalogue([GALAXY])
+    host, _ = catalogue([GALAXY], [GALAXY, transient(0.45)])
+    assert host["flux"] == alone["flux"]
+    assert host["flags"] == 0
