@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
+from ..errors import InputError, aliasing
 from ..io.fits_files import blaming
 from ..io.images.reader import name_of
 from ..io.output.reader import opened_result
@@ -29,7 +29,11 @@ def opened_output(source: Any) -> Iterator[Result]:
     if isinstance(source, Result):
         yield source
         return
-    with blaming(name_of(source)), opened_result(source, None, None) as result:
+    with (
+        blaming(name_of(source)),
+        aliasing({"zero_point": None}),
+        opened_result(source, None, None) as result,
+    ):
         if result is None:
             raise InputError("it is not a sharpened image; give the file that `superres` made of it.")
         yield result

@@ -155,3 +155,14 @@ def test_grades_are_given_kept_sorted_and_saved_in_a_browser(folder, tmp_path):
     assert grades["name"].tolist() == [NAMES[0], "'" + NAMES[1], NAMES[2]]
     assert grades["grade"].tolist() == [1, None, 3]
     assert len(aff.measure(folder / "0_x2.fits", positions=tmp_path / "grades.csv")) == 3
+
+
+def test_no_option_is_named_that_the_gallery_lacks(run):
+    cards = fields.header(SHAPE)
+    for key in ("BUNIT", "MAGZERO", "SURVEY"):
+        cards.remove(key, ignore_missing=True)
+    image = fields.star(SHAPE, 40, 40, 30) + fields.noise(SHAPE)
+    aff.superresolve(fields.hdus(image, cards), psf=fields.psf()).write("raw_x2.fits")
+    said = run("gallery", "raw_x2.fits", "-o", "page.html").stderr
+    assert "no zero point" in said
+    assert "--zero-point" not in said

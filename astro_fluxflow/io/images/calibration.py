@@ -134,7 +134,8 @@ def calibrate(
     factor = pixel**2 / (unit.area or (side or pixel) ** 2)
     magnitude = _stated_zero_point(header, unit, layer) if given is None else given
     if magnitude is None:
-        log.info("no zero point: keeping the input's units (see %s)", argument("zero_point"))
+        remedy = f" (see {argument('zero_point')})" if has_argument("zero_point") else ""
+        log.info("no zero point: keeping the input's units%s", remedy)
         return Calibration(factor, unit.name or None, side is not None)
     customary = given is None and (layer is not None or is_legacy(header))
     factor *= 10 ** (0.4 * (ZERO_POINT - _checked(magnitude)))
