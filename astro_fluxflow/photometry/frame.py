@@ -13,13 +13,13 @@ from ..arrays import smoothing
 from ..arrays.out_of_core import ImageLike, View, cutout_view, loaded, stored
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Shape
-from ..arrays.windows import Tile, Window, corner, cut, scaled, shape_of, shifted, widened
+from ..arrays.windows import Tile, Window, corner, cut, scaled, shape_of, shifted, whole, widened
 from ..cautions import caution
 from ..errors import InputError, argument
 from ..io.fits_files import blaming
 from ..io.images.coadd import Band, Coadd
 from ..io.images.labels import choose_bands
-from ..io.images.reader import name_of, read_coadd
+from ..io.images.reader import name_of, open_with_other_bands
 from ..io.output.bands import Flag, without
 from ..io.output.headers import unit_cards
 from ..io.output.reader import calibrated, opened_result
@@ -29,6 +29,7 @@ from ..optics.psf import GaussianMixture, fwhm
 from ..optics.psf_field import PSFField
 from ..psf.seeing import ASSUMED_FWHM, psf_files
 from ..superres.field import Field, fields_of
+from ..superres.selection import wanted_band
 
 #: Sharpened images are measured at this scale, so that results do not depend on their own.
 ZOOM = 2
@@ -196,12 +197,24 @@ def _coadd_band(coadd: Coadd, band: Band, field: Field) -> FrameBand:
     )
 
 
-def _from_coadd(coadd: Coadd, band: str | None, psf: Any, fwhm: Any) -> Frame:
-    planes = tuple(coadd.planes[index] for index in choose_bands(coadd.bands, band))
-    fields = fields_of(replace(coadd, planes=planes), psf, fwhm, assume=True)
+def _read(source: Any, band: str | None, reading: dict[str, Any]) -> tuple[Coadd, Band | None]:
+    """Read a coadd, and find the one ``band`` that is wanted. The others help to find its stars."""
+    if isinstance(source, Coadd):
+        return source, None if band is None else source.planes[choose_bands(source.bands, band)[0]]
+    with open_with_other_bands(source, band=band, **reading) as file:
+        coadd = file.cutout(whole(file.shape))
+        return coadd, wanted_band(file, coadd)
+
+
+def _from_coadd(coadd: Coadd, wanted: Band | None, psf: Any, fwhm: Any) -> Frame:
+    fields = fields_of(coadd, psf, fwhm, assume=True, wanted=wanted)
+    planes = coadd.planes
+    if wanted is not None:
+        fields = [field for plane, field in zip(planes, fields, strict=True) if plane is wanted]
+        planes = (wanted,)
     return Frame(
         bands=tuple(_coadd_band(coadd, plane, fields.pop(0)) for plane in planes),
-        is_cube=coadd.is_cube and band is None,
+        is_cube=coadd.is_cube and wanted is None,
         wcs=coadd.wcs,
         shape=coadd.input_shape,
         unit=coadd.unit,
@@ -227,16 +240,12 @@ def load(source: Any, *, band: str | None, psf: Any, fwhm: Any, **reading: Any) 
         yield source
         return
     name = name_of(source)
-    with ExitStack() as stack:
-        with blaming(name):
-            frame = _sharpened(source, band, reading["zero_point"], stack)
-            settled = {**reading, "psf": psf, "fwhm": fwhm, "zero_point": None} if frame else reading
-            given = [option for option, value in settled.items() if value is not None]
-            if given and (frame or isinstance(source, Coadd)):
-                raise InputError(f"it already holds its own {argument(given[0])}; leave that out.")
-        if frame is None and not isinstance(source, Coadd):
-            source, band = read_coadd(source, band=band, **reading), None
-        with blaming(name):
-            frame = frame or _from_coadd(source, band, psf, fwhm)
-            del source
-            yield frame
+    with ExitStack() as stack, blaming(name):
+        frame = _sharpened(source, band, reading["zero_point"], stack)
+        settled = {**reading, "psf": psf, "fwhm": fwhm, "zero_point": None} if frame else reading
+        given = [option for option, value in settled.items() if value is not None]
+        if given and (frame or isinstance(source, Coadd)):
+            raise InputError(f"it already holds its own {argument(given[0])}; leave that out.")
+        frame = frame or _from_coadd(*_read(source, band, reading), psf, fwhm)
+        del source
+        yield frame
