@@ -42,6 +42,8 @@ _RESIDUAL_REACH = 3.2
 _MOST_WINGS = 3
 # The fraction of a galaxy's flux that a Sersic profile usually misses or invents.
 _USUAL_MISFIT = 0.01
+# The excess chi-square at which half of the missed light counts. A steeper rise makes fluxes jump.
+_GAIN_RAMP = 4
 # How far a nucleus's fraction of the flux differs between bands.
 _NUCLEUS_COLOUR = 0.15
 # A source that is more surely a star than this has no size, profile or shear.
@@ -377,7 +379,8 @@ def _missed_light(model: ImageModel, pixels: _Pixels, distance: Image) -> tuple[
     variance = _sum(aperture, aperture / pixels.weight.clip(1e-30)) + (pixels.sky_error * _sum(aperture)) ** 2
     # One gain for all bands keeps the colours.
     excess = _ratio(missed**2, variance).sum(axis=1) - missed.shape[1] - 3 * np.sqrt(missed.shape[1])
-    expected = _USUAL_MISFIT**2 * _ratio(pixels.sources.flux**2, variance).sum(axis=1) + excess.clip(0)
+    expected = _USUAL_MISFIT**2 * _ratio(pixels.sources.flux**2, variance).sum(axis=1)
+    expected += excess.clip(0) / _GAIN_RAMP
     gain = (expected / (expected + 1))[:, None]
     inner = _sum(aperture * (distance < 1), pixels.residual)
     return gain * missed, gain * variance, gain * inner
