@@ -1,5 +1,6 @@
 """Segment an image into candidate sources. The observed pixels decide later which are real."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,9 @@ _PLAIN_SADDLE = 0.85
 # In FWHM of the seeing: peaks closer than this must be brighter to count as two.
 _CLOSE = 1.6
 _BACKGROUND_CELL = 128
+_NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0), (1, 1))
+# In sigma of the light above its saddle: how far a peak's segment reaches down a brighter source's slope.
+_SLOPE_REACH = 3
 
 # In errors of a star's flux: what a peak must hold above the threshold, and above the saddle to a
 # brighter peak, at least and however close.
@@ -114,6 +118,34 @@ class Footprints:
         return centre.T, covariance.transpose(2, 0, 1)
 
 
+def _basins(image: Image, threshold: float) -> tuple[Footprints, Labels]:
+    """Give each pixel that SEP detects to the peak that is reached by climbing from it.
+
+    SEP's own deblending deals out pixels at random, so that any change to the image changes every blend.
+    """
+    objects, labels = extract(
+        image, threshold, minarea=3, filter_kernel=None, clean=False, deblend_nthresh=1, deblend_cont=1
+    )
+    found = Footprints.from_labels(labels, len(objects))
+    values = found.values(image)
+    uphill = np.arange(len(values), dtype=np.int32)
+    labels[found.rows, found.columns] = uphill + 1
+    steepest = np.zeros_like(values)
+    for down, across in _NEIGHBOURS:
+        rows = (found.rows + down).clip(0, image.shape[0] - 1)
+        columns = (found.columns + across).clip(0, image.shape[1] - 1)
+        slope = (image[rows, columns] - values) / math.hypot(down, across)
+        steeper = np.flatnonzero(slope > steepest)
+        steepest[steeper] = slope[steeper]
+        uphill[steeper] = labels[rows[steeper], columns[steeper]] - 1
+    is_peak = steepest == 0
+    while not is_peak[uphill].all():
+        uphill = uphill[uphill]
+    owner = (np.cumsum(is_peak, dtype=np.int32) - 1)[uphill]
+    labels[found.rows, found.columns] = owner + 1
+    return Footprints(found.rows, found.columns, owner, int(is_peak.sum())), labels
+
+
 def _borders(found: Footprints, labels: Labels, image: Image) -> tuple[Array, Array, Image]:
     """List each pair of touching pixels of two segments, both ways round, with the lower value."""
     pairs = []
@@ -136,6 +168,22 @@ def _peaks(found: Footprints, values: Image) -> tuple[Image, Image]:
     summit = np.zeros((found.count, 2))
     summit[found.owner[top]] = np.transpose([found.rows[top], found.columns[top]])
     return peak, summit
+
+
+def _trimmed(found: Footprints, values: Image, saddle: Image, parent: Array) -> Footprints:
+    """Return to each peak's ``parent`` the slope that lies behind the peak, and so climbs to it."""
+    centre, covariance = found.moments(values - saddle[found.owner])
+    precision = np.linalg.inv(covariance + np.eye(2) * (_CORE / _SLOPE_REACH) ** 2)
+    owner = found.owner.copy()
+    pixels = np.arange(len(owner))
+    while len(pixels):
+        pixels = pixels[parent[owner[pixels]] != owner[pixels]]
+        own = owner[pixels]
+        offset = np.transpose([found.rows[pixels], found.columns[pixels]]) - centre[own]
+        pixels = pixels[np.einsum("ni,nij,nj->n", offset, precision[own], offset) > _SLOPE_REACH**2]
+        pixels = pixels[values[pixels] < saddle[owner[pixels]]]
+        owner[pixels] = parent[owner[pixels]]
+    return Footprints(found.rows, found.columns, owner, found.count)
 
 
 def _merge_peaks(
@@ -169,11 +217,17 @@ def _merge_peaks(
         merging = np.flatnonzero(beside & ((held < least) | (saddle > depth * peak)))
         if not len(merging):
             weak = held < _LEAST_ALONE
+            found = _trimmed(found, values, saddle, parent)
             return found.reassigned(np.where(weak, -1, np.cumsum(~weak) - 1))
+        # A peak is judged only once it has gathered the lesser ones above its saddle.
+        gathering = parent[merging][saddle[merging] > saddle[parent[merging]]]
+        merging = np.setdiff1d(merging, gathering)
         group = _linked(found.count, merging, parent[merging])
         found = found.reassigned(group)
-        first = group[first]
-        second = group[second]
+        apart = group[first] != group[second]
+        first = group[first[apart]]
+        second = group[second[apart]]
+        levels = levels[apart]
 
 
 def _linked(count: int, first: Array, second: Array) -> Array:
@@ -182,12 +236,18 @@ def _linked(count: int, first: Array, second: Array) -> Array:
     return sparse.csgraph.connected_components(links, directed=False)[1]
 
 
-def _split_hidden_hosts(found: Footprints, image: Image, error: float) -> Footprints:
+def _pedestal(found: Footprints, values: Image, threshold: float) -> Image:
+    """Return, for each pixel, how far a larger source's light lifts its whole segment above ``threshold``."""
+    lowest = np.full(found.count, np.inf, values.dtype)
+    np.minimum.at(lowest, found.owner, values)
+    return lowest[found.owner] - threshold
+
+
+def _split_hidden_hosts(found: Footprints, values: Image, error: float) -> Footprints:
     """Give the light around a sharp peak, or a few close ones, its own segment if it is centred elsewhere.
 
     A galaxy beside a star, or among a quasar's images, has a lower peak or none and was merged into them.
     """
-    values = found.values(image)
     peak, summit = _peaks(found, values)
     distance = np.hypot(found.rows - summit[found.owner, 0], found.columns - summit[found.owner, 1])
     in_core = distance < _CORE
@@ -247,29 +307,28 @@ def detection_image(frame: Frame, backgrounds: Sequence[Background], sample: int
     return total
 
 
-def _segments(image: Image, zoom: int, fwhm: float) -> Footprints:
+def _segments(image: Image, zoom: int, fwhm: float) -> tuple[Footprints, Image]:
+    """Return the segments, and the light of their own in each of their pixels."""
     width = gaussian_fwhm_to_sigma * fwhm
     # The error of a star's flux, for a PSF whose wings make it a quarter wider than its core.
     star_error = 2 * np.sqrt(np.pi) * 1.25 * width
     threshold = _SHARP_THRESHOLD
+    smoothed = image
     if zoom == 1:
-        image = ndimage.gaussian_filter(image, 0.8 * width)
+        smoothed = ndimage.gaussian_filter(image, 0.8 * width)
         threshold = _PLAIN_THRESHOLD / (0.8**2 * star_error)
-    # A fixed number of levels between the threshold and a star's peak would miss shallow saddles.
-    objects, labels = extract(
-        image, threshold, minarea=3, filter_kernel=None, clean=False, deblend_nthresh=64, deblend_cont=1e-7
-    )
-    found = Footprints.from_labels(labels, len(objects))
+    found, labels = _basins(smoothed, threshold)
+    error = star_error * zoom**2
     depth = _PLAIN_SADDLE if zoom == 1 else _SHARP_SADDLE
-    found = _merge_peaks(found, labels, image, threshold, depth, star_error * zoom**2, _CLOSE * fwhm * zoom)
-    return found if zoom == 1 else _split_hidden_hosts(found, image, star_error * zoom**2)
+    found = _merge_peaks(found, labels, smoothed, threshold, depth, error, _CLOSE * fwhm * zoom)
+    values = (found.values(image) - _pedestal(found, found.values(smoothed), threshold)).clip(0)
+    return found if zoom == 1 else _split_hidden_hosts(found, values, error), values
 
 
 def detect(frame: Frame, backgrounds: Sequence[Background], image: Image) -> Candidates:
     """Segment a `detection_image`, and measure the segments roughly."""
     zoom = frame.zoom
-    segments = _segments(image, zoom, frame.fwhm)
-    values = segments.values(image).clip(0)
+    segments, values = _segments(image, zoom, frame.fwhm)
     # Squared light leans to the peak, which a lopsided segment does not move.
     position = (segments.moments(values**2)[0] + 0.5) / zoom - 0.5
     covariance = segments.moments(values)[1] / zoom**2
