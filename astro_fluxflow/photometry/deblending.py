@@ -1,9 +1,13 @@
 """Decide which fitted sources are only parts of a galaxy: its bulge, arms or knots."""
 
-import numpy as np
-from scipy import spatial, special
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from ..arrays.types import Array, Image
+import numpy as np
+from scipy import ndimage, spatial, special
+
+from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
+from ..arrays.types import Array, Image, Mask
 from .model import ImageModel, Sources
 from .profiles import INDEX, Kind, half_light_ellipse, point_fraction, sersic_index
 
@@ -24,6 +28,20 @@ _DIFFUSE = 0.4
 _HOST_REACH = 8
 # A point, or a galaxy, that has this fraction of the flux of the galaxy under it is no knot.
 _BRIGHTEST_KNOT = np.array([0.07, 0.5])
+# A guest has under this fraction of its host's flux. The host's radius is over this many FWHM, so that
+# its light is smooth on the guest's scale.
+_BRIGHTEST_GUEST = 0.05
+_LARGE_HOST = 2.0
+# A guest is smaller than the seeing, or than this fraction of its host's radius.
+_LARGEST_GUEST = 0.12
+# In the units of `find_hosts`: a host's light matters above about a tenth of a pixel's noise.
+_FAINTEST_HALO = 0.01
+# In FWHM: the side of the cells, of which a guest fills under half of nine, and where its light ends.
+_HALO_CELL = 1.7
+_CLEAR_OF_SOURCE = 1.8
+# Between these half-light radii the flattest Sersic profile falls by over half, and a plateau by under this.
+_PLATEAU_RADII = (0.25, 1.2)
+_PLATEAU_FALL = 0.25
 
 
 def _surface_brightness(sources: Sources, offset: Image, fwhm: float) -> Image:
@@ -63,16 +81,70 @@ def find_hosts(sources: Sources, strength: Image, fwhm: float) -> tuple[Array, I
     return host, strength / area, beneath
 
 
+def _level_on(model: ImageModel, centre: Image, axes: Image, quantile: float) -> Image:
+    """Return a quantile of the light on the ellipses into which ``axes`` turn a unit circle."""
+    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
+    ring = centre[..., None] + axes @ np.array([np.sin(angles), np.cos(angles)])
+    last = np.subtract(model.light.shape[1:], 1)[:, None]
+    rows, columns = np.rint(ring).clip(0, last).astype(int).swapaxes(0, 1)
+    return model.strength(np.quantile(model.light[:, rows, columns], quantile, axis=-1).T)
+
+
 def _ring_level(model: ImageModel, sources: Sources, host: Array) -> Image:
     """Return the light that most of the ellipse around each source's host has, where it passes the source."""
     centre = sources.position[host]
     root = np.linalg.cholesky(half_light_ellipse(sources.parameters[host]))
     radius = np.linalg.norm(np.linalg.solve(root, (sources.position - centre)[..., None]), axis=1)
-    angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
-    ring = centre[..., None] + radius[..., None] * root @ np.array([np.sin(angles), np.cos(angles)])
-    last = np.subtract(model.light.shape[1:], 1)[:, None]
-    rows, columns = np.rint(ring).clip(0, last).astype(int).swapaxes(0, 1)
-    return model.strength(np.quantile(model.light[:, rows, columns], 0.3, axis=-1).T)
+    return _level_on(model, centre, radius[..., None] * root, 0.3)
+
+
+def _level_around(model: ImageModel, sources: Sources) -> Image:
+    """Return the median light on a circle just outside each source."""
+    radius = _CLEAR_OF_SOURCE * model.fwhm + 2 * sources.radius
+    return _level_on(model, sources.position, radius[:, None, None] * np.eye(2), 0.5)
+
+
+def is_plateau(model: ImageModel, sources: Sources) -> Mask:
+    """Say which large sources are as bright outside as at their centres, like a raised patch of sky."""
+    large = np.flatnonzero(sources.radius > _LARGE_HOST * model.fwhm)
+    axes = np.linalg.cholesky(half_light_ellipse(sources.parameters[large]))
+    inner, outer = (_level_on(model, sources.position[large], size * axes, 0.5) for size in _PLATEAU_RADII)
+    return np.isin(np.arange(len(sources)), large[abs(inner - outer) < _PLATEAU_FALL * inner])
+
+
+def find_guests(model: ImageModel, sources: Sources) -> tuple[Array, Array]:
+    """Index the small, faint sources that lie in the fitted light of a large galaxy, and their hosts."""
+    strength = model.strength(sources.flux)
+    host, _, beneath = find_hosts(sources, strength, model.fwhm)
+    is_guest = (sources.radius[host] > _LARGE_HOST * model.fwhm) & (beneath > _FAINTEST_HALO)
+    is_guest &= sources.radius < np.maximum(model.fwhm, _LARGEST_GUEST * sources.radius[host])
+    is_guest &= strength < _BRIGHTEST_GUEST * strength[host]
+    return np.flatnonzero(is_guest), host[is_guest]
+
+
+@contextmanager
+def following_hosts(model: ImageModel, positions: Image, hosts: Array) -> Iterator[None]:
+    """Add the smooth part of the residual around guests at ``positions`` to the model, for a while.
+
+    A Sersic profile may put more light outside a real galaxy than a faint source there has.
+    """
+    cell = round(_HALO_CELL * model.fwhm)
+    added = []
+    for host in np.unique(hosts):
+        guests = positions[hosts == host]
+        low = (guests.min(axis=0) - 4 * cell).clip(0).astype(int) // cell * cell
+        high = (guests.max(axis=0) // cell + 5).clip(1).astype(int) * cell
+        window = tuple(map(slice, low, high))
+        for light, weight, image in zip(model.light, model.weight, model.model, strict=True):
+            residual = np.where(weight[window] > 0, light[window] - image[window], np.nan)
+            if np.isfinite(residual).any():
+                medians = cell_quantiles(residual, cell_counts(residual.shape, cell), 0.5)
+                misfit = Mesh(ndimage.median_filter(medians, 3, mode="nearest"), residual.shape).full()
+                image[window] += misfit
+                added.append((image[window], misfit))
+    yield
+    for image, misfit in added:
+        image -= misfit
 
 
 def find_parents(model: ImageModel, sources: Sources, roughness: Image) -> Array:
@@ -83,6 +155,9 @@ def find_parents(model: ImageModel, sources: Sources, roughness: Image) -> Array
     # A ring is no part of a Sersic profile, and has been fitted as many sources.
     ring = _ring_level(model, sources, host) * (host != np.arange(len(sources)))
     on_ring = ring > 2 * beneath
+    # Nor does a profile end where a real disc does.
+    guests, _ = find_guests(model, sources)
+    beneath[guests] = _level_around(model, sources[guests]).clip(1e-30, beneath[guests])
     contrast = peak / np.maximum(beneath, ring)
 
     is_extended = (sources.kind != Kind.STAR).astype(int)

@@ -16,7 +16,7 @@ from ..optics.psf import SURVEY_PIXEL
 from .apertures import aperture_fluxes
 from .background import measure_background
 from .cutouts import Cutouts
-from .deblending import find_parents
+from .deblending import find_guests, find_parents, following_hosts, is_plateau
 from .detection import Candidates, Footprints, detect, detection_image
 from .fitting import Estimates
 from .flags import OFF_IMAGE, SourceFlag, cut_off, on_artefact, pixel_faults
@@ -34,6 +34,8 @@ _SAME_POSITION = 0.4
 # In FWHM: a position this close to a detected source is that source.
 _MATCH = 0.5
 _BLENDED = 0.05
+# A star that saturates has many times this S/N. Fainter peaks on saturated pixels are in its bleed trail.
+_SATURATING = 50
 # The RMS residual, as a fraction of the light, beyond what arms and knots leave.
 _POOR_FIT = 0.3
 # Smooth simulated galaxies stay under 0.02. An arc that leaves this much adds about 0.04 mag.
@@ -106,26 +108,40 @@ class Panel:
             self.candidates.position, self.candidates.covariance, self.candidates.flux
         )
 
+        # A guest's segment holds its host's light too.
+        self.sources.flux[find_guests(self.model, self.sources)[0]] = 0
         self.model.render(self.sources)
-        self.model.fit(self.sources)
+        self._fit()
         self.model.calibrate_noise()
-        self.model.fit(self.sources, choose=True)
+        self._fit(choose=True)
         # A galaxy that has been made whole may claim more of its parts.
         for _ in range(2):
-            changed = self._prune()
-            self.model.fit(self.sources, only=changed)
+            self._fit(only=self._prune())
         self.sources.allowed[:, Kind.ABSENT] = False
         self.sources = self.sources[np.lexsort(self.sources.position.T[::-1])]
-        self.estimates = self.model.fit(self.sources, choose=True)
+        self.estimates = self._fit(choose=True)
         self._floor = error_floors(self.model, self.sources)
+
+    def _fit(self, *, choose: bool = False, only: Mask | bool = True) -> Estimates:
+        """Fit the sources, and last the guests of large galaxies, on the light that is really under them."""
+        sources = self.sources
+        guests, hosts = find_guests(self.model, sources)
+        is_guest = np.isin(np.arange(len(sources)), guests)
+        estimates = self.model.fit(sources, choose=choose, only=only & ~is_guest)
+        with following_hosts(self.model, sources.position[guests], hosts):
+            estimates[guests] = self.model.fit(sources, choose=choose, only=only & is_guest)[guests]
+        return estimates
 
     def _prune(self) -> Mask:
         """Drop unsupported sources and merge parts into their galaxies; say which others that affects."""
         model = self.model
         sources = self.sources
         supported, roughness = screen(model, sources)
+        guests, hosts = find_guests(model, sources)
+        with following_hosts(model, sources.position[guests], hosts):
+            supported[guests] = screen(model, sources[guests])[0]
         # A saturated star may have no usable pixels in its core.
-        supported |= model.is_saturated(sources.position)
+        supported |= model.is_saturated(sources.position) & (model.strength(sources.flux) > _SATURATING)
         # A peak on the last pixel of the data may be the wing of a source beyond it.
         supported &= _on_data(self.frame, sources.position, 1).any(axis=1) & (sources.kind != Kind.ABSENT)
         parent = np.arange(len(sources))
@@ -183,8 +199,13 @@ class Panel:
         # The shapes are measured on other threads meanwhile.
         shapes = self.model.map(moments, [None, *range(len(self.frame.bands[0].samples))])
         rows = self._rows(self.sources, self.estimates, extent, radii)
+        guests, hosts = find_guests(self.model, self.sources)
+        if len(guests):
+            with following_hosts(self.model, self.sources.position[guests], hosts):
+                rows[guests] = self._rows(self.sources[guests], self.estimates[guests], extent[guests], radii)
         rows.flags[cut_off(self.model, self.sources)] |= SourceFlag.EDGE
-        rows.flags[on_artefact(self.model, self.sources)] |= SourceFlag.ARTEFACT
+        artefacts = on_artefact(self.model, self.sources) | is_plateau(self.model, self.sources)
+        rows.flags[artefacts] |= SourceFlag.ARTEFACT
         rows.moments[:] = np.stack(list(shapes), axis=1)
         return rows
 
