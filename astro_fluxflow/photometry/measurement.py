@@ -372,7 +372,7 @@ def _missed_light(model: ImageModel, pixels: _Pixels, distance: Image) -> tuple[
     # The profile's wings beyond the aperture are as far off as its outer ring is.
     profile = pixels.profile.mean(axis=1, keepdims=True)
     ring = distance > 0.7**2 * edge
-    unseen = 1 - _sum(profile, ~ring | (aperture > 0))
+    unseen = 1 - _sum(profile * (~ring | (aperture > 0)))
     wings = _ratio(unseen, _sum(profile, aperture * ring))
     aperture *= 1 + ring * wings.clip(0, _MOST_WINGS).astype(np.float32)[..., None, None]
     missed = _sum(aperture, pixels.residual)

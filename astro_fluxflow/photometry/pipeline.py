@@ -261,9 +261,10 @@ class Panel:
         least = np.full(len(detected), np.inf)
         np.minimum.at(least, source, offset)
         is_centre = is_galaxy & (offset == least[source])
-        # Any other point that is real, and was not detected as a star, may be in a galaxy's light.
+        # Any other point that is real, and is no detected source, may be in a galaxy's light.
         is_added = _point_snr(rows.flux_point) > _POINT_SNR
-        is_added[point[is_centre]] = is_added[nearest[replaced]] = False
+        is_added[point[is_centre | ~is_galaxy]] = False
+        is_added[nearest[replaced]] = False
         complete = self._without_points(
             detected, source[is_centre], point[is_centre], points.position[is_added]
         )

@@ -64,3 +64,11 @@ def test_an_empty_position_on_a_galaxy_changes_nothing():
     host, _ = catalogue([GALAXY], [GALAXY, transient(0.45)])
     assert host["flux"] == alone["flux"]
     assert host["flags"] == 0
+
+
+def test_faint_galaxies_keep_their_rows_at_their_own_positions():
+    offsets = [(east, north) for east in (-8, 0, 8) for north in (-8, 0, 8)]
+    galaxies = [GALAXY.moved(*offset, mag=22.8, colour=0.3, radius=0.45) for offset in offsets]
+    np.testing.assert_allclose(
+        np.sort(catalogue(galaxies, galaxies)["flux"]), np.sort(catalogue(galaxies)["flux"])
+    )
