@@ -99,7 +99,8 @@ def fields(run):
         table, truth = run(hdus), hdus["SOURCES"].data
         truth = truth[truth["flux"] > 0.07]
         tree = spatial.KDTree(np.transpose([truth["y"], truth["x"]]))
-        real = tree.query(table["place"])[0] * PIXEL < 0.5
+        offset = tree.query(table["place"])[0] * PIXEL
+        real = offset < 0.5
         # A true source that has no row of its own belongs to the row within a seeing width.
         distance, row = spatial.KDTree(table["place"]).query(tree.data)
         flux = np.bincount(row, truth["flux"] * (distance * PIXEL < fwhm), len(table))
@@ -109,7 +110,13 @@ def fields(run):
             ("blended", table["flags"] == aff.SourceFlag.BLENDED),
         ):
             report(f"{camera} {label}", table[real & chosen], flux[real & chosen])
-        lines.append(f'  {camera} field: {len(table)} rows, {real.mean():.1%} within 0.5" of a true source')
+        # Noise alone moves the faintest rows by 0.5". Shifted rows show how often a match is by chance.
+        by_chance = tree.query((table["place"] + 100) % 1280)[0] * PIXEL < 1
+        lines.append(
+            f'  {camera} field: {len(table)} rows, {np.mean(offset < 1):.1%} within 1" of a true source '
+            f'({by_chance.mean():.1%} by chance), {np.mean(offset < 0.5):.1%} within 0.5"; '
+            f'unflagged {np.mean(offset[table["flags"] == 0] < 1):.1%} within 1"'
+        )
     print("\n".join(lines))
 
 

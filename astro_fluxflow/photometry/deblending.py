@@ -32,6 +32,8 @@ _BRIGHTEST_KNOT = np.array([0.07, 0.5])
 # its light is smooth on the guest's scale.
 _BRIGHTEST_GUEST = 0.05
 _LARGE_HOST = 2.0
+# In FWHM: nearer its centre than this, a host is not smooth, and is fitted together with a source on it.
+_HOST_CORE = 4.0
 # A guest is smaller than the seeing, or than this fraction of its host's radius.
 _LARGEST_GUEST = 0.12
 # In the units of `find_hosts`: a host's light matters above about a tenth of a pixel's noise.
@@ -119,6 +121,7 @@ def find_guests(model: ImageModel, sources: Sources) -> tuple[Array, Array]:
     is_guest = (sources.radius[host] > _LARGE_HOST * model.fwhm) & (beneath > _FAINTEST_HALO)
     is_guest &= sources.radius < np.maximum(model.fwhm, _LARGEST_GUEST * sources.radius[host])
     is_guest &= strength < _BRIGHTEST_GUEST * strength[host]
+    is_guest &= np.linalg.norm(sources.position - sources.position[host], axis=1) > _HOST_CORE * model.fwhm
     return np.flatnonzero(is_guest), host[is_guest]
 
 

@@ -182,6 +182,18 @@ class Panel:
         rows.flags[empty.any(axis=1)] |= SourceFlag.NO_DATA
         return rows
 
+    def _rows_of(self, chosen: Array, estimates: Estimates, extent: Image, radii: Sequence[float]) -> Rows:
+        """Measure the ``chosen`` of ``sources``, with the guests on the light that they were fitted on."""
+        sources = self.sources[chosen]
+        estimates = estimates[chosen]
+        rows = self._rows(sources, estimates, extent, radii)
+        guests, hosts = find_guests(self.model, self.sources)
+        ours = np.isin(chosen, guests)
+        if ours.any():
+            with following_hosts(self.model, self.sources.position[guests], hosts):
+                rows[ours] = self._rows(sources[ours], estimates[ours], extent[ours], radii)
+        return rows
+
     def detected_rows(self, radii: Sequence[float]) -> Rows:
         """Measure ``sources``."""
         zoom = self.frame.zoom
@@ -198,11 +210,7 @@ class Panel:
 
         # The shapes are measured on other threads meanwhile.
         shapes = self.model.map(moments, [None, *range(len(self.frame.bands[0].samples))])
-        rows = self._rows(self.sources, self.estimates, extent, radii)
-        guests, hosts = find_guests(self.model, self.sources)
-        if len(guests):
-            with following_hosts(self.model, self.sources.position[guests], hosts):
-                rows[guests] = self._rows(self.sources[guests], self.estimates[guests], extent[guests], radii)
+        rows = self._rows_of(np.arange(len(self.sources)), self.estimates, extent, radii)
         rows.flags[cut_off(self.model, self.sources)] |= SourceFlag.EDGE
         artefacts = on_artefact(self.model, self.sources) | is_plateau(self.model, self.sources)
         rows.flags[artefacts] |= SourceFlag.ARTEFACT
@@ -212,7 +220,7 @@ class Panel:
     def _point_rows(self, count: int, estimates: Estimates, radii: Sequence[float]) -> Rows:
         """Measure the last ``count`` sources, which are points at fixed positions."""
         last = np.arange(len(self.sources) - count, len(self.sources))
-        rows = self._rows(self.sources[last], estimates[last], np.tile(np.eye(2) / 2, (count, 1, 1)), radii)
+        rows = self._rows_of(last, estimates, np.tile(np.eye(2) / 2, (count, 1, 1)), radii)
         rows.p_star[:] = rows.position_covariance[:] = np.nan
         return rows
 
@@ -251,7 +259,7 @@ class Panel:
         self.sources = Sources.joined([sources, points])
         self.model.render(self.sources)
         for _ in range(3):
-            estimates = self.model.fit(self.sources, choose=True, only=affected)
+            estimates = self._fit(choose=True, only=affected)
         rows = self._point_rows(len(points), estimates, radii)
         rows.flags[~(rows.snr > LEAST_SNR)] |= SourceFlag.UNSUPPORTED
 

@@ -8,6 +8,7 @@ from astro_fluxflow import measure, superresolve
 
 from .. import fields
 from .test_catalog import STAR_ERROR, catalogue, rows_at
+from .test_fitting import at
 
 
 @pytest.mark.parametrize("zoom", [1, 2])
@@ -23,6 +24,8 @@ def test_faint_sources_beyond_the_edge_of_a_disc_have_their_rows_and_fluxes(zoom
     table = catalogue(image + fields.noise(shape), zoom)
     assert len(table) == 9
     assert np.median(rows_at(table, places)["flux"].value) == pytest.approx(15 * STAR_ERROR, rel=0.12)
+    forced = catalogue(image + fields.noise(shape), zoom, positions=at(places, shape))
+    assert np.median(forced["flux_point"].value) == pytest.approx(15 * STAR_ERROR, rel=0.12)
 
 
 def test_a_change_to_one_blend_leaves_the_segments_of_another(tmp_path):
