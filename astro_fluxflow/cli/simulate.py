@@ -19,10 +19,10 @@ from .common import COUNT, PATH, log
 @common.range_option("seeing", (0.5, 3), "arcsec")
 @click.option(
     "--dropouts",
-    type=click.FloatRange(0, 100),
+    type=click.FloatRange(0, 1),
     default=0.0,
-    metavar="N",
-    help="Add N sources a square arcminute that the bluest bands lack.",
+    metavar="F",
+    help="Take this fraction of the faint, compact sources out of the bluest bands.",
 )
 @click.option(
     "--field",

@@ -15,7 +15,7 @@ from ..optics.kernels import build_kernels
 from ..optics.psf import ACS_F814W
 from . import seeing
 from .scene_file import BANDS, SCALES, SKY_SCALE, Scenes, write_scenes
-from .sky import draw_dropouts, draw_sources, random_offsets, render
+from .sky import draw_sources, random_offsets, render, with_dropouts
 
 #: The side of a scene, in survey pixels.
 SCENE_SIZE = 80
@@ -24,7 +24,7 @@ SCENE_SIZE = 80
 def _scene(seed: int, dropouts: float, index: int) -> Image:
     rng = np.random.default_rng([seed, index])
     offsets = random_offsets(rng)
-    sources = [*draw_sources(rng, SCENE_SIZE, enriched=True), *draw_dropouts(rng, SCENE_SIZE, dropouts)]
+    sources = with_dropouts(rng, draw_sources(rng, SCENE_SIZE, enriched=True), dropouts)
     scene = render(sources, SCENE_SIZE, offsets)
     return scene.clip(max=np.finfo(np.float16).max).astype(np.float16)
 

@@ -15,6 +15,10 @@ from .stamps import PIXEL
 
 # In fine pixels: a point source's stamp reaches five sigma of the target PSF's widest Gaussian.
 _POINT_SIZE = 63
+# In fine pixels: the stamp of a galaxy with a half-light radius of about half an arcsecond.
+_COMPACT_SIZE = 128
+# Few distant quasars are brighter than this magnitude.
+_BRIGHTEST_DROPOUT = 19.5
 
 
 @dataclass(frozen=True)
@@ -134,14 +138,18 @@ def draw_sources(rng: Generator, size: int, *, enriched: bool) -> Iterator[Sourc
         yield from _artefacts(rng, size)
 
 
-def draw_dropouts(rng: Generator, size: int, per_arcmin2: float) -> Iterator[Source]:
-    """Draw distant quasars and compact galaxies, which the bluest bands do not show."""
-    for position in _positions(rng, size, per_arcmin2):
-        magnitude = rng.triangular(20, 23, 24)
-        stamps = (
-            _galaxy(rng, magnitude, position, rng.uniform(0.08, 0.4)).stamps if rng.random() < 0.6 else None
-        )
-        yield Source("dropout", _flux(magnitude) * spectra.dropout(rng), position, stamps)
+def with_dropouts(rng: Generator, sources: Iterable[Source], fraction: float) -> Iterator[Source]:
+    """Take a ``fraction`` of the faint, compact sources out of the bluest bands.
+
+    Adding such sources instead would teach a model that galaxies are smaller than they are.
+    """
+    for source in sources:
+        compact = source.stamps is None or source.stamps.shape[-1] <= _COMPACT_SIZE
+        faint = source.flux.max() < _flux(_BRIGHTEST_DROPOUT)
+        if fraction and compact and faint and rng.random() < fraction:
+            yield replace(source, kind="dropout", flux=source.flux * (spectra.dropout(rng) > 0))
+        else:
+            yield source
 
 
 def random_offsets(rng: Generator) -> Image:
