@@ -1,15 +1,16 @@
-"""Train each recipe on the same scenes for the same time, and score them beside two classical methods.
+"""Score each recipe's model beside two classical methods.
 
-Run ``python benchmarks/recipes.py FOLDER MINUTES``. Needs the ``train`` extra. Files already in the
-folder are reused. The test field is simulated, and its truth gets HST-like noise. The second table
-is FluxFlow's Appendix G: each of its settings in turn, on a quarter of the field.
+``python benchmarks/recipes.py`` scores the packaged models. With ``FOLDER MINUTES``, it first trains each
+recipe on the same scenes for the same time, and reuses files already in the folder. Needs the ``train``
+extra. The test field is simulated, and its truth gets HST-like noise. The second table is FluxFlow's
+Appendix G: each of its settings in turn, on a quarter of the field.
 """
 
-import logging
 import os
 import subprocess
 import sys
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def lucy(hdus):
 
 
 def sharpened(hdus, model, **options):
-    return aff.superresolve(hdus, model=f"{model}.onnx", psf=hdus["PSF"].data, threads=1, **options).data
+    return aff.superresolve(hdus, model=model, psf=hdus["PSF"].data, threads=1, **options).data
 
 
 def table(side, methods):
@@ -68,14 +69,19 @@ def table(side, methods):
         print(f"{name:26}" + "".join(f"{value:10.3f}" for value in values), flush=True)
 
 
-if __name__ == "__main__":
-    os.chdir(sys.argv[1])
-    logging.disable(logging.WARNING)
+def trained(folder, minutes):
+    os.chdir(folder)
     make("sky.npz", "simulate --scenes 2000 --psfs 500 --seeing 0.9 1.4")
     for recipe, options in RECIPES.items():
-        make(f"{recipe}.pt", f"train --recipe {recipe} --minutes {sys.argv[2]} {SHARED} {options}")
+        make(f"{recipe}.pt", f"train --recipe {recipe} --minutes {minutes} {SHARED} {options}")
         make(f"{recipe}.onnx", f"export {recipe}.pt")
-    fluxflow, firm = (partial(sharpened, model=name) for name in ("fluxflow", "firm"))
+    return [f"{recipe}.onnx" for recipe in RECIPES]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", aff.FluxFlowWarning)
+    models = trained(*sys.argv[1:]) if sys.argv[1:] else RECIPES
+    fluxflow, firm, default = (partial(sharpened, model=name) for name in models)
     table(
         768,
         {
@@ -86,7 +92,7 @@ if __name__ == "__main__":
                 for each in ("none", "adjoint", "wiener")
             },
             **{f"FIRM, {steps} steps": partial(firm, steps=steps) for steps in (1, 2, 4)},
-            "default": partial(sharpened, model="default"),
+            "default": default,
         },
     )
     table(384, {f"{key} {each}": partial(fluxflow, **{key: each}) for key in SWEEPS for each in SWEEPS[key]})

@@ -1,7 +1,7 @@
 """The command line that the model's benchmarks share."""
 
 import argparse
-import logging
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def main(description, measures, figures):
     parser.add_argument("--only", nargs="+", choices=named, default=named)
     parser.add_argument("--figures", type=Path, help="a folder for the plots")
     chosen = parser.parse_args()
-    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore", aff.FluxFlowWarning)
     runs = {
         scale: partial(aff.superresolve, scale=scale, model=chosen.model.format(scale))
         for scale in chosen.scales
