@@ -92,7 +92,8 @@ def _follow(light: Image, smooth: Image, weight: Image, threshold: Image) -> tup
     level = Mesh(ndimage.grey_opening(cell_quantiles(smooth, cells, 0.5), 5), light.shape).full()
     for _ in range(2):
         blank = _blank(smooth - level, threshold)
-        if (fraction := np.count_nonzero(blank) / np.count_nonzero(weight)) < _LEAST_BLANK:
+        fraction = np.count_nonzero(blank) / np.count_nonzero(weight)
+        if fraction < _LEAST_BLANK:
             break
         level = Mesh(_local_mean(light, weight * blank, cells), light.shape).full()
     return level, float(fraction)
@@ -104,7 +105,8 @@ def _tilt(smooth: Image) -> Image:
     for values, view in ((smooth, plane), (smooth.T, plane.T)):
         lag = max(int(np.isfinite(values).any(axis=1).sum()) // 3, 1)
         rises = values[lag:] - values[:-lag]
-        if (rises := rises[np.isfinite(rises)]).size:
+        rises = rises[np.isfinite(rises)]
+        if rises.size:
             view += (np.median(rises) / lag * (np.arange(len(view)) - len(view) / 2))[:, None]
     return plane
 
@@ -140,8 +142,9 @@ def measure_background(band: FrameBand) -> Background:
 
     threshold = _LIT * Mesh(sigma, total.shape).full()
     level, blank = _follow(light, smooth, weight, threshold)
+    tilt = _tilt(smooth)
     # The wing of a large galaxy is tilted too, but does not leave blank sky when the tilt is taken out.
-    if np.ptp(tilt := _tilt(smooth)) > _LIT * typical:
+    if np.ptp(tilt) > _LIT * typical:
         other, more = _follow(light - tilt, smooth - tilt, weight, threshold)
         level, blank = (other + tilt, more) if more > blank else (level, blank)
     if blank < _LEAST_BLANK:

@@ -177,7 +177,8 @@ def _coadd_band(coadd: Coadd, band: Band, field: Field) -> FrameBand:
     def bridged(window: Window) -> Image:
         bits = flags[window]
         image = np.where(bits & Flag.NO_DATA, 0, band.data[window])
-        if (filled := bits & Flag.FILLED != 0).any():
+        filled = bits & Flag.FILLED != 0
+        if filled.any():
             core = shifted(window, -corner(field.window))
             tile = Tile(core, widened(core, smoothing.FILL_REACH))
             data, weight, sky = (cut(each, tile.window) for each in (field.data, field.weight, field.sky))

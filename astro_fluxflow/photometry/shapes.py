@@ -47,7 +47,8 @@ def _adapt(light: Image, y: Image, x: Image, start: Image, narrowest: Image) -> 
         shift[active] += 1.5 * mean
         sane = positive & (np.hypot(*shift[active].T) < reach / 3) & (scale < reach**2 / 2)
         solved[active] = sane & (change < 1e-3)
-        if not len(active := active[sane & ~solved[active]]):
+        active = active[sane & ~solved[active]]
+        if not len(active):
             break
     shift[~solved] = covariance[~solved] = np.nan
     return shift, covariance

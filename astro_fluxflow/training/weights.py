@@ -29,7 +29,8 @@ def read_weights(checkpoint: Path) -> Weights:
     state = load_checkpoint(checkpoint)
     settings, origin = Settings(**state["settings"]), Origin(**state["data"])
     trainer = TRAINERS[settings.recipe](settings, state["parameters"])
-    (module := trainer.build_network()).load_state_dict(state["average"])
+    module = trainer.build_network()
+    module.load_state_dict(state["average"])
     options = replace(settings, steps=state["step"], minutes=None, epochs=None).options()
     if settings.start is not None:
         options += " --from model.onnx"

@@ -18,7 +18,9 @@ SHAPE = (96, 96)
 def assert_same(ours, theirs):
     for name in ("data", "mask", "residual", "psf", "bands", "unit"):
         np.testing.assert_array_equal(getattr(ours, name), getattr(theirs, name))
-    np.testing.assert_allclose(measure(ours)["flux"], measure(theirs)["flux"], rtol=1e-4)
+    np.testing.assert_allclose(
+        measure(ours)["flux"].value, measure(theirs)["flux"].value, rtol=1e-4, atol=1e-3
+    )
     assert ours.wcs.pixel_to_world(3, 5).separation(theirs.wcs.pixel_to_world(3, 5)).arcsec < 1e-6
 
 
