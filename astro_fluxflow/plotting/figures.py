@@ -26,5 +26,6 @@ def check_figure_name(path: Path) -> None:
 
 def save_figure(figure: Figure, path: Path, *, overwrite: bool) -> None:
     """Write a figure in the format of its name."""
-    with atomic_path(path, overwrite=overwrite) as partial:
-        figure.savefig(partial, format=path.suffix[1:].lower())
+    # Given the name of a nameless file, Pillow 11.0 resolves the link and writes elsewhere.
+    with atomic_path(path, overwrite=overwrite) as partial, partial.open("wb") as file:
+        figure.savefig(file, format=path.suffix[1:].lower())

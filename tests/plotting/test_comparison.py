@@ -76,7 +76,7 @@ def test_the_numbers_of_a_catalogue_stand_on_its_sources(field_file, scale):
 
 def test_the_previews_numbers_are_those_that_photometry_gives(run, field_file, monkeypatch):
     figures = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, path, **_: figures.append(figure) or path.touch())
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
     run("superres", field_file, "--preview", "--preview-catalog")
     run("photometry", "field_x2.fits", "-o", "field.ecsv")
     assert Path("field_x2_catalog.png").exists()
