@@ -162,6 +162,14 @@ def array_planes(array: Array) -> list[Array]:
     return [array[index] for index in np.ndindex(array.shape[:-2])]
 
 
+def _section(hdu: Any, index: Shape, window: Window) -> Array:
+    """Read a window. Astropy reads parts of rows one at a time, which is slower than a few times as much."""
+    rows, columns = window
+    if isinstance(hdu, fits.CompImageHDU) or 4 * (columns.stop - columns.start) < hdu.shape[-1]:
+        return hdu.section[*index, rows, columns]
+    return hdu.section[*index, rows][:, columns]
+
+
 def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[ImageLike]:
     """List an HDU's bands. ``lazy`` ones are read on demand from its open file, ``name`` in errors."""
     _check_shape(hdu.shape)
@@ -172,7 +180,7 @@ def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[ImageLi
 
     def read(index: Shape, window: Window) -> Array:
         with blaming(name) if name else nullcontext(), _decoding(DAMAGED), _READING:
-            return with_zeros(hdu, index, window, hdu.section[*index, *window])
+            return with_zeros(hdu, index, window, _section(hdu, index, window))
 
     indices = list(np.ndindex(hdu.shape[:-2]))
     rows, columns = hdu.shape[-2:]
