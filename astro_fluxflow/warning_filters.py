@@ -1,25 +1,21 @@
 """Filter warnings in one thread, without changing the filters of the whole process.
 
 `warnings.catch_warnings` saves and restores one list that all threads share. When two such blocks
-overlap, the last to end restores the other's filters for good. Astropy and photutils have such blocks too.
+overlap, the last to end restores the other's filters for good. Astropy has such blocks too.
 """
 
 import re
-import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 from .errors import setting
+from .shared_blocks import SharedBlock
 
 _ignored: ContextVar[tuple[type[Warning], ...]] = ContextVar("ignored", default=())
 _raised: ContextVar[tuple[str, ...]] = ContextVar("raised", default=())
-
-_lock = threading.Lock()
-_open_blocks = 0
-_saved_filters = ExitStack()
 
 
 class _AsksThisThread(type):
@@ -39,23 +35,15 @@ class _RaisedMessages:
 
 
 @contextmanager
-def restoring_filters() -> Iterator[None]:
-    """Leave the filters as they were before the first of any overlapping blocks. It also decorates."""
-    global _open_blocks
-    with _lock:
-        if not _open_blocks:
-            block = warnings.catch_warnings(action="ignore", category=_IgnoredCategories)  # noqa: TID251
-            _saved_filters.enter_context(block)
-            filters: Any = warnings.filters
-            filters.insert(0, ("error", _RaisedMessages(), Warning, None, 0))
-        _open_blocks += 1
-    try:
+def _filters_that_ask_the_thread() -> Iterator[None]:
+    with warnings.catch_warnings(action="ignore", category=_IgnoredCategories):  # noqa: TID251
+        filters: Any = warnings.filters
+        filters.insert(0, ("error", _RaisedMessages(), Warning, None, 0))
         yield
-    finally:
-        with _lock:
-            _open_blocks -= 1
-            if not _open_blocks:
-                _saved_filters.close()
+
+
+#: Leaves the filters as they were before the first of any overlapping blocks.
+restoring_filters = SharedBlock(_filters_that_ask_the_thread)
 
 
 @contextmanager

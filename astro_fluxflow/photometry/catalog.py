@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from ..io.output.headers import file_keys
 from ..io.output.segmentation import write_labels
 from ..io.tables.positions import Targets, read_positions
 from ..io.wcs import wcs_cards
-from ..runtime.threads import allocated_cpus
+from ..runtime.threads import allocated_cpus, thread_pool
 from ..superres.options import check_count
 from ..warning_filters import restoring_filters
 from .columns import (
@@ -306,7 +306,7 @@ def measure(
     reading |= {"zero_point": zero_point, "flux_per": flux_per}
     with (
         load(source, band=band, psf=psf, fwhm=fwhm, **reading) as frame,
-        ThreadPoolExecutor(threads) as pool,
+        thread_pool(threads) as pool,
     ):
         if isinstance(positions, str | os.PathLike):
             frame = replace(frame, files=frame.files | {"positions": identify(Path(positions))})

@@ -1,6 +1,5 @@
 """Images of one source's fitted model, to subtract from the observed or the sharpened image."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from ..arrays.types import Image
 from ..arrays.windows import Window, corner, cut, overlap, scaled, shape_of, shifted, widened
 from ..io.output.result import Result
 from ..optics.psf import SURVEY_PIXEL, GaussianMixture, target_stamp
+from ..runtime.threads import thread_pool
 from .cutouts import Cutouts
 from .frame import frame_from_result
 from .model import Sources
@@ -64,7 +64,7 @@ def source_model(result: Result, window: Window, position: Image | None = None) 
     origin = corner(fitted)
     if position is None:
         position = corner(window) + (np.array(shape_of(window)) - 1) / 2
-    with ThreadPoolExecutor(1) as pool:
+    with thread_pool(1) as pool:
         panel = Panel(frame.cutout(fitted), pool)
     if not len(panel.sources):
         return None

@@ -3,6 +3,7 @@ import sys
 
 import loky
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from astro_fluxflow import DeviceError, InputError, superresolve
 from astro_fluxflow.runtime import threads
@@ -43,6 +44,20 @@ def test_threads_follow_the_allocation(slurm, expected, monkeypatch):
     monkeypatch.setattr(loky, "cpu_count", lambda: 16)
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", slurm)
     assert threads.allocated_cpus() == expected
+
+
+def test_blas_has_one_thread_until_the_last_of_overlapping_pools_ends():
+    def blas_threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    first = threads.thread_pool(1)
+    with threadpool_limits(2, "blas"):
+        before = blas_threads()
+        first.__enter__()
+        with threads.thread_pool(1):
+            first.__exit__(None, None, None)
+            assert blas_threads() <= {1}
+        assert blas_threads() == before
 
 
 @pytest.mark.parametrize(
