@@ -1,5 +1,6 @@
 """Smooth maps over a whole field, stored as one value a cell."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,17 +19,19 @@ class Mesh:
 
     def at(self, rows: slice, columns: slice) -> Image:
         """Interpolate bilinearly over a window, which may reach outside the image."""
-        values = self.values.astype(np.float32)
-        below, fraction = self._between(1, columns)
-        steps = np.diff(values, axis=1, append=values[:, -1:])
-        across = values.take(below, 1) + steps.take(below, 1) * fraction
-        below, fraction = self._between(0, rows)
-        steps = np.diff(across, axis=0, append=across[-1:])
-        result: Array = steps.take(below, 0)
+        above, down = self._between(0, rows)
+        left, fraction = self._between(1, columns)
+        result = np.empty((len(above), len(left)), np.float32)
+        if not result.size:
+            return result
+        near = self.values[above[0] : above[-1] + 2].astype(np.float32)
+        across = near.take(left, 1)
+        across += (near.take(left + 1, 1, mode="clip") - across) * fraction
+        steps = across.take(range(1, len(across) + 1), 0, mode="clip") - across
         # The rows between two centres stay in the processor's cache.
-        for cell, first, count in zip(*np.unique(below, return_index=True, return_counts=True), strict=True):
-            strip = result[first : first + count]
-            strip *= fraction[first : first + count, None]
+        edges = above.searchsorted(range(above[0], above[-1] + 2)).tolist()
+        for cell, (first, last) in enumerate(itertools.pairwise(edges)):
+            strip = np.multiply(steps[cell], down[first:last, None], out=result[first:last])
             strip += across[cell]
         return result
 
@@ -36,8 +39,9 @@ class Mesh:
         """Return the centre before each pixel, and the fraction of the way to the next."""
         cells = self.values.shape[axis]
         position = (np.arange(span.start, span.stop) + 0.5) * cells / self.shape[axis] - 0.5
-        below, fraction = np.divmod(position.clip(0, cells - 1), 1)
-        return below.astype(int), fraction.astype(np.float32)
+        position = position.clip(0, cells - 1)
+        below = position.astype(int)
+        return below, (position - below).astype(np.float32)
 
     def sample(self, positions: Image) -> Image:
         """Interpolate bilinearly at (y, x) pixel positions."""

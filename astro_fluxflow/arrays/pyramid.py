@@ -6,25 +6,21 @@ on the survey grid. Both functions treat images as periodic.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
-from array_api_compat import device, is_torch_array
+from array_api_compat import device, is_numpy_array
+from numpy.lib.stride_tricks import sliding_window_view
 
-from .types import Array, namespace
+from .types import Array, namespace, on_device
 
 #: How far `reduce` and `expand` reach, in survey pixels.
 REACH = 2
 
-
-def _along(image: Array, axis: int, *span: int | None) -> Array:
-    return image[(..., slice(*span), *(slice(None),) * (-1 - axis))]
-
-
-def _wrapped(image: Array, axis: int, margin: int) -> Array:
-    pieces = [_along(image, axis, -margin, None), image, _along(image, axis, margin)]
-    return namespace(image).concat(pieces, axis=axis)
+_BINOMIAL = np.array([1, 5, 10, 10, 5, 1]) / 16
+# In survey pixels. NumPy filters so many at a time by a small matrix, three times as fast as tap by tap.
+_BLOCK = 4
 
 
 def _interleaved(phases: Sequence[Array], axis: int) -> Array:
@@ -34,67 +30,91 @@ def _interleaved(phases: Sequence[Array], axis: int) -> Array:
     return xp.reshape(xp.stack(phases, axis=axis), tuple(shape))
 
 
-def _halve(image: Array, axis: int) -> Array:
-    wrapped = _wrapped(image, axis, 2)
-    length = image.shape[axis]
-    taps = [_along(wrapped, axis, first, first + length - 1, 2) for first in range(6)]
-    # Weights of 1, 5, 10, 10, 5, 1 sixteenths, with no temporary arrays.
-    total = taps[2] + taps[3]
-    for factor, first in ((2, 1), (5, 0)):
-        total *= factor
-        total += taps[first]
-        total += taps[5 - first]
-    total *= 1 / 16
-    return total
-
-
-def _double(image: Array, axis: int) -> Array:
-    quarter = _wrapped(image, axis, 1) * 0.25
-    before = _along(quarter, axis, -2)
-    after = _along(quarter, axis, 2, None)
-    shared = (before + after) * 0.25
-    shared += 0.625 * image
-    return _interleaved([shared + before, shared + after], axis)
-
-
-def _halved(image: Array, scale: int, axes: Sequence[int] = (-2, -1)) -> Array:
-    for axis in tuple(axes) * (scale.bit_length() - 1):
-        image = _halve(image, axis)
-    return image
+def _matrix(length: int, scale: int) -> Array:
+    """Return `reduce` along one axis of ``length`` survey pixels, as a matrix."""
+    taps = np.ones(1)
+    for _ in range(scale.bit_length() - 1):
+        taps = np.convolve(np.kron(taps, [1, 0])[:-1], _BINOMIAL)
+    rows = np.arange(length)[:, None]
+    columns = rows * scale + np.arange(len(taps)) - (len(taps) - scale) // 2
+    matrix = np.zeros((length, length * scale), np.float32)
+    np.add.at(matrix, (rows, columns % (length * scale)), taps)
+    return matrix
 
 
 @lru_cache(maxsize=8)
-def _matrix(length: int, scale: int, xp: Any, its_device: Any) -> Array:
-    """Return `reduce` along one axis of fine ``length``, as a matrix."""
-    return xp.asarray(_halved(np.eye(length, dtype=np.float32), scale, [-2]), device=its_device)
+def _device_matrix(length: int, scale: int, xp: Any, device_name: str) -> Array:
+    return on_device(_matrix(length, scale), xp, device_name)
 
 
-def _matrices(like: Array, fine_shape: Sequence[int], scale: int) -> list[Array]:
+def _matrices(like: Array, shape: Sequence[int], scale: int) -> list[Array]:
+    """Return the whole matrix of each axis, which suits a GPU and has a cheap gradient."""
     xp = namespace(like)
-    return [xp.astype(_matrix(side, scale, xp, device(like)), like.dtype, copy=False) for side in fine_shape]
+    matrices = (_device_matrix(side, scale, xp, str(device(like))) for side in shape)
+    return [xp.astype(matrix, like.dtype, copy=False) for matrix in matrices]
 
 
-def _is_training(image: Array) -> bool:
-    """Say if this is torch's. Its images are small, and the gradient of a slice costs a whole array."""
-    return is_torch_array(image)
+@cache
+def _block_matrices(scale: int) -> tuple[Array, Array]:
+    """Return the matrices that make one block of `reduce` and of `expand`, from it and its margins."""
+    matrix = _matrix(_BLOCK + 2 * REACH, scale)
+    return matrix[REACH:-REACH], matrix.T[REACH * scale : -REACH * scale].copy()
+
+
+def _down(image: Array, matrix: Array, step: int) -> Array:
+    """Apply a matrix to the rows that start at every ``step``."""
+    blocks = sliding_window_view(image, matrix.shape[1], -2)[..., ::step, :, :]
+    return (matrix @ blocks.mT).reshape(*image.shape[:-2], -1, image.shape[-1])
+
+
+def _across(image: Array, matrix: Array, step: int) -> Array:
+    """Apply a matrix to the columns that start at every ``step``."""
+    blocks = sliding_window_view(image, matrix.shape[1], -1)[..., ::step, :]
+    result = np.empty((*blocks.shape[:-1], len(matrix)), np.result_type(image, matrix))
+    np.matmul(blocks.swapaxes(-2, -3), matrix.T.copy(), out=result.swapaxes(-2, -3))
+    return result.reshape(*image.shape[:-1], -1)
+
+
+def _in_whole_blocks(image: Array, scale: int, margin: int, mode: Any) -> Array:
+    """Add a margin of so many survey pixels, and enough more at the far ends to fill the last blocks."""
+    widths = [(margin * scale, margin * scale + -side % (_BLOCK * scale)) for side in image.shape[-2:]]
+    return np.pad(image, [(0, 0)] * (image.ndim - 2) + widths, mode)
+
+
+def _reduced_blocks(padded: Array, scale: int) -> Array:
+    matrix = _block_matrices(scale)[0]
+    return _across(_down(padded, matrix, _BLOCK * scale), matrix, _BLOCK * scale)
 
 
 def reduce(image: Array, scale: int) -> Array:
     """Gather the flux of a fine image onto a grid ``scale`` (a power of two) times coarser."""
-    if _is_training(image):
-        down, across = _matrices(image, image.shape[-2:], scale)
-        return down @ (image @ across.T)
-    return _halved(image, scale)
+    rows, columns = (side // scale for side in image.shape[-2:])
+    if is_numpy_array(image):
+        return _reduced_blocks(_in_whole_blocks(image, scale, REACH, "wrap"), scale)[..., :rows, :columns]
+    down, across = _matrices(image, (rows, columns), scale)
+    return down @ (image @ across.T)
+
+
+def reduce_piece(piece: Array, scale: int) -> Array:
+    """Apply `reduce` to a piece of an image that is zero around it. The result is wider by `REACH`."""
+    rows, columns = (side // scale + 2 * REACH for side in piece.shape[-2:])
+    if is_numpy_array(piece):
+        padded = _in_whole_blocks(piece, scale, 2 * REACH, "constant")
+        return _reduced_blocks(padded, scale)[..., :rows, :columns]
+    inner = slice(REACH * scale, -REACH * scale)
+    down, across = (matrix[:, inner] for matrix in _matrices(piece, (rows, columns), scale))
+    return down @ (piece @ across.T)
 
 
 def expand(image: Array, scale: int) -> Array:
     """Apply the adjoint of `reduce`, an interpolation that keeps pixel values."""
-    if _is_training(image):
-        down, across = _matrices(image, [side * scale for side in image.shape[-2:]], scale)
-        return down.T @ image @ across
-    for _ in range(scale.bit_length() - 1):
-        image = _double(_double(image, -1), -2)
-    return image
+    rows, columns = image.shape[-2:]
+    if is_numpy_array(image):
+        matrix = _block_matrices(scale)[1]
+        fine = _down(_across(_in_whole_blocks(image, 1, REACH, "wrap"), matrix, _BLOCK), matrix, _BLOCK)
+        return fine[..., : rows * scale, : columns * scale]
+    down, across = _matrices(image, (rows, columns), scale)
+    return down.T @ image @ across
 
 
 def repeat(image: Array, scale: int) -> Array:

@@ -4,27 +4,25 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from array_api_compat import device, is_torch_namespace
+from array_api_compat import device
 
 from .fourier import from_spectrum, radii, spectrum, taper, transfer
-from .types import Array, Shape, namespace
+from .types import Array, Shape, namespace, on_device
 
 #: How far `fill` reaches, in pixels.
 FILL_REACH = 12
 
 
 @lru_cache(maxsize=16)
-def _gaussian_transfer(sigma: float, shape: Shape, xp: Any, device_name: str) -> Array:
+def _gaussian_transfer(sigma: float, shape: Shape, dtype: Any, xp: Any, device_name: str) -> Array:
     reach = int(3 * sigma)
     radius = radii(2 * reach + 1)
     kernel = np.exp(-0.5 * (radius / sigma) ** 2) * taper(radius, 2 * sigma, reach + 1)
-    # CuPy makes arrays on its current device, and its devices have no names.
-    where = {"device": device_name} if is_torch_namespace(xp) else {}
-    return xp.astype(xp.real(transfer(xp.asarray(kernel / kernel.sum(), **where), shape)), xp.float32)
+    return xp.astype(xp.real(transfer(on_device(kernel / kernel.sum(), xp, device_name), shape)), dtype)
 
 
 def _smoothed(modes: Array, like: Array, sigma: float) -> Array:
-    gain = _gaussian_transfer(sigma, tuple(like.shape[-2:]), namespace(like), str(device(like)))
+    gain = _gaussian_transfer(sigma, tuple(like.shape[-2:]), like.dtype, namespace(like), str(device(like)))
     return from_spectrum(modes * gain, like.shape)
 
 

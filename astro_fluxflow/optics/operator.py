@@ -9,11 +9,16 @@ import numpy as np
 
 from ..arrays import pyramid
 from ..arrays.fourier import from_spectrum, spectrum
-from ..arrays.types import Array, Shape
+from ..arrays.types import Array, Shape, namespace
 from .psf import STAMP_SIZE
 
 #: How far `Operator.forward` and `Operator.adjoint` reach, in survey pixels.
 REACH = STAMP_SIZE // 2 + pyramid.REACH
+
+
+def _filtered(modes: Array, gain: Array) -> Array:
+    """Multiply in the precision of the image, whatever that of the kernel."""
+    return modes * namespace(modes).astype(gain, modes.dtype, copy=False)
 
 
 @dataclass(frozen=True)
@@ -53,7 +58,8 @@ class Operator:
     def blur(self, light: Array) -> Array:
         """Observe light that is already reduced to the survey grid."""
         modes = (
-            component.transfers[0] * spectrum(component.weighted(light)) for component in self.components
+            _filtered(spectrum(component.weighted(light)), component.transfers[0])
+            for component in self.components
         )
         return from_spectrum(reduce(add, modes), light.shape)
 
@@ -86,7 +92,11 @@ class Operator:
     def _filter(self, modes: Array, transfers: Sequence[Array], like: Array) -> Array:
         pairs = zip(self.components, transfers, strict=True)
         return reduce(
-            add, (component.weighted(from_spectrum(modes * gain, like.shape)) for component, gain in pairs)
+            add,
+            (
+                component.weighted(from_spectrum(_filtered(modes, gain), like.shape))
+                for component, gain in pairs
+            ),
         )
 
 

@@ -60,8 +60,9 @@ def backend_for(device: str) -> Backend:
         import cupy
         from array_api_compat import cupy as xp
 
-        # CuPy loads its compiler and cuFFT only when it first needs them.
-        cupy.fft.rfft2(cupy.ones((8, 8), "f4") * 2).get()
+        # CuPy loads its compiler, cuBLAS and cuFFT only when it first needs them.
+        square = cupy.ones((8, 8), "f4") * 2
+        cupy.fft.rfft2(square @ square).get()
     except Exception as error:  # Each missing library raises its own kind.
         log.info("the corrections run on the CPU, since CuPy does not: %s", error)
         return HOST

@@ -54,7 +54,7 @@ class Workers:
 def _spectra(stamps: Image, card: ModelCard, shape: Shape, xp: Any, index: int) -> tuple[Array, Array]:
     kernels = build_kernels(stamps[index], card.target_psf, card.scale)
     descriptors = xp.asarray(kernels.descriptors[:, None, None, None])
-    return transfer(xp.asarray(kernels.stack[:, None]), shape), descriptors
+    return transfer(xp.asarray(kernels.stack[:, None], dtype=xp.float64), shape), descriptors
 
 
 class Tiler:
