@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from scipy import ndimage, sparse, spatial
 
 from ..arrays import pyramid
 from ..arrays.mesh import Mesh
+from ..arrays.out_of_core import ImageLike
 from ..arrays.types import Array, Image
 from ..arrays.windows import strips
 from ..io.output.bands import Flag
@@ -32,6 +35,8 @@ _PLAIN_SADDLE = 0.85
 # In FWHM of the seeing: peaks closer than this must be brighter to count as two.
 _CLOSE = 1.6
 _BACKGROUND_CELL = 128
+# In survey pixels: a strip of this area stays in the processor's cache.
+_STRIP_PIXELS = 1 << 17
 _NEIGHBOURS = ((-1, -1), (-1, 0), (-1, 1), (0, -1), (0, 1), (1, -1), (1, 0), (1, 1))
 # In sigma of the light above its saddle: how far a peak's segment reaches down a brighter source's slope.
 _SLOPE_REACH = 3
@@ -79,7 +84,7 @@ def extract(image: Image, threshold: float, **options: Any) -> tuple[Array, Labe
 
 @dataclass(frozen=True)
 class Footprints:
-    """The pixels of ``count`` sources, each with the index of its ``owner``."""
+    """The pixels of ``count`` sources, row by row, each with the index of its ``owner``."""
 
     rows: Array
     columns: Array
@@ -287,23 +292,40 @@ class Candidates:
     flux: Image
 
 
-def detection_image(frame: Frame, backgrounds: Sequence[Background], sample: int | None = None) -> Image:
+def detection_image(
+    frame: Frame, backgrounds: Sequence[Background], pool: Executor, sample: int | None = None
+) -> Image:
     """Add the bands' images, or one ``sample`` of each, in sigma of the input a survey pixel."""
     zoom = frame.zoom
-    total = np.zeros(frame.bands[0].image.shape, np.float32)
-    for band, background in zip(frame.bands, backgrounds, strict=True):
-        image = (band.image if sample is None else band.samples[sample])[:, :]
-        empty = band.flags & Flag.NO_DATA != 0
-        coarse = np.ascontiguousarray(pyramid.bin_pixels(image, zoom), np.float32)
-        floor = sep.Background(coarse, mask=empty, bw=_BACKGROUND_CELL, bh=_BACKGROUND_CELL).back()
+    shape = frame.survey_shape
+    images = [band.image if sample is None else band.samples[sample] for band in frame.bands]
+    total = np.zeros(images[0].shape, np.float32)
+    coarse = np.empty((len(images), *shape), np.float32)
+
+    def scale(index: int, rows: slice) -> Image:
+        noise = Mesh(backgrounds[index].rms.values * np.sqrt(len(images)), shape)
+        return (frame.bands[index].flags[rows] & Flag.NO_DATA == 0) / noise.at(rows, slice(0, shape[1]))
+
+    def add_light(rows: slice) -> None:
+        fine = slice(rows.start * zoom, rows.stop * zoom)
+        for index, image in enumerate(images):
+            light = image[fine]
+            coarse[index, rows] = pyramid.bin_pixels(light, zoom)
+            total[fine] += light * pyramid.repeat(zoom**2 * scale(index, rows), zoom)
+
+    def replace_by_floor(index: int) -> None:
+        empty = frame.bands[index].flags & Flag.NO_DATA != 0
+        floor = sep.Background(coarse[index], mask=empty, bw=_BACKGROUND_CELL, bh=_BACKGROUND_CELL).back()
         # A galaxy that raises the median must not take its neighbours with it, nor dig below the sky.
-        floor = np.maximum(floor, background.level.full())
-        noise = Mesh(background.rms.values * np.sqrt(len(backgrounds)), coarse.shape)
-        for rows in strips(coarse.shape, 1 << 17):
-            fine = slice(rows.start * zoom, rows.stop * zoom)
-            scale = ~empty[rows] / noise.at(rows, slice(0, coarse.shape[1]))
-            light = image[fine] * zoom**2 - pyramid.repeat(floor[rows], zoom)
-            total[fine] += light * pyramid.repeat(scale, zoom)
+        np.maximum(floor, backgrounds[index].level.full(), out=coarse[index])
+
+    def subtract_floors(rows: slice) -> None:
+        floor = sum(each[rows] * scale(index, rows) for index, each in enumerate(coarse))
+        total[rows.start * zoom : rows.stop * zoom] -= pyramid.repeat(floor, zoom)
+
+    list(pool.map(add_light, strips(shape, _STRIP_PIXELS)))
+    list(pool.map(replace_by_floor, range(len(images))))
+    list(pool.map(subtract_floors, strips(shape, _STRIP_PIXELS)))
     return total
 
 
@@ -325,10 +347,22 @@ def _segments(image: Image, zoom: int, fwhm: float) -> tuple[Footprints, Image]:
     return found if zoom == 1 else _split_hidden_hosts(found, values, error), values
 
 
-def detect(frame: Frame, backgrounds: Sequence[Background], image: Image) -> Candidates:
+def _summed(segments: Footprints, image: ImageLike) -> Image:
+    """Sum an image over each segment, a strip at a time."""
+    total = np.zeros(segments.count)
+    for rows in strips(image.shape):
+        pixels = slice(*segments.rows.searchsorted(np.array([rows.start, rows.stop], np.int32)))
+        if pixels.stop > pixels.start:
+            values = image[rows][segments.rows[pixels] - rows.start, segments.columns[pixels]]
+            total += np.bincount(segments.owner[pixels], values, segments.count)
+    return total
+
+
+def detect(frame: Frame, backgrounds: Sequence[Background], image: Image, pool: Executor) -> Candidates:
     """Segment a `detection_image`, and measure the segments roughly."""
     zoom = frame.zoom
     segments, values = _segments(image, zoom, frame.fwhm)
+    sums = pool.map(partial(_summed, segments), [band.image for band in frame.bands])
     # Squared light leans to the peak, which a lopsided segment does not move.
     position = (segments.moments(values**2)[0] + 0.5) / zoom - 0.5
     covariance = segments.moments(values)[1] / zoom**2
@@ -336,8 +370,5 @@ def detect(frame: Frame, backgrounds: Sequence[Background], image: Image) -> Can
         variances, axes = np.linalg.eigh(covariance)
         covariance = axes * (variances - (0.5 * frame.fwhm) ** 2).clip(0.1)[:, None] @ axes.mT
     area = segments.total() / zoom**2
-    flux = [
-        segments.total(segments.values(band.image[:, :])) - area * background.level.sample(position)
-        for band, background in zip(frame.bands, backgrounds, strict=True)
-    ]
+    flux = [total - area * each.level.sample(position) for total, each in zip(sums, backgrounds, strict=True)]
     return Candidates(segments, position, covariance, np.transpose(flux))

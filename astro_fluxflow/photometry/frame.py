@@ -1,6 +1,5 @@
 """Open the pixels that photometry measures, from a `Result` or from an ordinary coadd."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -37,19 +36,6 @@ ZOOM = 2
 # A width alone says nothing of the wings or the ellipticity.
 _PSF_ERRORS = {"file": 0.015, "extension": 0.015, "stars": 0.015}
 _PSF_ERROR_OF_A_WIDTH = 0.02
-# The maps of a frame may share one open file, whose position only one thread can use at a time.
-_READING = threading.Lock()
-
-
-def _locked(image: ImageLike, window: Window) -> ImageLike:
-    """Return a view of a window that any thread may read."""
-    view = cutout_view(image, window)
-
-    def read(part: Window) -> Array:
-        with _READING:
-            return view[part]
-
-    return View(view.shape, view.dtype, read)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,14 +61,14 @@ class FrameBand:
         used = self.psf.used_in(shifted(window, -corner(self.psf_window)), shape_of(self.psf_window))
         return replace(
             self,
-            image=_locked(self.image, scaled(window, zoom)),
-            observed=_locked(self.observed, window),
-            invvar=_locked(self.invvar, window),
+            image=cutout_view(self.image, scaled(window, zoom)),
+            observed=cutout_view(self.observed, window),
+            invvar=cutout_view(self.invvar, window),
             flags=loaded(self.flags, window),
-            residual=None if self.residual is None else _locked(self.residual, window),
+            residual=None if self.residual is None else cutout_view(self.residual, window),
             psf=replace(self.psf, stamps=self.psf.stamps[used], fractions=self.psf.fractions[used]),
             psf_window=shifted(self.psf_window, -corner(window)),
-            samples=tuple(_locked(each, scaled(window, zoom)) for each in self.samples),
+            samples=tuple(cutout_view(each, scaled(window, zoom)) for each in self.samples),
         )
 
 
@@ -129,6 +115,8 @@ class Frame:
 
 
 def _binned(image: ImageLike, factor: int) -> ImageLike:
+    if factor == 1:
+        return image
     shape = tuple(length // factor for length in image.shape)
     return View(shape, np.float32, lambda window: bin_pixels(image[scaled(window, factor)], factor))
 

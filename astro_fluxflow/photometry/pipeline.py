@@ -99,9 +99,10 @@ class Panel:
 
     def __init__(self, frame: Frame, pool: Executor) -> None:
         self.frame = frame
+        self._pool = pool
         backgrounds = list(pool.map(measure_background, frame.bands))
-        self._image = detection_image(frame, backgrounds)
-        self.candidates: Candidates = detect(frame, backgrounds, self._image)
+        self._image = detection_image(frame, backgrounds, pool)
+        self.candidates: Candidates = detect(frame, backgrounds, self._image, pool)
         self.model = ImageModel(frame, backgrounds, pool)
         self.parent = np.arange(self.candidates.segments.count)
         self.sources = self.model.start(
@@ -194,6 +195,12 @@ class Panel:
                 rows[ours] = self._rows(sources[ours], estimates[ours], extent[ours], radii)
         return rows
 
+    def _detection_images(self) -> Iterator[Image]:
+        """Yield the detection image, and then that of each posterior sample."""
+        yield self._image
+        for sample in range(len(self.frame.bands[0].samples)):
+            yield detection_image(self.frame, self.model.backgrounds, self._pool, sample)
+
     def detected_rows(self, radii: Sequence[float]) -> Rows:
         """Measure ``sources``."""
         zoom = self.frame.zoom
@@ -201,20 +208,14 @@ class Panel:
         values = segments.values(self._image)
         extent = segments.moments(values)[1] / zoom**2 + np.eye(2) / zoom
         flux = segments.total(values).clip(0) / zoom**2
-
-        def moments(sample: int | None) -> Image:
-            image = (
-                self._image if sample is None else detection_image(self.frame, self.model.backgrounds, sample)
-            )
-            return adaptive_moments(image, zoom, self.sources.position, extent, flux)
-
-        # The shapes are measured on other threads meanwhile.
-        shapes = self.model.map(moments, [None, *range(len(self.frame.bands[0].samples))])
         rows = self._rows_of(np.arange(len(self.sources)), self.estimates, extent, radii)
         rows.flags[cut_off(self.model, self.sources)] |= SourceFlag.EDGE
         artefacts = on_artefact(self.model, self.sources) | is_plateau(self.model, self.sources)
         rows.flags[artefacts] |= SourceFlag.ARTEFACT
-        rows.moments[:] = np.stack(list(shapes), axis=1)
+        for index, image in enumerate(self._detection_images()):
+            rows.moments[:, index] = adaptive_moments(
+                image, zoom, self.sources.position, extent, flux, self._pool
+            )
         return rows
 
     def _point_rows(self, count: int, estimates: Estimates, radii: Sequence[float]) -> Rows:

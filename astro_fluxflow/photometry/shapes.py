@@ -1,5 +1,7 @@
 """Adaptive second moments: the elliptical Gaussian that best fits each source."""
 
+from concurrent.futures import Executor
+
 import numpy as np
 from astropy.wcs import WCS
 
@@ -62,7 +64,9 @@ def _rough_profiles(cutouts: Cutouts, extent: Image, flux: Image) -> Image:
     return peak[:, None, None] / (base * base * base)
 
 
-def adaptive_moments(image: Image, zoom: int, positions: Image, extent: Image, flux: Image) -> Image:
+def adaptive_moments(
+    image: Image, zoom: int, positions: Image, extent: Image, flux: Image, pool: Executor
+) -> Image:
     """Fit a Gaussian to each source of a detection image.
 
     Overlapping light is divided by each source's rough ``extent``, a covariance, and its ``flux`` in
@@ -73,7 +77,8 @@ def adaptive_moments(image: Image, zoom: int, positions: Image, extent: Image, f
     for cutouts in batches(positions, 14 * major, _SIZES[3:]):
         cutouts.add(everything, _rough_profiles(cutouts, extent, flux))
     moments = np.empty_like(extent)
-    for cutouts in batches(positions, 9 * major + 3, _SIZES, cost=zoom**2):
+
+    def fit(cutouts: Cutouts) -> None:
         index = cutouts.index
         own = _rough_profiles(cutouts, extent, flux)
         fraction = (own + _FAINTEST) / (np.maximum(cutouts.cut(everything), own) + _FAINTEST)
@@ -83,6 +88,8 @@ def adaptive_moments(image: Image, zoom: int, positions: Image, extent: Image, f
         # A fit that wanders has found a neighbour.
         covariance[np.hypot(*shift.T) > 1.5 * major[index]] = np.nan
         moments[index] = covariance
+
+    list(pool.map(fit, batches(positions, 9 * major + 3, _SIZES, cost=zoom**2)))
     return moments
 
 

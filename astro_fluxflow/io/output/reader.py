@@ -53,12 +53,14 @@ def _one_above_another(images: Sequence[ImageLike]) -> View:
 
     def read(window: Window) -> Array:
         rows, columns = window
-        pieces = [np.empty((0, columns.stop - columns.start), np.float32)]
+        pieces = []
         for index in range(rows.start // height, math.ceil(rows.stop / height)):
             first = max(rows.start - index * height, 0)
             last = min(rows.stop - index * height, height)
             pieces.append(images[index][first:last, columns])
-        return np.concatenate(pieces)
+        if len(pieces) == 1:
+            return pieces[0]
+        return np.concatenate([np.empty((0, columns.stop - columns.start)), *pieces], dtype=np.float32)
 
     return View((len(images) * height, width), np.float32, read)
 
