@@ -1,38 +1,37 @@
 """Fluxes in fixed circles on the measured image, with the noise of the input."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
-from photutils.aperture import CircularAperture
+import sep
 
+from ..arrays.out_of_core import ImageLike
 from ..arrays.types import Array, Image
-from ..io.output.bands import Flag
+from ..arrays.windows import strips
 from .cutouts import batches, squared_distance
-from .frame import Frame
 from .model import ImageModel, psf_fractions
 
 _LEAST_COVERAGE = 0.9
-_STRIP = 512
+# A strip of a brick's image is then much higher than the margins that are read with it.
+_STRIP_PIXELS = 1 << 22
 
 
-def _sums(frame: Frame, positions: Image, radii: Sequence[float]) -> Image:
-    """Sum the images in circles, as (position, band, radius). Only a strip of them is in memory at once."""
-    zoom = frame.zoom
-    sums = np.zeros((len(positions), len(frame.bands), len(radii)))
-    height, width = frame.bands[0].image.shape
-    y, x = ((positions + 0.5) * zoom - 0.5).T
-    margin = int(max(radii) * zoom) + 2
-    strip_of = y.clip(0, height - 1) // _STRIP
-    for number in np.unique(strip_of).astype(int).tolist():
-        rows = slice(max(number * _STRIP - margin, 0), min((number + 1) * _STRIP + margin, height))
-        strip = np.stack([band.image[rows, :] for band in frame.bands])
-        chosen = np.flatnonzero(strip_of == number)
-        for column, radius in enumerate(radii):
-            circles = CircularAperture(np.transpose([x[chosen], y[chosen] - rows.start]), radius * zoom)
-            for index, mask in zip(chosen, circles.to_mask(), strict=True):
-                in_strip, in_mask = mask.get_overlap_slices((strip.shape[1], width))
-                if in_strip is not None:
-                    sums[index, :, column] = np.einsum("byx,yx->b", strip[:, *in_strip], mask.data[in_mask])
+def _sums(image: ImageLike, positions: Image, radii: Image) -> Image:
+    """Sum an image in circles, as (position, radius). Only a strip of it is in memory at once."""
+    sums = np.zeros((len(positions), len(radii)))
+    y, x = positions.T
+    margin = int(radii.max()) + 2
+    nearest_row = y.clip(0, image.shape[0] - 1)
+    for rows in strips(image.shape, _STRIP_PIXELS):
+        chosen = (nearest_row >= rows.start) & (nearest_row < rows.stop)
+        if chosen.any():
+            first = max(rows.start - margin, 0)
+            strip = np.require(image[first : rows.stop + margin], np.float32, ["C", "W"])
+            for column, radius in enumerate(radii):
+                sums[chosen, column] = sep.sum_circle(strip, x[chosen], y[chosen] - first, radius, subpix=0)[
+                    0
+                ]
     return sums
 
 
@@ -48,6 +47,26 @@ def _mean_in_circles(images: Sequence[Array], positions: Image, radius: float) -
     return means
 
 
+def _in_band(model: ImageModel, positions: Image, radii: Image, index: int) -> Image:
+    """Return one band's (position, flux or error, radius)."""
+    zoom = model.frame.zoom
+    band = model.frame.bands[index]
+    background = model.backgrounds[index]
+    weight = model.weight[index]
+    variance = background.rms.full()
+    variance **= 2
+    np.divide(1, weight, out=variance, where=weight > 0)
+    maps = variance, band.has_data()
+    pixel_variance, coverage = np.stack([_mean_in_circles(maps, positions, each) for each in radii], axis=-1)
+    seeing_areas = 1 / (band.psf.stamps**2).sum(axis=(1, 2))
+    seeing_area = (zoom > 1) * psf_fractions(band, positions) @ seeing_areas
+    area = np.pi * radii**2
+    flux = _sums(band.image, (positions + 0.5) * zoom - 0.5, radii * zoom)
+    flux -= area * background.level.sample(positions)[:, None]
+    error = np.sqrt(pixel_variance * (area + seeing_area[:, None]) + (model.sky_error[index] * area) ** 2)
+    return np.where(coverage < _LEAST_COVERAGE, np.nan, [flux, error]).swapaxes(0, 1)
+
+
 def aperture_fluxes(model: ImageModel, positions: Image, radii: Sequence[float]) -> Image:
     """Return (position, flux or error, band, radius). Radii and (y, x) positions are in survey pixels.
 
@@ -55,22 +74,9 @@ def aperture_fluxes(model: ImageModel, positions: Image, radii: Sequence[float])
     so its error is never less than that of a star's flux. A circle that the data do not
     cover gives NaN.
     """
-    frame = model.frame
-    result = np.empty((len(positions), 2, len(frame.bands), len(radii)))
+    bands = len(model.light)
     if not radii:
-        return result
-    sums = _sums(frame, positions, radii)
-    for index, (band, background) in enumerate(zip(frame.bands, model.backgrounds, strict=True)):
-        weight = model.weight[index]
-        covered = band.flags & Flag.NO_DATA == 0
-        variance = np.divide(1, weight, out=background.rms.full() ** 2, where=weight > 0)
-        seeing_areas = 1 / (band.psf.stamps**2).sum(axis=(1, 2))
-        seeing_area = (frame.zoom > 1) * psf_fractions(band, positions) @ seeing_areas
-        level = background.level.sample(positions)
-        for column, radius in enumerate(radii):
-            area = np.pi * radius**2
-            flux = sums[:, index, column] - area * level
-            pixel_variance, coverage = _mean_in_circles([variance, covered], positions, radius)
-            error = np.sqrt(pixel_variance * (area + seeing_area) + (model.sky_error[index] * area) ** 2)
-            result[:, :, index, column] = np.where(coverage < _LEAST_COVERAGE, np.nan, [flux, error]).T
-    return result
+        return np.empty((len(positions), 2, bands, 0))
+    return np.stack(
+        list(model.map(partial(_in_band, model, positions, np.array(radii)), range(bands))), axis=2
+    )

@@ -24,6 +24,7 @@ from ..io.output.headers import file_keys
 from ..io.output.segmentation import write_labels
 from ..io.tables.positions import Targets, read_positions
 from ..io.wcs import wcs_cards
+from ..runtime.band_threads import using_threads
 from ..runtime.threads import allocated_cpus, thread_pool
 from ..superres.options import check_count
 from ..warning_filters import restoring_filters
@@ -305,6 +306,7 @@ def measure(
     reading = {"hdu": hdu, "wcs": wcs, "invvar": invvar, "weight_kind": weight_kind}
     reading |= {"zero_point": zero_point, "flux_per": flux_per}
     with (
+        using_threads(threads),
         load(source, band=band, psf=psf, fwhm=fwhm, **reading) as frame,
         thread_pool(threads) as pool,
     ):

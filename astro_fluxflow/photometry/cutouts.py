@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from ..arrays.types import Array, Image
-from ..arrays.windows import Window, overlap
+from ..arrays.types import Array, Image, Mask, Shape
+from ..arrays.windows import overlap, shifted, whole
 
 # Cutouts of this many pixels in all are worked on at once.
 _BATCH_PIXELS = 1 << 19
@@ -48,23 +49,31 @@ class Cutouts:
         """The first (y, x) pixel of each cutout."""
         return np.rint(self.centres).astype(int) - self.size // 2
 
-    def windows(self, zoom: int = 1) -> list[Window]:
-        """Return each cutout's pixels on a grid ``zoom`` times finer than the survey's."""
-        side = self.size * zoom
-        return [(slice(y, y + side), slice(x, x + side)) for y, x in (self.corners * zoom).tolist()]
-
     def cut(self, image: Array, zoom: int = 1) -> Array:
         """Cut the squares out of an image or a cube, with zeros beyond its edges."""
         side = self.size * zoom
-        squares = np.zeros((len(self.index), *image.shape[:-2], side, side), image.dtype)
-        for square, (inner, outer) in zip(squares, self._overlaps(image, zoom), strict=True):
-            square[..., *outer] = image[..., *inner]
+        shape = image.shape[-2:]
+        corners = self.corners * zoom
+        if side > min(shape):
+            squares = np.empty((len(corners), *image.shape[:-2], side, side), image.dtype)
+        else:
+            every = np.moveaxis(sliding_window_view(image, (side, side), (-2, -1)), (-4, -3), (0, 1))
+            squares = np.ascontiguousarray(every[*corners.clip(0, np.subtract(shape, side)).T])
+        for row in np.flatnonzero(~_inside(corners, side, shape)):
+            inner, outer = overlap(shifted(whole((side, side)), corners[row]), shape)
+            squares[row] = 0
+            squares[row, ..., *outer] = image[..., *inner]
         return squares
 
-    def add(self, image: Image, squares: Image, zoom: int = 1) -> None:
+    def add(self, image: Image, squares: Image) -> None:
         """Add ``squares`` to an image or a cube."""
-        for square, (inner, outer) in zip(squares, self._overlaps(image, zoom), strict=True):
-            image[..., *inner] += square[..., *outer]
+        shape = image.shape[-2:]
+        inside = _inside(self.corners, self.size, shape).tolist()
+        for square, (y, x), is_inside in zip(squares, self.corners.tolist(), inside, strict=True):
+            window = slice(y, y + self.size), slice(x, x + self.size)
+            inner, outer = (window, ()) if is_inside else overlap(window, shape)
+            covered = image[..., *inner]
+            covered += square[..., *outer]
 
     def offsets(self, zoom: int = 1) -> tuple[Image, Image]:
         """Return how far each row and each column is from its centre, in survey pixels."""
@@ -72,11 +81,9 @@ class Cutouts:
         y, x = (steps - (self.centres - self.corners).T[..., None]).astype(np.float32)
         return y, x
 
-    def _overlaps(self, image: Array, zoom: int) -> Iterator[tuple[Window, Window]]:
-        shape = image.shape[-2:]
-        inside = ((self.corners >= 0) & ((self.corners + self.size) * zoom <= shape)).all(axis=1)
-        for window, is_inside in zip(self.windows(zoom), inside.tolist(), strict=True):
-            yield (window, (slice(None), slice(None))) if is_inside else overlap(window, shape)
+
+def _inside(corners: Array, side: int, shape: Shape) -> Mask:
+    return ((corners >= 0) & (corners + side <= shape)).all(axis=1)
 
 
 def batches(centres: Image, needed: Image, sizes: Sequence[int], cost: int = 1) -> Iterator[Cutouts]:

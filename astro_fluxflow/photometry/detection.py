@@ -18,7 +18,6 @@ from ..arrays.mesh import Mesh
 from ..arrays.out_of_core import ImageLike
 from ..arrays.types import Array, Image
 from ..arrays.windows import strips
-from ..io.output.bands import Flag
 from .background import Background
 from .frame import Frame
 
@@ -304,7 +303,7 @@ def detection_image(
 
     def scale(index: int, rows: slice) -> Image:
         noise = Mesh(backgrounds[index].rms.values * np.sqrt(len(images)), shape)
-        return (frame.bands[index].flags[rows] & Flag.NO_DATA == 0) / noise.at(rows, slice(0, shape[1]))
+        return frame.bands[index].has_data(rows) / noise.at(rows, slice(0, shape[1]))
 
     def add_light(rows: slice) -> None:
         fine = slice(rows.start * zoom, rows.stop * zoom)
@@ -314,7 +313,7 @@ def detection_image(
             total[fine] += light * pyramid.repeat(zoom**2 * scale(index, rows), zoom)
 
     def replace_by_floor(index: int) -> None:
-        empty = frame.bands[index].flags & Flag.NO_DATA != 0
+        empty = ~frame.bands[index].has_data()
         floor = sep.Background(coarse[index], mask=empty, bw=_BACKGROUND_CELL, bh=_BACKGROUND_CELL).back()
         # A galaxy that raises the median must not take its neighbours with it, nor dig below the sky.
         np.maximum(floor, backgrounds[index].level.full(), out=coarse[index])

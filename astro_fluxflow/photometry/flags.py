@@ -1,10 +1,12 @@
 """What can be wrong with a catalogue row."""
 
 from enum import IntFlag
+from functools import reduce
 
 import numpy as np
 from scipy import ndimage, spatial
 
+from ..arrays.out_of_core import loaded
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Mask
 from ..background.coverage import grow
@@ -94,7 +96,7 @@ def cut_off(model: ImageModel, sources: Sources) -> Mask:
     A galaxy that fills the image passes for sky in detection, so its segment does not show this.
     """
     positions = sources.position
-    empty = np.logical_or.reduce([band.flags & Flag.NO_DATA != 0 for band in model.frame.bands])
+    empty = ~reduce(np.logical_and, (band.has_data() for band in model.frame.bands))
     to_gap = spatial.KDTree(np.argwhere(grow(~empty, 1) & empty)).query(positions)[0]
     to_frame = np.minimum(positions + 1, empty.shape - positions).min(axis=1)
     extent = _EXTENT_WITHOUT_SKY if any(each.error for each in model.backgrounds) else _EXTENT
@@ -106,20 +108,29 @@ def pixel_faults(model: ImageModel, positions: Image, extent: Image) -> Array:
     frame = model.frame
     flags = np.zeros(len(positions), int)
     seen = extent + np.eye(2) * model.fwhm**2 / 4
+    on_image = np.broadcast_to(True, frame.survey_shape)
     near = [
-        (cutouts, squared_distance(*cutouts.offsets(), seen[cutouts.index]) < 4)
+        (cutouts, cutouts.cut(on_image) & (squared_distance(*cutouts.offsets(), seen[cutouts.index]) < 4))
         for cutouts in batches(positions, 4 * np.sqrt(np.linalg.eigvalsh(seen)[:, 1]) + 1, _SIZES)
     ]
-    marked = np.bitwise_or.reduce([band.flags for band in frame.bands])
+    marked = reduce(np.bitwise_or, (band.flags for band in frame.bands))
     for cutouts, inside in near:
         bits = np.bitwise_or.reduce(cutouts.cut(marked) * inside, axis=(1, 2))
         flags[cutouts.index] = sum(int(flag) * (bits & int(mask) != 0) for flag, mask in _FROM_PIXELS.items())
-    for band, light, weight in zip(frame.bands, model.light, model.weight, strict=True):
-        if band.residual is not None:
-            excess = band.residual[:, :] ** 2 - _POOR_VARIANCES - _POOR_FRACTION**2 * light**2 * weight
+
+    def fits_poorly(index: int) -> Mask:
+        poor = np.zeros(len(positions), bool)
+        stored = frame.bands[index].residual
+        if stored is not None:
+            maps = loaded(stored), model.light[index], model.weight[index]
             for cutouts, inside in near:
-                poor = (cutouts.cut(excess) * inside).sum(axis=(1, 2)) > 0
-                flags[cutouts.index[poor]] |= SourceFlag.POOR_FIT
+                residual, light, weight = map(cutouts.cut, maps)
+                excess = residual**2 - _POOR_VARIANCES - _POOR_FRACTION**2 * light**2 * weight
+                poor[cutouts.index] = (excess * inside).sum(axis=(1, 2)) > 0
+        return poor
+
+    for poor in model.map(fits_poorly, range(len(frame.bands))):
+        flags[poor] |= SourceFlag.POOR_FIT
     return flags
 
 

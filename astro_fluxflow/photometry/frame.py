@@ -1,6 +1,7 @@
 """Open the pixels that photometry measures, from a `Result` or from an ordinary coadd."""
 
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ from astropy.wcs import WCS
 from ..arrays import smoothing
 from ..arrays.out_of_core import ImageLike, View, cutout_view, loaded, stored
 from ..arrays.pyramid import bin_pixels
-from ..arrays.types import Array, Image, Shape
+from ..arrays.types import Array, Image, Mask, Shape
 from ..arrays.windows import Tile, Window, corner, cut, scaled, shape_of, shifted, whole, widened
 from ..cautions import caution
 from ..errors import InputError, argument
@@ -55,6 +56,11 @@ class FrameBand:
     psf: PSFField
     psf_window: Window
     samples: tuple[ImageLike, ...] = ()
+
+    def has_data(self, index: slice | Window = slice(None)) -> Mask:
+        """Say which pixels of some rows or of a window have data."""
+        # NumPy would widen the flags to 64 bits for a member of the enumeration.
+        return self.flags[index] & Flag.NO_DATA.value == 0
 
     def cutout(self, window: Window, zoom: int) -> "FrameBand":
         """Take a window of the survey grid, on which ``image`` has ``zoom`` pixels to one."""
@@ -108,9 +114,9 @@ class Frame:
         """The fractional RMS error of the least certain band's PSF."""
         return max(_PSF_ERRORS.get(band.psf.source, _PSF_ERROR_OF_A_WIDTH) for band in self.bands)
 
-    def cutout(self, window: Window) -> "Frame":
+    def cutout(self, window: Window, pool: Executor) -> "Frame":
         """Take a window of the survey grid, and load its flags. ``shape`` stays that of the whole file."""
-        bands = tuple(band.cutout(window, self.zoom) for band in self.bands)
+        bands = tuple(pool.map(lambda band: band.cutout(window, self.zoom), self.bands))
         return replace(self, bands=bands, wcs=moved(self.wcs, corner(window)))
 
 

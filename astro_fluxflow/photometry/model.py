@@ -12,6 +12,7 @@ from scipy import spatial
 
 from ..arrays.mesh import Mesh
 from ..arrays.types import Array, Image, Mask
+from ..arrays.windows import strips
 from ..io.output.bands import Flag
 from .background import Background, blank_sky_noise
 from .cutouts import Columns, Cutouts, batches
@@ -204,16 +205,21 @@ class ImageModel:
         self.light = np.empty((len(backgrounds), *frame.survey_shape), np.float32)
         self.weight = np.empty_like(self.light)
         self.model = np.zeros_like(self.light)
-        for index, band in enumerate(frame.bands):
-            self.weight[index] = band.invvar[:, :]
-            self.light[index] = band.observed[:, :] - backgrounds[index].level.full()
-        self.light[self.weight == 0] = 0
+        list(pool.map(self._read_band, range(len(backgrounds))))
         self.rms = np.array([np.median(each.rms.values) for each in backgrounds])
         self.sky_error = np.array([each.error for each in backgrounds])
         self.bandwidth = max(_bandwidth(band.psf.stamps[0]) for band in frame.bands)
         self._point_noise = self.rms / [np.linalg.norm(band.psf.stamps[0]) for band in frame.bands]
         self._transfers: dict[Modes, list[Array]] = {}
         self._pool = pool
+
+    def _read_band(self, index: int) -> None:
+        band = self.frame.bands[index]
+        height, width = self.frame.survey_shape
+        for rows in strips((height, width)):
+            self.weight[index, rows] = band.invvar[rows]
+            light = band.observed[rows] - self.backgrounds[index].level.at(rows, slice(0, width))
+            self.light[index, rows] = np.where(self.weight[index, rows] == 0, 0, light)
 
     def map(self, work: Callable[..., T], items: Iterable) -> Iterator[T]:
         """Apply ``work`` to each item on the pool's threads, and yield the results in order."""
@@ -316,15 +322,17 @@ class ImageModel:
 
     def calibrate_noise(self) -> None:
         """Correct the weights, the sky and its error by what is left where the model is empty."""
-        for index, rms in enumerate(self.rms):
-            light = self.light[index]
-            factor, error, offset = blank_sky_noise(light, self.model[index], self.weight[index], rms)
-            np.subtract(light, offset, out=light, where=self.weight[index] > 0)
-            level = self.backgrounds[index].level
-            level = replace(level, values=level.values + offset)
-            self.backgrounds[index] = replace(self.backgrounds[index], level=level)
-            self.weight[index] /= factor**2
-            self.sky_error[index] = max(error, self.backgrounds[index].error)
+        list(self.map(self._calibrate_band, range(len(self.light))))
+
+    def _calibrate_band(self, index: int) -> None:
+        light = self.light[index]
+        factor, error, offset = blank_sky_noise(light, self.model[index], self.weight[index], self.rms[index])
+        np.subtract(light, offset, out=light, where=self.weight[index] > 0)
+        level = self.backgrounds[index].level
+        level = replace(level, values=level.values + offset)
+        self.backgrounds[index] = replace(self.backgrounds[index], level=level)
+        self.weight[index] /= factor**2
+        self.sky_error[index] = max(error, self.backgrounds[index].error)
 
     def local_sky_error(self, cutouts: Cutouts) -> Image:
         """Return the background's error as (cutout, band)."""

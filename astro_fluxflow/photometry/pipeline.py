@@ -10,7 +10,6 @@ from scipy import spatial
 
 from ..arrays.types import Array, Image, Mask
 from ..arrays.windows import Tile, corner, holds, panels, scaled, whole, widened
-from ..io.output.bands import Flag
 from ..io.wcs import pixel_arcsec
 from ..optics.psf import SURVEY_PIXEL
 from .apertures import aperture_fluxes
@@ -79,9 +78,7 @@ class Rows(Measurements):
 def _on_data(frame: Frame, positions: Image, margin: int = 0) -> Mask:
     """Say, as (position, band), where the nearest pixel and those within ``margin`` of it have data."""
     cutouts = Cutouts(np.arange(len(positions)), positions, 2 * margin + 1)
-    return np.transpose(
-        [cutouts.cut(band.flags & Flag.NO_DATA == 0).all(axis=(1, 2)) for band in frame.bands]
-    )
+    return np.transpose([cutouts.cut(band.has_data()).all(axis=(1, 2)) for band in frame.bands])
 
 
 def _point_snr(flux_point: Image) -> Image:
@@ -358,7 +355,7 @@ def blank_rows(frame: Frame, centres: Image, radii: Sequence[float]) -> Rows:
 def _tiles(frame: Frame, radii: Sequence[float]) -> Iterator[Tile]:
     margin = max(_MARGIN, int(1.05 * max(radii, default=0) / SURVEY_PIXEL) + 2)
     for tile in panels(frame.survey_shape, margin):
-        if not all((band.flags[tile.core] & Flag.NO_DATA).all() for band in frame.bands):
+        if any(band.has_data(tile.core).any() for band in frame.bands):
             yield tile
 
 
@@ -379,7 +376,7 @@ def detected_rows(
     """Find and measure the sources, and draw their row numbers on ``labels``, a plane like the image."""
     listed = blank_rows(frame, np.zeros((0, 2)), radii)
     for tile in _tiles(frame, radii):
-        panel = Panel(frame.cutout(tile.window), pool)
+        panel = Panel(frame.cutout(tile.window, pool), pool)
         rows = panel.detected_rows(radii)
         segments = panel.sources.label
         if include_unsupported:
@@ -409,7 +406,7 @@ def forced_rows(frame: Frame, radii: Sequence[float], centres: Image, pool: Exec
     for tile in _tiles(frame, radii):
         if not waiting.any():
             break
-        panel = Panel(frame.cutout(tile.window), pool)
+        panel = Panel(frame.cutout(tile.window, pool), pool)
         origin = corner(tile.window)
         detected = panel.detected_rows(radii)
         places = detected.position + origin

@@ -65,7 +65,7 @@ def source_model(result: Result, window: Window, position: Image | None = None) 
     if position is None:
         position = corner(window) + (np.array(shape_of(window)) - 1) / 2
     with thread_pool(1) as pool:
-        panel = Panel(frame.cutout(fitted), pool)
+        panel = Panel(frame.cutout(fitted, pool), pool)
     if not len(panel.sources):
         return None
     distance = np.linalg.norm(panel.sources.position + origin - position, axis=1)

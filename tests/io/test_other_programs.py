@@ -11,7 +11,6 @@ from astropy import units
 from astropy.io import fits
 from astropy.nddata import CCDData
 from astropy.wcs import WCS
-from photutils.aperture import SkyCircularAperture, aperture_photometry
 from regions import Regions
 from reproject import reproject_interp
 
@@ -44,9 +43,10 @@ def offset(ra, dec):
 
 
 def test_ccddata_and_photutils(output):
+    aperture = pytest.importorskip("photutils.aperture")
     ccd = CCDData.read(output, hdu_uncertainty="STD")
     assert not ccd.mask[30:-30, 30:-30].any()
-    (row,) = aperture_photometry(ccd, SkyCircularAperture(STAR, 2 * units.arcsec))
+    (row,) = aperture.aperture_photometry(ccd, aperture.SkyCircularAperture(STAR, 2 * units.arcsec))
     assert row["aperture_sum"].to_value("nanomaggy") == pytest.approx(FLUX, rel=0.015)
     assert row["aperture_sum_err"] > 0
 

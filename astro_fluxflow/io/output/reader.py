@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from ...arrays.types import Array
 from ...arrays.windows import Window, strips
 from ...errors import InputError
 from ...optics.psf_field import PSFField
+from ...runtime.band_threads import map_bands
 from ...warning_filters import restoring_filters
 from ..cards import card, number
 from ..checksums import identify
@@ -114,7 +116,9 @@ def _sums(result: Result, index: int) -> tuple[float, float, float]:
     sharp = result.band_image(index)
     image = sum(sharp[rows].sum(dtype=float) for rows in strips(sharp.shape))
     observed = sum(
-        result.coadd.planes[index].data[rows].sum(dtype=float, where=band.flags[rows] & Flag.NO_DATA == 0)
+        result.coadd.planes[index]
+        .data[rows]
+        .sum(dtype=float, where=band.flags[rows] & Flag.NO_DATA.value == 0)
         for rows in strips(band.flags.shape)
     )
     return image, band.flux_ratio * observed, band.noise * math.sqrt(math.prod(band.flags.shape))
@@ -123,7 +127,7 @@ def _sums(result: Result, index: int) -> tuple[float, float, float]:
 def _in_one_unit(result: Result, factors: list[float]) -> Result:
     """Multiply the extensions by whichever of ``factors`` the image was, and refuse any other change."""
     with_ratio = [index for index, band in enumerate(result.band_results) if not math.isnan(band.flux_ratio)]
-    image, expected, noise = np.reshape([_sums(result, index) for index in with_ratio], (-1, 3)).T
+    image, expected, noise = np.reshape(map_bands(partial(_sums, result), with_ratio), (-1, 3)).T
     factor = min(factors, key=lambda each: abs(image / each - expected).sum())
     # Lossy compression moves the sums by far less than the noise does.
     if not (abs(image / factor - expected) <= _FLUX_TOLERANCE * abs(image / factor) + noise).all():
