@@ -78,10 +78,10 @@ _EXTENT_WITHOUT_SKY = 6.0
 _POOR_VARIANCES = 3
 _POOR_FRACTION = 0.05
 
-# Lines through a source are tried at these angles. Each is sampled at these multiples of a length
-# beyond the source's own light, and compared with lines this many FWHM to either side.
+# Lines through a source are tried at these angles. Each is sampled at these many FWHM beyond the source's
+# own light, and compared with lines this many FWHM to either side. A longer line would stray from a trail.
 _ANGLES = np.radians(np.arange(0, 180, 3))
-_STEPS = np.linspace(1, 4.5, 9)
+_STEPS = np.linspace(0, 12.25, 9)
 _ASIDE = 4.0
 # A line is an artefact if it stands out by this fraction of the source's peak, and by this many sigma.
 _LINE_CONTRAST = 0.3
@@ -170,8 +170,9 @@ def on_artefact(model: ImageModel, sources: Sources) -> Mask:
 
     def test(chosen: Array) -> Mask:
         y, x = sources.position[chosen].T.astype(np.float32)
-        length = np.maximum(3.5 * model.fwhm, 1.5 * sources[chosen].radius)
-        along = (length[:, None, None, None] * [_STEPS, -_STEPS]).astype(np.float32)
+        start = np.maximum(3.5 * model.fwhm, 1.5 * sources[chosen].radius)
+        arm = start[:, None] + model.fwhm * _STEPS
+        along = np.stack([arm, -arm], axis=1)[:, None].astype(np.float32)
         sine, cosine = np.array([np.sin(_ANGLES), np.cos(_ANGLES)], np.float32)[..., None, None]
         line_y = y[:, None, None, None] + along * sine
         line_x = x[:, None, None, None] + along * cosine
