@@ -26,6 +26,8 @@ _LEAST_BLANK = 0.4
 
 # In units of the noise of one pixel: a pixel with less of the sources' light than this is blank.
 _FAINTEST_MODEL = 0.1
+# In the same units: wings fainter than this, true or not, hardly change the sky's level.
+_FAINT_WINGS = 0.01
 # The sigmas, in pixels, of the Gaussian weights under which the noise and the sky's level are checked.
 _NOISE_SCALE = 2.25
 _SKY_SCALE = 9.0
@@ -168,20 +170,26 @@ def blank_sky_noise(light: Image, model: Image, invvar: Image, rms: float) -> tu
         return 1.0, usual, 0.0
     cutouts = Cutouts(np.arange(len(places)), places, int(6 * _SKY_SCALE))
     weight = cutouts.cut(invvar)
-    weighted = (cutouts.cut(light) - cutouts.cut(model)) * weight
+    wings = cutouts.cut(model)
+    weighted = (cutouts.cut(light) - wings) * weight
 
-    def scatter(scale: float) -> tuple[Image, float, float]:
-        """Return the pulls' one-sigma quantiles, the error of a level, and how far to trust them."""
+    def sums(scale: float) -> tuple[Image, float, float]:
+        """Return the pulls, the error of a level, and how far to trust them."""
         window = np.exp(-0.5 * (cutouts.offsets()[0][0] / scale).clip(-6, 6) ** 2)
         error = np.sqrt(weight @ window**2 @ window**2)
-        quantiles = np.quantile(weighted @ window @ window / error, [0.1587, 0.5, 0.8413])
+        pulls = weighted @ window @ window / error
         samples = min(area / (4 * np.pi * scale**2), len(places))
-        return quantiles, float(np.median(error / (weight @ window @ window))), samples / (samples + 100)
+        return pulls, float(np.median(error / (weight @ window @ window))), samples / (samples + 100)
 
     # Detected peaks have taken the upper tail at the scale of the seeing.
-    (low, middle, _), _, trust = scatter(_NOISE_SCALE)
+    pulls, _, trust = sums(_NOISE_SCALE)
+    low, middle = np.quantile(pulls, [0.1587, 0.5])
     factor = np.clip(middle - low, 1, 3) ** trust
-    (low, middle, high), level_error, trust = scatter(_SKY_SCALE)
+    pulls, level_error, trust = sums(_SKY_SCALE)
+    low, high = np.quantile(pulls, [0.1587, 0.8413])
     excess = max((high - low) ** 2 / 4 - factor**2, 0) * level_error**2
     error = np.sqrt(trust * excess + (1 - trust) * usual**2)
-    return float(factor), float(error), float(trust * min(middle, 0) * level_error)
+    # A profile's far wings may not be real, so the level is taken where the model has least of them.
+    faintness = (_FAINT_WINGS * rms + abs(wings.mean(axis=(1, 2)))) ** -2.0
+    level = np.quantile(pulls, 0.5, weights=faintness, method="inverted_cdf")
+    return float(factor), float(error), float(trust * min(level, 0) * level_error)

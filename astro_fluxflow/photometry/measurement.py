@@ -13,6 +13,7 @@ from ..optics.psf import STAMP_SIZE
 from ..optics.psf_field import PSFField
 from .cutouts import Columns, Cutouts, batches, squared_distance
 from .fitting import Estimates
+from .growth import Rings, missed_light, ring_of, ring_sums
 from .model import SIZES, ImageModel, Sources
 from .profiles import (
     ELONGATION,
@@ -22,6 +23,7 @@ from .profiles import (
     PARAMETERS,
     POSITION,
     Kind,
+    enclosed,
     half_light_ellipse,
     modes_within,
     point_fraction,
@@ -38,12 +40,6 @@ _LEAST_CONTRAST = 3.3
 _NEIGHBOUR_ERROR = 0.03
 # In half-light radii: the ellipse within which the fit's residual is added to a galaxy's flux.
 _RESIDUAL_REACH = 3.2
-# No more than this many times the light in the outer part of that ellipse is inferred from it.
-_MOST_WINGS = 3
-# The fraction of a galaxy's flux that a Sersic profile usually misses or invents.
-_USUAL_MISFIT = 0.01
-# The excess chi-square at which half of the missed light counts. A steeper rise makes fluxes jump.
-_GAIN_RAMP = 4
 # How far a nucleus's fraction of the flux differs between bands.
 _NUCLEUS_COLOUR = 0.15
 # A source that is more surely a star than this has no size, profile or shear.
@@ -123,6 +119,11 @@ class _Pixels:
         return cls(
             cutouts, chosen, weight, residual, profile, own, everything - own, model.local_sky_error(cutouts)
         )
+
+    def __getitem__(self, rows: Mask) -> "_Pixels":
+        cutouts, *columns = vars(self).values()
+        cutouts = Cutouts(cutouts.index[rows], cutouts.centres[rows], cutouts.size)
+        return _Pixels(cutouts, *(column[rows] for column in columns))
 
     def filtered(self, template: Image) -> tuple[Image, Image, Image]:
         """Return the source's signal under a template, its noise, and the neighbours' signal."""
@@ -328,7 +329,7 @@ def _profile_variance(estimates: Estimates, rms: Image) -> Image:
 def _aperture_size(model: ImageModel, sources: Sources) -> Image:
     """Return how far a residual is summed, in half-light radii. Bright wings are checked further out."""
     depth = np.log10(model.strength(sources.flux).clip(100, 10000) / 100)
-    return _RESIDUAL_REACH + 0.6 * depth * (sersic_index(sources.parameters[:, INDEX]) - 1).clip(0, 3)
+    return _RESIDUAL_REACH + 0.6 * depth * sersic_index(sources.parameters[:, INDEX]).clip(1, 4)
 
 
 def _aperture(model: ImageModel, pixels: _Pixels, distance: Image) -> Image:
@@ -339,51 +340,47 @@ def _aperture(model: ImageModel, pixels: _Pixels, distance: Image) -> Image:
     return fraction * (distance < edge) * (pixels.weight > 0)
 
 
-def _unfitted_structure(model: ImageModel, pixels: _Pixels, distance: Image) -> tuple[Image, Image]:
+def _unfitted_structure(model: ImageModel, pixels: _Pixels, aperture: Image) -> tuple[Image, Image]:
     """Return the flux of the arcs, arms and knots that each galaxy's profile leaves, and of the gaps between.
 
     Also return the fraction of it that one arc could be. The pixels do not say whose light it is.
     """
-    sources = pixels.sources
-    chosen = (sources.kind != Kind.STAR) & (model.strength(sources.flux) > _STRUCTURE_SNR)
     sigma = gaussian_fwhm_to_sigma * model.fwhm
-    smoothed = ndimage.gaussian_filter(
-        pixels.residual[chosen], sigma, mode="constant", truncate=3, axes=(2, 3)
-    )
+    smoothed = ndimage.gaussian_filter(pixels.residual, sigma, mode="constant", truncate=3, axes=(2, 3))
     disc = 4 * np.pi * sigma**2
-    noise = (disc * pixels.weight[chosen].clip(1e-30)) ** -0.5
-    light = pixels.own[chosen] + pixels.neighbours[chosen]
+    noise = (disc * pixels.weight.clip(1e-30)) ** -0.5
+    light = pixels.own + pixels.neighbours
     excess = abs(smoothed) - _STRUCTURE_SIGMA * noise - _STRUCTURE_FRACTION * abs(light)
-    excess = excess.clip(0) * _aperture(model, pixels, distance)[chosen]
-    structure = np.zeros_like(sources.flux)
-    structure[chosen] = _sum(excess)
-    doubtful = np.zeros_like(structure)
-    doubtful[chosen] = _ratio(_ARC_AREA * disc * _sum(excess, excess), _sum(excess) ** 2).clip(max=1)
-    return structure, doubtful
+    excess = excess.clip(0) * aperture
+    structure = _sum(excess)
+    return structure, _ratio(_ARC_AREA * disc * _sum(excess, excess), structure**2).clip(max=1)
 
 
-def _missed_light(model: ImageModel, pixels: _Pixels, distance: Image) -> tuple[Image, Image, Image]:
-    """Return the light that each profile misses, its variance, and the part within the half-light radius.
-
-    It counts in full only where it exceeds its noise, so that a faint galaxy keeps the precision of its fit.
-    """
-    edge = _aperture_size(model, pixels.sources)[:, None, None, None] ** 2
-    aperture = _aperture(model, pixels, distance)
-    # The profile's wings beyond the aperture are as far off as its outer ring is.
-    profile = pixels.profile.mean(axis=1, keepdims=True)
-    ring = distance > 0.7**2 * edge
-    unseen = 1 - _sum(profile * (~ring | (aperture > 0)))
-    wings = _ratio(unseen, _sum(profile, aperture * ring))
-    aperture *= 1 + ring * wings.clip(0, _MOST_WINGS).astype(np.float32)[..., None, None]
-    missed = _sum(aperture, pixels.residual)
-    variance = _sum(aperture, aperture / pixels.weight.clip(1e-30)) + (pixels.sky_error * _sum(aperture)) ** 2
-    # One gain for all bands keeps the colours.
-    excess = _ratio(missed**2, variance).sum(axis=1) - missed.shape[1] - 3 * np.sqrt(missed.shape[1])
-    expected = _USUAL_MISFIT**2 * _ratio(pixels.sources.flux**2, variance).sum(axis=1)
-    expected += excess.clip(0) / _GAIN_RAMP
-    gain = (expected / (expected + 1))[:, None]
-    inner = _sum(aperture * (distance < 1), pixels.residual)
-    return gain * missed, gain * variance, gain * inner
+def _missed_light(
+    model: ImageModel, pixels: _Pixels, distance: Image, aperture: Image
+) -> tuple[Image, Image, Image]:
+    """Return the light that each profile misses, its covariance, and the part in the half-light radius."""
+    sources = pixels.sources
+    flux = sources.flux.clip(0)
+    # The light beyond a cutout was drawn wrapped around it, about evenly.
+    side = pixels.cutouts.size
+    edge = side / np.sqrt(np.pi) / np.exp(sources.parameters[:, LOG_RADIUS])
+    beyond = 1 - enclosed(edge, sersic_index(sources.parameters[:, INDEX]))
+    beyond *= 1 - point_fraction(sources.parameters, sources.kind)
+    profile = (pixels.profile - (beyond / side**2).astype(np.float32)[:, None, None, None]).clip(0)
+    # A pixel's residual is the source's by its fraction, and the mean over a ring is weighted by it again.
+    weight = aperture**2
+    total = partial(ring_sums, ring_of(distance))
+    rings = Rings(
+        model=total(aperture * profile) * flux[..., None],
+        residual=total(weight * pixels.residual),
+        variance=total(weight**2 / pixels.weight.clip(1e-30)),
+        sky=total(weight) * pixels.sky_error[..., None],
+    )
+    fractions = total(profile)
+    fractions[..., -1] += 1 - fractions.sum(axis=-1)
+    missed, covariance, inner = missed_light(rings, fractions, flux / model.rms**2)
+    return missed * flux, covariance * flux[:, :, None] * flux[:, None, :], inner * flux
 
 
 def _nucleus_colour(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image]:
@@ -437,13 +434,24 @@ def _measure_batch(
 
     distance = pixels.distance(model.fwhm)
     extended = 1 - p_star[:, None]
-    missed, missed_variance, inner = (extended * each for each in _missed_light(model, pixels, distance))
-    # The half-light radius follows the missed light, by the slope of the profile's curve of growth.
+    missed, inner, unfitted, doubtful = np.zeros((4, *flux.shape))
+    missed_covariance = np.zeros_like(covariance[:, PARAMETERS:, PARAMETERS:])
+    bright = (pixels.sources.kind != Kind.STAR) & (model.strength(pixels.sources.flux) > _STRUCTURE_SNR)
+    if bright.any():
+        galaxies = pixels[bright]
+        aperture = _aperture(model, galaxies, distance[bright])
+        missed[bright], missed_covariance[bright], inner[bright] = _missed_light(
+            model, galaxies, distance[bright], aperture
+        )
+        unfitted[bright], doubtful[bright] = _unfitted_structure(model, galaxies, aperture)
+    missed *= extended
+    inner *= extended
+    missed_covariance *= extended[..., None]
+    # The half-light radius follows the missed light along the profile's curve of growth.
     index = structure[:, 0, 1]
-    b = special.gammaincinv(2 * index, 0.5)
-    slope = b ** (2 * index) * np.exp(-b) / (index * special.gamma(2 * index))
-    growth = _ratio((missed / 2 - inner) @ (1 / model.rms), slope * ((flux - point) @ (1 / model.rms)))
-    structure[:, :, 0] *= np.exp(growth.clip(-0.4, 0.4))[:, None]
+    growth = _ratio((missed / 2 - inner) @ (1 / model.rms), (flux - point) @ (1 / model.rms))
+    half, moved = special.gammaincinv(2 * index, [np.full(len(index), 0.5), 0.5 + growth.clip(-0.3, 0.3)])
+    structure[:, :, 0] *= ((moved / half) ** index)[:, None]
     flux = flux + missed
 
     # Where the profile fits badly, what it measures is less well defined than its noise says.
@@ -456,15 +464,14 @@ def _measure_batch(
     shared = _MISFIT_FLUX * rough[:, None] * flux
     band_floor = floor.clip(max=_BAND_FLOOR)
     shared = np.hypot(shared, np.sqrt(floor**2 - band_floor**2) * flux)
-    covariance[:, PARAMETERS:, PARAMETERS:] += shared[:, :, None] * shared[:, None, :]
+    covariance[:, PARAMETERS:, PARAMETERS:] += shared[:, :, None] * shared[:, None, :] + missed_covariance
 
     signal, noise, neighbours = pixels.filtered(pixels.profile)
     weighted = pixels.profile * pixels.weight
     doubt = _NEIGHBOUR_ERROR * _ratio(neighbours, _sum(weighted, pixels.profile))
-    variance = missed_variance + doubt**2 + (band_floor * flux) ** 2
+    variance = doubt**2 + (band_floor * flux) ** 2
     # What is within the flux's other errors is of no account, and may be noise.
-    other_errors = np.sqrt(fit_error**2 + missed_variance + doubt**2)
-    unfitted, doubtful = _unfitted_structure(model, pixels, distance)
+    other_errors = np.sqrt(fit_error**2 + _errors(missed_covariance) ** 2 + doubt**2)
     irregularity = extended * _ratio(unfitted * (unfitted > other_errors), abs(flux))
     intruding = doubtful * irregularity
     # An arc that shows in one band has light in the others too.
