@@ -12,8 +12,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..errors import OutputError, setting
+from .parallel import each_strip
 from .types import Array, Shape
-from .windows import Window, corner, cut, overlap, shape_of, shifted, strips, whole
+from .windows import Window, corner, cut, shape_of, shifted, strips, whole
 
 # One band of a brick, 3600 pixels a side in float32, stays in memory.
 _MOST_BYTES_IN_MEMORY = 64 << 20
@@ -105,6 +106,9 @@ class View:
     def __getitem__(self, index: slice | Window) -> Array:
         return np.asarray(self._read(_window(index, self.shape)), self.dtype)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(loaded(self), dtype)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _pickled(self)
 
@@ -115,6 +119,8 @@ class DiskImage:
     Windows go through plain reads and writes, since mapped pages would count against the
     process's memory and a full disk would kill it with a signal.
     """
+
+    gives_copies = True
 
     def __init__(self, shape: Shape, dtype: Any) -> None:
         self.shape = shape
@@ -159,35 +165,65 @@ class DiskImage:
 
 
 class TiledDiskImage:
-    """A `DiskImage` stored in narrow columns, so that a tile takes a few reads and not one for each row."""
+    """A `DiskImage` stored in columns, so that a tile takes a few reads and not one for each row.
 
-    def __init__(self, shape: Shape, dtype: Any) -> None:
+    Rows of a column that hold only zeros take no space and no reading.
+    """
+
+    gives_copies = True
+
+    def __init__(self, shape: Shape, dtype: Any, column: int = _COLUMN) -> None:
         self.shape = shape
         self.dtype = np.dtype(dtype)
+        self._width = column
         self._lock = threading.Lock()
-        self._columns = DiskImage((-(-shape[1] // _COLUMN) * shape[0], _COLUMN), dtype)
+        self._columns = DiskImage((-(-shape[1] // column) * shape[0], column), dtype)
+        self._written = np.zeros(self._columns.shape[0], bool)
 
     def _overlaps(self, window: Window) -> Iterator[tuple[slice, slice, slice]]:
         """Yield each column's stored rows, and the span that it shares with a window, in each of them."""
-        for column in range(window[1].start // _COLUMN, -(-window[1].stop // _COLUMN)):
-            inner, outer = overlap(shifted(window, (0, -column * _COLUMN)), (self.shape[0], _COLUMN))
-            yield shifted(window, (column * self.shape[0], 0))[0], inner[1], outer[1]
+        rows, columns = window
+        for column in range(columns.start // self._width, -(-columns.stop // self._width)):
+            top = column * self.shape[0]
+            left = column * self._width
+            first = max(columns.start, left)
+            last = min(columns.stop, left + self._width)
+            yield (
+                slice(top + rows.start, top + rows.stop),
+                slice(first - left, last - left),
+                slice(first - columns.start, last - columns.start),
+            )
+
+    def _read(self, rows: slice) -> Array:
+        if self._written[rows].any():
+            return self._columns[rows]
+        return np.zeros((rows.stop - rows.start, self._width), self.dtype)
 
     def __getitem__(self, index: slice | Window) -> Array:
         window = _window(index, self.shape)
+        overlaps = list(self._overlaps(window))
+        if len(overlaps) == 1:
+            rows, inner, _ = overlaps[0]
+            return np.ascontiguousarray(self._read(rows)[:, inner])
         values = np.empty(shape_of(window), self.dtype)
-        for rows, inner, outer in self._overlaps(window):
-            values[:, outer] = self._columns[rows][:, inner]
+        for rows, inner, outer in overlaps:
+            values[:, outer] = self._read(rows)[:, inner]
         return values
 
     def __setitem__(self, index: slice | Window, values: Array) -> None:
         with self._lock:
             for rows, inner, outer in self._overlaps(_window(index, self.shape)):
                 column = values[:, outer]
-                if column.shape[1] < _COLUMN:
-                    column = self._columns[rows]
+                if not (self._written[rows].any() or column[:1].any() or column.any()):
+                    continue
+                if column.shape[1] < self._width:
+                    column = self._read(rows)
                     column[:, inner] = values[:, outer]
                 self._columns[rows] = column
+                self._written[rows] = True
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(loaded(self), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _pickled(self)
@@ -204,13 +240,15 @@ def _stays_in_memory(array: Array) -> bool:
     return array.nbytes <= _MOST_BYTES_IN_MEMORY and (budget is None or budget.admits(array))
 
 
-def allocate_image(shape: Shape, dtype: Any = np.float32, *, tiled: bool = False) -> WritableImage:
+def allocate_image(
+    shape: Shape, dtype: Any = np.float32, *, tiled: bool = False, column: int = _COLUMN
+) -> WritableImage:
     """Return an array of zeros, or without room, one on disk that suits strips or is read ``tiled``."""
     if np.dtype(dtype).itemsize * shape[0] * shape[1] <= _MOST_BYTES_IN_MEMORY:
         array = np.zeros(shape, dtype)
         if _stays_in_memory(array):
             return array
-    return TiledDiskImage(shape, dtype) if tiled else DiskImage(shape, dtype)
+    return TiledDiskImage(shape, dtype, column) if tiled else DiskImage(shape, dtype)
 
 
 def kept(array: Array) -> WritableImage:
@@ -218,8 +256,7 @@ def kept(array: Array) -> WritableImage:
     if _stays_in_memory(array):
         return array
     image = TiledDiskImage(array.shape, array.dtype)
-    for rows, values in _filled_strips(array):
-        image[rows] = values
+    copy_into(image, array)
     return image
 
 
@@ -236,11 +273,21 @@ def _pickled(image: ImageLike) -> tuple[Any, ...]:
     return allocate_image, (image.shape, image.dtype), None, None, _filled_strips(image)
 
 
+def copy_into(image: WritableImage, view: ImageLike) -> None:
+    """Compute a view into an image of zeros."""
+
+    def copy(rows: slice) -> None:
+        values = view[rows]
+        if values[:1].any() or values.any():
+            image[rows] = values
+
+    each_strip(copy, view.shape)
+
+
 def stored(view: ImageLike) -> WritableImage:
     """Compute a view once, into a new image."""
     image = allocate_image(view.shape, view.dtype.newbyteorder("="))
-    for rows, values in _filled_strips(view):
-        image[rows] = values
+    copy_into(image, view)
     return image
 
 
@@ -274,6 +321,22 @@ class StackedImage:
 
     def __setitem__(self, index: slice | Window, values: Array) -> None:
         self._stack[shifted(_window(index, self.shape), self._corner)] = values
+
+
+def stack_view(images: Sequence[ImageLike]) -> View:
+    """View equal images one above the other."""
+    height, width = images[0].shape
+
+    def read(window: Window) -> Array:
+        rows, columns = window
+        pieces = [
+            image[max(rows.start - top, 0) : min(rows.stop - top, height), columns]
+            for top, image in zip(range(0, len(images) * height, height), images, strict=True)
+            if top < rows.stop and rows.start < top + height
+        ]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+    return View((len(images) * height, width), images[0].dtype, read)
 
 
 def resized(labels: ImageLike, shape: Shape, dtype: Any) -> View:

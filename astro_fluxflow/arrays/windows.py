@@ -61,6 +61,12 @@ def scaled(window: Window, scale: int) -> Window:
     return rows, columns
 
 
+def coarsened(window: Window, scale: int) -> Window:
+    """Return the pixels that hold a window, on a grid ``scale`` times coarser."""
+    rows, columns = (slice(span.start // scale, -(-span.stop // scale)) for span in window)
+    return rows, columns
+
+
 def widened(window: Window, margin: int) -> Window:
     """Add a margin on every side."""
     rows, columns = (slice(span.start - margin, span.stop + margin) for span in window)
@@ -95,15 +101,11 @@ def overlap(window: Window, shape: Shape) -> tuple[Window, Window]:
 
 def cut(image: Array, window: Window, outside: float = 0) -> Array:
     """Copy a window, which may reach outside it, out of an array or an out-of-core image."""
-    rows, columns = window
-    height, width = image.shape
-    if (
-        isinstance(image, np.ndarray)
-        and 0 <= rows.start <= rows.stop <= height
-        and 0 <= columns.start <= columns.stop <= width
-    ):
-        return image[window].copy()
     inner, outer = overlap(window, image.shape)
+    if inner == tuple(window) and isinstance(image, np.ndarray):
+        return image[window].copy()
+    if inner == tuple(window) and getattr(image, "gives_copies", False):
+        return image[window]
     values = namespace(image).full(shape_of(window), outside, dtype=image.dtype)
     if all(shape_of(inner)):
         values[outer] = image[inner]

@@ -2,8 +2,7 @@
 
 from ..arrays import pyramid, smoothing
 from ..arrays.types import Array, clipped, namespace
-from ..optics.operator import REACH as OPERATOR_REACH
-from .observation import Observation
+from .observation import Observation, expanded
 
 # In survey pixels: wide enough to add little noise, narrow enough to keep faint sources' flux local.
 _RESIDUAL_SIGMA = 2.5
@@ -11,14 +10,14 @@ _RESIDUAL_SIGMA = 2.5
 _SHARING_SIGMA = 6.0
 # In units of the noise: the smoothed brightness at which sources take half of the residual.
 _SHARING_LEVEL = 10.0
-#: How far `conserve_flux` reaches, in survey pixels.
-REACH = OPERATOR_REACH + int(3 * _RESIDUAL_SIGMA) + int(3 * _SHARING_SIGMA) + pyramid.REACH
+#: How far `conserve_flux` reaches, in survey pixels: the light is smoothed twice.
+REACH = 2 * int(3 * _SHARING_SIGMA) + pyramid.REACH
 
 
 def withdrawal(
     image: Array, light: Array, covered: Array, sharpness: Array, *, observation: Observation
 ) -> Array:
-    """Return, negated, the predicted light that the data cannot support.
+    """Return the predicted light that the data cannot support.
 
     ``covered`` says where the output has pixels; a source outside keeps its observed wings inside.
     ``sharpness`` is 1 where the prediction stands, and falls to 0 where the input is to be shown.
@@ -26,11 +25,17 @@ def withdrawal(
     xp = namespace(image)
     continued = smoothing.fill(light, covered) / xp.maximum(light, 1e-3 * observation.sigma)
     kept = sharpness * xp.where(covered, 1, clipped(continued, 0, 1))
-    return image * pyramid.repeat(observation.cropped(kept) - 1, observation.operator.scale)
+    return image * pyramid.repeat(1 - observation.cropped(kept), observation.operator.scale)
 
 
 def conserve_flux(
-    image: Array, kept: Array, light: Array, sharpness: Array, *, observation: Observation
+    image: Array,
+    light: Array,
+    residual: Array,
+    withdrawn: Array,
+    sharpness: Array,
+    *,
+    observation: Observation,
 ) -> Array:
     """Return what makes the image's local flux the observed one.
 
@@ -39,10 +44,12 @@ def conserve_flux(
 
     Parameters
     ----------
-    image, kept
-        The fine image of the core and the reduced light of the window, after the withdrawal.
-    light
-        The reduced light before it.
+    image
+        The fine image of the core, after the withdrawal.
+    light, residual
+        The reduced light of the window before it, and the `Observation.residual` of that.
+    withdrawn
+        The reduced withdrawal.
     sharpness
         As for `withdrawal`.
     observation
@@ -50,7 +57,6 @@ def conserve_flux(
     """
     xp = namespace(image)
     operator = observation.operator
-    residual = observation.data - operator.blur(light)
     known = xp.astype(observation.weight > 0, light.dtype)
     missing = smoothing.smooth(known * sharpness * residual, _RESIDUAL_SIGMA)
     if not xp.all(known > 0):
@@ -61,6 +67,9 @@ def conserve_flux(
     )
     diffuse = fraction * _SHARING_LEVEL * observation.sigma
     gain = smoothing.smooth(fraction, _SHARING_SIGMA)
-    if xp.any((kept != light) | (sharpness != 1)):
-        diffuse = diffuse + operator.blur(light - kept) + (observation.data != 0) * (1 - sharpness) * residual
-    return xp.abs(image) * observation.expanded(gain) + observation.expanded(diffuse / operator.scale**2)
+    if xp.any((withdrawn != 0) | (sharpness != 1)):
+        diffuse = diffuse + operator.blur(withdrawn) + (observation.data != 0) * (1 - sharpness) * residual
+    gain, diffuse = (
+        expanded(each, operator.scale, observation.core) for each in (gain, diffuse / operator.scale**2)
+    )
+    return xp.abs(image) * gain + diffuse

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ..arrays import pyramid
 from ..arrays.types import Array, namespace
+from ..arrays.windows import Window, widened
 from ..optics.operator import Operator
 
 
@@ -37,7 +38,7 @@ class Observation:
     weight: Array
     whiteness: Array
     operator: Operator
-    core: tuple[slice, slice] | None = None
+    core: Window | None = None
     rim: int = 0
     bands: Sequence["Observation"] = ()
 
@@ -45,14 +46,19 @@ class Observation:
         """Keep the core of a survey-grid array."""
         if self.core is None:
             return values
-        return values[..., *(slice(span.start - margin, span.stop + margin) for span in self.core)]
+        return values[..., *widened(self.core, margin)]
 
-    def expanded(self, values: Array) -> Array:
-        """Apply `pyramid.expand` to a survey-grid array, for the core only."""
-        scale = self.operator.scale
-        fine = pyramid.expand(self.cropped(values, pyramid.REACH), scale)
-        inner = pyramid.REACH * scale
-        return fine if self.core is None else fine[..., inner:-inner, inner:-inner]
+    def residual(self, light: Array) -> Array:
+        """Return the data less what is observed of some reduced light."""
+        return self.data - self.operator.blur(light)
+
+
+def expanded(values: Array, scale: int, core: Window | None) -> Array:
+    """Apply `pyramid.expand` to a survey-grid array, for its ``core`` only if one is given."""
+    if core is None:
+        return pyramid.expand(values, scale)
+    inner = slice(pyramid.REACH * scale, -pyramid.REACH * scale)
+    return pyramid.expand(values[..., *widened(core, pyramid.REACH)], scale)[..., inner, inner]
 
 
 def stacked(bands: Sequence[Observation]) -> Observation:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import ClassVar, Protocol, TypeVar
 
 from ..arrays.types import Array
+from .corrections import Correction
 
 State = TypeVar("State")
 #: Maps ``(batch, input channels, H, W)`` to ``(batch, output channels, H, W)``.
@@ -20,7 +21,7 @@ class Sweep(Protocol[State]):
     def __call__(self, operation: Callable[..., Array], *states: State) -> State:
         """Return the image of ``operation(*windows of states, observation=...)``."""
 
-    def correct(self, correction: Callable[..., Array], state: State) -> State:
+    def correct(self, correction: Correction, state: State) -> State:
         """Add one of `corrections.CORRECTIONS` to an image, which is used up."""
 
 

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from ..shared_blocks import SharedBlock
 
-_single_threaded_blas = SharedBlock(lambda: threadpool_limits(1, "blas"))
+single_threaded_blas = SharedBlock(lambda: threadpool_limits(1, "blas"))
 
 
 def allocated_cpus() -> int:
@@ -27,5 +27,5 @@ def thread_pool(threads: int) -> Iterator[Executor]:
 
     Those would spin on the same CPUs, and make the rounding depend on how many there are.
     """
-    with _single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
+    with single_threaded_blas(), ThreadPoolExecutor(threads) as pool:
         yield pool

@@ -1,6 +1,5 @@
 """Sharpen the bands of one sky together, or one band alone, and compare each with its input."""
 
-import itertools
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,16 +8,15 @@ import numpy as np
 from tqdm import tqdm
 
 from ..arrays import pyramid, windows
-from ..arrays.out_of_core import ImageLike, WritableImage, allocate_image, resized, stored
-from ..arrays.types import Shape
+from ..arrays.out_of_core import ImageLike, View, WritableImage, allocate_image, copy_into, resized, stored
+from ..arrays.types import Array, Shape
 from ..arrays.windows import (
     Window,
+    coarsened,
     corner,
     cut,
     enclosing,
     overlap,
-    panels,
-    paste,
     scaled,
     shape_of,
     shifted,
@@ -26,18 +24,19 @@ from ..arrays.windows import (
     whole,
     widened,
 )
-from ..flow import uncertainty
+from ..flow import conservation, corrections, faithful, uncertainty
 from ..io.images.coadd import Band
 from ..io.output.bands import BandResult, Flag, without
+from ..optics import operator
 from ..runtime.backends import HOST, backend_for
-from .field import Field
+from .correcting import light_of
+from .field import Field, is_covered
 from .plan import Plan
 from .sampling import Key, follow_flow, image_with_errors, posterior_sample, sample_sweep_count, sweep_count
-from .sweeps import CubeSweep, Tiler, Workers
+from .sweeps import CubeSweep
+from .tiler import Tiler, Workers, cached_spectra
 from .tiling import Tile, TiledImage, divide
 
-# Output pixels that a thread assembles and writes at once: 8 MB.
-_STRIP_PIXELS = 1 << 21
 # No PSF is known better than this fraction of a pixel's light. With it, bright stars on real DECam
 # fields change the chi-square by a few tenths at most, where they multiplied it by up to a hundred.
 _PSF_ERROR = 0.1
@@ -46,67 +45,77 @@ _PSF_ERROR = 0.1
 _SURROUNDINGS = 64
 
 
-def store(tiler: Tiler, image: TiledImage, output: WritableImage, *, with_sky: bool) -> float:
-    """Write an image into ``output``, which spans the coadd, and return its sum."""
-    field = tiler.field
+def on_coadd(tiler: Tiler, image: TiledImage, shape: Shape, *, with_sky: bool) -> View:
+    """View an image on the fine grid of a coadd of ``shape``. It is zero where there is no data."""
     scale = tiler.scale
-    shape = [side // scale for side in output.shape]
+    download = tiler.workers.backend.download
+    # The view outlives the field's other maps, and the image's light.
+    flags = tiler.field.flags
+    sky = tiler.field.sky
+    origin = corner(tiler.field.window)
+    image = replace(image, light=None)
 
-    def work(on_coadd: Window) -> float:
-        window = shifted(on_coadd, -corner(field.window))
-        covered = field.covered(window)
-        if not covered.any():
-            return 0.0
-        values = tiler.workers.backend.download(image.cut(scaled(window, scale)))
+    def read(fine: Window) -> Array:
+        coarse = coarsened(fine, scale)
+        window = shifted(coarse, -origin)
+        values = download(image.cut(window))[0]
+        # Each survey row is one block of fine rows.
+        blocks = values.reshape(-1, scale, values.shape[1])
         if with_sky:
-            values += pyramid.repeat(cut(field.sky, window) / scale**2, scale)
+            blocks += (cut(sky, window) / scale**2).repeat(scale, 1)[:, None]
+        covered = is_covered(flags, window)
         if not covered.all():
-            values *= pyramid.repeat(covered, scale)
-        output[scaled(on_coadd, scale)] = values
-        return float(values.sum(dtype=float))
+            blocks *= covered.repeat(scale, 1)[:, None]
+        return blocks.reshape(values.shape)[shifted(fine, -scale * corner(coarse))]
 
-    # A strip of a brick is one write, where a tile would take one for each row.
-    across = [panel.core[1] for panel in panels((1, shape[1]), 0)]
-    down = strips((shape[0], across[0].stop), _STRIP_PIXELS // scale**2)
-    return sum(tiler.workers.map(work, list(itertools.product(down, across)), 0.5))
+    return View(shape_of(scaled(whole(shape), scale)), np.float32, read)
 
 
 def compare(tiler: Tiler, image: TiledImage, band: Band) -> tuple[ImageLike, float, float]:
-    """Return the residual in sigma, the input's flux, and the chi-square a pixel where no flag is set."""
+    """Return the residual in sigma, the flux over the input's, and the chi-square an unflagged pixel."""
     field = tiler.field
-    light = tiler.light(image)
-    residual = allocate_image(band.data.shape)
+    download = tiler.workers.backend.download
+    light = light_of(tiler, image)
+    residual = allocate_image(band.data.shape, tiled=True)
+
+    def fluxes(core: Window) -> list[float]:
+        covered = field.covered(core)
+        sharp = pyramid.bin_pixels(download(image.cut(core))[0], tiler.scale) + cut(field.sky, core)
+        observed = cut(band.data, shifted(core, corner(field.window)))
+        return [(each * covered).sum(dtype=float) for each in (sharp, observed)]
 
     def work(tile: Tile) -> list[float]:
         observation = tiler.observe(tile)
-        model = observation.operator.blur(tiler.window(tile, light))
+        precision = observation.cropped(observation.weight) ** 0.5 / observation.cropped(observation.sigma)
+        placed, inside = overlap(shifted(tile.core, corner(field.window)), band.data.shape)
+        if not all(shape_of(placed)):
+            return [0, 0, 0, 0]
         data, model = (
-            tiler.workers.backend.download(
-                observation.cropped(each * observation.weight**0.5) / observation.cropped(observation.sigma)
-            )[0]
-            for each in (observation.data, model)
+            download(observation.cropped(each) * precision)[0][inside]
+            for each in (observation.data, observation.operator.blur(light.cut(tile.window)))
         )
         misfit = data - model
+        residual[placed] = misfit
+        core = shifted(placed, -corner(field.window))
+        clean = cut(field.flags, core, Flag.NO_DATA) == 0
         variance = 1 + (_PSF_ERROR * np.maximum(abs(data), abs(model))) ** 2
-        on_coadd = shifted(tile.core, corner(field.window))
-        paste(residual, on_coadd, misfit)
-        inside = overlap(on_coadd, band.data.shape)[1]
-        clean = (misfit**2 / variance)[inside][cut(field.flags, tile.core, Flag.NO_DATA)[inside] == 0]
-        flux = cut(band.data, on_coadd)[field.covered(tile.core)].sum(dtype=float)
-        return [flux, clean.sum(dtype=float), clean.size]
+        return [*fluxes(core), (clean * misfit**2 / variance).sum(dtype=float), int(np.count_nonzero(clean))]
 
-    observed, squares, count = np.sum(list(tiler.each(work, 0.5)), axis=0).tolist()
-    return residual, observed, squares / count if count else np.nan
+    flux, observed, squares, count = np.sum(list(tiler.each(work)), axis=0).tolist()
+    return residual, flux / observed if observed else np.nan, squares / count if count else np.nan
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outputs:
-    """The images that one ``band``'s image, its errors and its samples are written to."""
+    """A ``band`` that is to be written, and the images that its errors and its samples go to."""
 
     band: Band
-    image: WritableImage
     errors: WritableImage | None
     samples: Sequence[WritableImage]
+
+
+#: A band's image, and what was found in it.
+Sharpened = tuple[ImageLike, BandResult]
 
 
 @dataclass(frozen=True)
@@ -133,27 +142,32 @@ def _sweep_over(
         )
 
     card = plan.model.card
-    tiling = divide(area, is_modelled, card, plan.tile_size)
+    tiling = divide(area, is_modelled, plan.tile_size, faithful.FEATURE_REACH + card.reach, card.stride)
+    correcting = divide(area, is_modelled, plan.correction_tile_size, max(operator.REACH, conservation.REACH))
     # A mosaic would not fit on the device.
     fits = plan.recipe.runs_on_device and max(shape_of(frame)) <= windows.PANEL_SIDE
     workers = Workers(backend_for(plan.model.device) if fits else HOST, plan.workers, advance)
-    tilers = [
-        Tiler(field, card, tiling.moved(by), workers) for field, by in zip(fields, offsets, strict=True)
-    ]
-    return CubeSweep(plan.model, tiling, tilers, workers)
+    xp = workers.backend.xp
+    # The bands are corrected one after the other, and the network needs them all at once.
+    shared = cached_spectra(card, xp, xp.float32, corrections.KERNEL_COUNT)
+    tilers = []
+    correctors = []
+    for field, by in zip(fields, offsets, strict=True):
+        tilers.append(Tiler(field, card, tiling.moved(by), workers, cached_spectra(card, xp, xp.float64)))
+        correctors.append(Tiler(field, card, correcting.moved(by), workers, shared))
+    return CubeSweep(plan.model, tiling, tilers, correctors, workers)
 
 
-def _write_band(tiler: Tiler, image: TiledImage, outputs: Outputs, plan: Plan) -> BandResult:
-    """Write a band's image, and describe it."""
+def _described(tiler: Tiler, image: TiledImage, band: Band, plan: Plan) -> Sharpened:
     field = tiler.field
-    shape = outputs.band.data.shape
-    flux = store(tiler, image, outputs.image, with_sky=True)
-    residual, observed, chi_square = compare(tiler, image, outputs.band)
+    shape = band.data.shape
+    residual, flux_ratio, chi_square = compare(tiler, image, band)
+    image.light = None  # The next band needs its memory.
     flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
-    return BandResult(
+    return on_coadd(tiler, image, shape, with_sky=True), BandResult(
         residual=residual,
         flags=stored(flags if plan.recipe.conserves_flux else without(flags, Flag.UNSHARPENED)),
-        invvar=stored(field.on_coadd(shape, field.invvar)),
+        invvar=field.on_coadd(shape, field.invvar),
         psf=field.psf,
         psf_window=field.window,
         fwhm=(float(field.fwhm.min()), float(np.median(field.fwhm)), float(field.fwhm.max())),
@@ -162,12 +176,12 @@ def _write_band(tiler: Tiler, image: TiledImage, outputs: Outputs, plan: Plan) -
         noise_ratio=field.noise_ratio,
         sky=field.sky_level,
         whiteness=float(np.median(field.whiteness.values)),
-        flux_ratio=flux / observed if observed else np.nan,
+        flux_ratio=flux_ratio,
         chi_square=chi_square,
     )
 
 
-def _store_scatter(outputs: Outputs, result: BandResult, scale: int) -> None:
+def _store_scatter(outputs: Outputs, image: ImageLike, result: BandResult, scale: int) -> None:
     """Write the errors that a band's samples imply."""
     errors = outputs.errors
     assert errors is not None
@@ -177,23 +191,28 @@ def _store_scatter(outputs: Outputs, result: BandResult, scale: int) -> None:
         weight = invvar[rows]
         noise = np.where(weight > 0, weight, result.noise**-2) ** -0.5 / scale**2
         samples = (sample[rows] - sky for sample in outputs.samples)
-        errors[rows] = uncertainty.standard_deviation(
-            outputs.image[rows] - sky, samples, noise, result.fwhm[1]
-        )
+        errors[rows] = uncertainty.standard_deviation(image[rows] - sky, samples, noise, result.fwhm[1])
+
+
+def _store(output: WritableImage, tiler: Tiler, image: TiledImage, *, with_sky: bool) -> None:
+    shape = shape_of(coarsened(whole(output.shape), tiler.scale))
+    copy_into(output, on_coadd(tiler, image, shape, with_sky=with_sky))
+    tiler.workers.advance(0.5)
 
 
 def _write_images(
     sweep: CubeSweep, written: dict[int, Outputs], plan: Plan, keys: Sequence[Key]
-) -> dict[int, BandResult]:
+) -> dict[int, Sharpened]:
     if plan.std and plan.recipe.joint:
         cube, errors = image_with_errors(sweep, plan.recipe, plan.steps, keys)
         for index, outputs in written.items():
             assert outputs.errors is not None
-            store(sweep.tilers[index], errors[index], outputs.errors, with_sky=False)
+            _store(outputs.errors, sweep.correctors[index], errors[index], with_sky=False)
     else:
         cube = follow_flow(sweep, plan.recipe, plan.steps, keys)
     return {
-        index: _write_band(sweep.tilers[index], cube[index], each, plan) for index, each in written.items()
+        index: _described(sweep.correctors[index], cube[index], each.band, plan)
+        for index, each in written.items()
     }
 
 
@@ -202,7 +221,7 @@ def _write_sample(
 ) -> None:
     cube = posterior_sample(sweep, plan.recipe, keys)
     for index, outputs in written.items():
-        store(sweep.tilers[index], cube[index], outputs.samples[number], with_sky=True)
+        _store(outputs.samples[number], sweep.correctors[index], cube[index], with_sky=True)
 
 
 def _sweeps_in_all(plan: Plan, band_count: int, written_count: int) -> float:
@@ -219,8 +238,8 @@ def _sweeps_in_all(plan: Plan, band_count: int, written_count: int) -> float:
     )
 
 
-def sharpen_together(tasks: Sequence[BandTask], shape: Shape, plan: Plan) -> list[BandResult]:
-    """Fill the outputs of those ``tasks`` that have them, and return their results."""
+def sharpen_together(tasks: Sequence[BandTask], shape: Shape, plan: Plan) -> list[Sharpened]:
+    """Fill the outputs of those ``tasks`` that have them, and return their images and results."""
     written = {index: task.outputs for index, task in enumerate(tasks) if task.outputs}
 
     def keys(number: int) -> list[Key]:
@@ -242,5 +261,5 @@ def sharpen_together(tasks: Sequence[BandTask], shape: Shape, plan: Plan) -> lis
             _write_sample(sweep, written, plan, keys(1 + number), number)
     if plan.std and not plan.recipe.joint:
         for index, outputs in written.items():
-            _store_scatter(outputs, results[index], plan.model.card.scale)
+            _store_scatter(outputs, *results[index], plan.model.card.scale)
     return list(results.values())

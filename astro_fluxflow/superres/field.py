@@ -99,17 +99,24 @@ class Field(_Maps):
     @property
     def invvar(self) -> View:
         """The measured inverse variance, at the seeing scale."""
-        return View(self.data.shape, "f4", lambda window: self.weight[window] / self.sigma.at(*window) ** 2)
+        # A view that a result keeps must not keep the field's other maps.
+        weight = self.weight
+        sigma = self.sigma
+        return View(weight.shape, "f4", lambda window: weight[window] / sigma.at(*window) ** 2)
 
     def covered(self, window: Window) -> Mask:
         """Say where the output has pixels."""
-        return cut(self.flags, window, Flag.NO_DATA) & Flag.NO_DATA == 0
+        return is_covered(self.flags, window)
 
     def on_coadd(self, shape: Shape, image: ImageLike, outside: int = 0) -> View:
         """Place one of the field's maps on the whole coadd."""
-        return View(
-            shape, image.dtype, lambda window: cut(image, shifted(window, -corner(self.window)), outside)
-        )
+        origin = corner(self.window)
+        return View(shape, image.dtype, lambda window: cut(image, shifted(window, -origin), outside))
+
+
+def is_covered(flags: ImageLike, window: Window) -> Mask:
+    """Say where a window of some flags has pixels."""
+    return cut(flags, window, Flag.NO_DATA) & np.uint8(Flag.NO_DATA) == 0
 
 
 def extent(known: ImageLike) -> Window:

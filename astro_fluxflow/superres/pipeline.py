@@ -10,7 +10,15 @@ from typing import Any
 
 from astropy.io import fits
 
-from ..arrays.out_of_core import StackedImage, allocate_image, memory_budget, scratch_folder, scratch_in
+from ..arrays.out_of_core import (
+    StackedImage,
+    allocate_image,
+    memory_budget,
+    scratch_folder,
+    scratch_in,
+    stack_view,
+    stored,
+)
 from ..cautions import caution, collecting_cautions
 from ..errors import InputError, UsageError, argument
 from ..io.atomic import check_destination, check_space
@@ -40,7 +48,10 @@ def _warn(band: Band, lines: Iterator[str]) -> None:
 
 
 def sharpen(selection: Selection, options: Options, output: Path | None, overwrite: bool) -> Result:
-    """Check the disk, sharpen the bands, and write the result if there is an ``output``."""
+    """Check the disk, sharpen the bands, and write the result if there is an ``output``.
+
+    Its image is a view, which is put together whenever it is read.
+    """
     coadd = selection.coadd
     plan = make_plan(
         coadd.shape, len(coadd.planes) + len(selection.others), options.method, options.resources
@@ -82,7 +93,6 @@ def _sharpen_bands(
 
     count = len(coadd.planes)
     rows, columns = (side * scale for side in coadd.shape)
-    image = allocate_image((count * rows, columns))
     errors = allocate_image((count * rows, columns)) if plan.std else None
     sample_stack = allocate_image((plan.samples * count * rows, columns)) if plan.samples else None
     samples = []
@@ -95,24 +105,22 @@ def _sharpen_bands(
         _warn(band, untrained_conditions(field, model.card, coadd.unit))
         outputs = Outputs(
             band=band,
-            image=StackedImage(image, index, count),
             errors=None if errors is None else StackedImage(errors, index, count),
             samples=samples[index::count],
         )
         tasks.append(BandTask(band.name or str(index), field, outputs))
     others = list(map(BandTask, selection.others, fields[count:]))
     groups = [tasks + others] if plan.together else [[task] for task in tasks]
-    band_results = [
-        band_result for group in groups for band_result in sharpen_together(group, coadd.shape, plan)
-    ]
+    sharpened = [band for group in groups for band in sharpen_together(group, coadd.shape, plan)]
+    images, band_results = zip(*sharpened, strict=True)
     for band, band_result in zip(coadd.planes, band_results, strict=True):
         _warn(band, misfits(band_result))
     return Result(
-        image=image,
+        image=stack_view(images),
         errors=errors,
         sample_stack=sample_stack,
         coadd=coadd,
-        band_results=tuple(band_results),
+        band_results=band_results,
         target=model.card.target_psf,
         provenance=provenance,
         files=files,
@@ -282,7 +290,10 @@ def superresolve(
         size=size,
         cards=cards,
     )
-    return superresolve_with(source, options, None if output is None else Path(output), overwrite)
+    path = None if output is None else Path(output)
+    result = superresolve_with(source, options, path, overwrite)
+    with scratch_for(options, path and path.parent):
+        return replace(result, image=stored(result.image))
 
 
 @contextmanager

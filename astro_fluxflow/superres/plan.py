@@ -21,6 +21,8 @@ from .options import Method, Resources
 _MOST_WORKERS = 8
 # In survey pixels. On a CPU, larger tiles are no faster. A GPU needs them to hide the cost of each call.
 _TILE_SIZES = {"cpu": 504, "cuda": 1208}
+# For the sweeps that need no network. With their halos, these are sizes that suit the FFT.
+_CORRECTION_TILE_SIZES = {"cpu": 524, "cuda": 1220}
 # What the network sees beyond a tile, on both sides together.
 _RIMS = 72
 # Its memory is that of so many more bands than it has, times its area.
@@ -44,6 +46,7 @@ class Plan:
     together: bool
     seed: int
     tile_size: int
+    correction_tile_size: int
     workers: int
     progress: bool
 
@@ -96,6 +99,7 @@ def make_plan(shape: Shape, band_count: int, method: Method, resources: Resource
         tile_size=int(
             resources.tile_size or _usual_tile_size(model.device, shape, band_count if together else 1, scale)
         ),
+        correction_tile_size=int(resources.tile_size or _CORRECTION_TILE_SIZES[model.device]),
         # CuPy plans its transforms again in every new thread.
         workers=1 if model.device == "cuda" else workers,
         progress=resources.progress,

@@ -4,7 +4,7 @@ Images are less their field's sky. ``keys`` hold the seed of each band's random 
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -12,14 +12,15 @@ import numpy as np
 
 from ..arrays.out_of_core import View, stored
 from ..arrays.types import Array, Image, namespace
-from ..arrays.windows import Window, corner, cut, paste, scaled, shape_of, shifted, whole
+from ..arrays.windows import Window, corner, paste, scaled, shape_of, shifted, whole
 from ..flow import faithful
-from ..flow.conservation import conserve_flux, withdrawal
-from ..flow.corrections import CORRECTIONS, adjoint_correction
+from ..flow.corrections import CORRECTIONS, Correction, adjoint_correction
 from ..flow.sampler import Recipe
 from ..flow.uncertainty import SAMPLE_STEPS
+from .correcting import conserve
 from .field import Field
-from .sweeps import Cube, CubeSweep, Tiler
+from .sweeps import Cube, CubeSweep
+from .tiler import Tiler
 from .tiling import Tile, TiledImage
 
 Key = tuple[int, ...]
@@ -56,7 +57,10 @@ def _start(sweep: CubeSweep, keys: Sequence[Key]) -> Cube:
     def core(tiler: Tiler, key: Key, tile: Tile) -> Array:
         return tiler.upload(_noise((*key, 0), scaled(tile.core, tiler.scale)))
 
-    return [tiler.new_image(partial(core, tiler, key)) for tiler, key in zip(sweep.tilers, keys, strict=True)]
+    return [
+        tiler.new_image(partial(core, tiler, key), tiler.scale)
+        for tiler, key in zip(sweep.correctors, keys, strict=True)
+    ]
 
 
 def _with_more_noise(field: Field, key: Key) -> Field:
@@ -67,36 +71,12 @@ def _with_more_noise(field: Field, key: Key) -> Field:
     return replace(field, data=stored(View(field.data.shape, np.float32, read)))
 
 
-def _conserve_band(tiler: Tiler, image: TiledImage) -> None:
-    field = tiler.field
-    light = tiler.light(image)
-
-    def is_unsharpened(tile: Tile) -> bool:
-        return bool(cut(field.unsharpened, tile.core).any() or not field.covered(tile.core).all())
-
-    def withdraw(tile: Tile, core: Array) -> Array:
-        covered = tiler.upload(field.covered(tile.window))
-        sharpness = 1 - tiler.window(tile, field.unsharpened)
-        return withdrawal(
-            core, tiler.window(tile, light), covered, sharpness, observation=tiler.observe(tile)
-        )
-
-    tiler.add(image, withdraw, is_unsharpened)
-    kept = tiler.light(image)
-
-    def give_back(tile: Tile, core: Array) -> Array:
-        after, before, unsharpened = (tiler.window(tile, each) for each in (kept, light, field.unsharpened))
-        return conserve_flux(core, after, before, 1 - unsharpened, observation=tiler.observe(tile))
-
-    tiler.add(image, give_back)
-
-
-def _finish(sweep: CubeSweep, cube: Cube, corrections: Sequence[Callable[..., Array]] = ()) -> Cube:
+def _finish(sweep: CubeSweep, cube: Cube, corrections: Sequence[Correction] = ()) -> Cube:
     """Apply the ``corrections`` that are still due, and conserve the flux."""
     for correction in corrections:
         sweep.correct(correction, cube)
     for tiler, image in sweep.corrected(cube):
-        _conserve_band(tiler, image)
+        conserve(tiler, image)
     return cube
 
 
@@ -108,12 +88,12 @@ def follow_flow(sweep: CubeSweep, recipe: Recipe, steps: int, keys: Sequence[Key
 
 def _errors(tiler: Tiler, image: TiledImage, mean: TiledImage, spread: TiledImage) -> TiledImage:
     def core(tile: Tile) -> Array:
-        middle = mean.read(tile)
+        middle = mean.cut(tile.core)
         sigma = tiler.upload(tiler.field.sigma.at(*tile.core))
-        error = faithful.standard_deviation(middle, spread.read(tile), sigma)
-        return error if image is mean else namespace(error).hypot(error, image.read(tile) - middle)
+        error = faithful.standard_deviation(middle, spread.cut(tile.core), sigma)
+        return error if image is mean else namespace(error).hypot(error, image.cut(tile.core) - middle)
 
-    return tiler.new_image(core)
+    return tiler.new_image(core, tiler.scale)
 
 
 def image_with_errors(sweep: CubeSweep, recipe: Recipe, steps: int, keys: Sequence[Key]) -> tuple[Cube, Cube]:
@@ -124,7 +104,7 @@ def image_with_errors(sweep: CubeSweep, recipe: Recipe, steps: int, keys: Sequen
     mean, spread = sweep.several(partial(faithful.mean_and_spread, sweep.network), 2)
     _finish(sweep, mean, CORRECTIONS)
     cube = mean if steps == 1 else follow_flow(sweep, recipe, steps, keys)
-    return cube, list(map(_errors, sweep.tilers, cube, mean, spread))
+    return cube, list(map(_errors, sweep.correctors, cube, mean, spread))
 
 
 def posterior_sample(sweep: CubeSweep, recipe: Recipe, keys: Sequence[Key]) -> Cube:

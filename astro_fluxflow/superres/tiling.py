@@ -1,7 +1,7 @@
-"""Divide a field into tiles of one shape that leave no seams, and store an image tile by tile.
+"""Divide a field into tiles of one shape that leave no seams.
 
 A tile is computed inside a halo wider than any operation reaches and only its core is kept.
-Its origin is a multiple of the network's stride.
+The origin of a network's tile is a multiple of its stride.
 """
 
 import itertools
@@ -9,15 +9,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-import numpy as np
 from scipy.fft import next_fast_len
 
 from ..arrays import windows
-from ..arrays.out_of_core import ImageLike, WritableImage
-from ..arrays.types import Array, Shape, namespace
-from ..arrays.windows import Window, corner, overlap, scaled, shape_of, shifted
-from ..flow import conservation, corrections, faithful
-from ..runtime.card import ModelCard
+from ..arrays.out_of_core import WritableImage
+from ..arrays.types import Array, Shape
+from ..arrays.windows import Window, corner, cut, paste, scaled, shape_of, shifted
 
 
 def round_up(value: float, multiple: int) -> int:
@@ -34,8 +31,9 @@ class Tile(windows.Tile):
 
 @dataclass(frozen=True)
 class Tiling:
-    """The ``tiles`` that hold data, and the shapes of their cores and their windows."""
+    """Those ``tiles`` of an ``area`` that hold data, and the shapes of their cores and their windows."""
 
+    area: Window
     tiles: list[Tile]
     core: Shape
     window: Shape
@@ -43,7 +41,7 @@ class Tiling:
     def moved(self, by: Array) -> "Tiling":
         """Move every tile by (y, x) pixels."""
         tiles = [Tile(shifted(tile.core, by), shifted(tile.window, by), tile.index) for tile in self.tiles]
-        return replace(self, tiles=tiles)
+        return replace(self, area=shifted(self.area, by), tiles=tiles)
 
 
 def _spans(span: slice, stride: int, halo: int, tile_size: int) -> list[tuple[slice, slice]]:
@@ -57,48 +55,38 @@ def _spans(span: slice, stride: int, halo: int, tile_size: int) -> list[tuple[sl
     ]
 
 
-def divide(area: Window, is_wanted: Callable[[Window], bool], card: ModelCard, tile_size: int) -> Tiling:
+def divide(
+    area: Window, is_wanted: Callable[[Window], bool], tile_size: int, reach: int, stride: int = 1
+) -> Tiling:
     """Cover ``area`` with the fewest equal tiles of up to about ``tile_size``, and keep the wanted cores."""
-    reach = max(faithful.FEATURE_REACH + card.reach, corrections.REACH, conservation.REACH)
-    halo = round_up(reach, card.stride)
-    down, across = (_spans(span, card.stride, halo, tile_size) for span in area)
+    down, across = (_spans(span, stride, round_up(reach, stride), tile_size) for span in area)
     tiles: list[Tile] = []
     for (rows, outer_rows), (columns, outer_columns) in itertools.product(down, across):
         if is_wanted((rows, columns)):
             tiles.append(Tile((rows, columns), (outer_rows, outer_columns), len(tiles)))
-    return Tiling(tiles, shape_of(tiles[0].core), shape_of(tiles[0].window))
+    return Tiling(area, tiles, shape_of(tiles[0].core), shape_of(tiles[0].window))
 
 
+@dataclass
 class TiledImage:
-    """The cores of a `Tiling`, ``scale`` times finer, stacked in an image that ``allocate`` makes.
+    """The ``pixels`` of a tiling's ``area``, ``scale`` times finer than the survey's. It is zero elsewhere.
 
+    Windows are in the field's survey pixels, and their values have a first axis of length one.
     ``light`` is the image reduced to the survey grid, once something has needed it.
     """
 
-    def __init__(self, tiling: Tiling, scale: int, allocate: Callable[[Shape], WritableImage]) -> None:
-        self._shape = tuple(side * scale for side in tiling.core)
-        self._corners = np.array([corner(scaled(tile.core, scale)) for tile in tiling.tiles])
-        self._cores = allocate((len(self._corners) * self._shape[0], self._shape[1]))
-        self.light: ImageLike | None = None
+    area: Window
+    scale: int
+    pixels: WritableImage
+    light: "TiledImage | None" = None
 
-    def _rows(self, index: int) -> slice:
-        return slice(index * self._shape[0], (index + 1) * self._shape[0])
-
-    def read(self, tile: Tile) -> Array:
-        """Return a tile's core, with a first axis of length one."""
-        return self._cores[self._rows(tile.index)][None]
-
-    def write(self, tile: Tile, core: Array) -> None:
-        """Replace what `read` returns."""
-        self._cores[self._rows(tile.index)] = core[0]
+    def _among_pixels(self, window: Window) -> Window:
+        return scaled(shifted(window, -corner(self.area)), self.scale)
 
     def cut(self, window: Window) -> Array:
-        """Assemble a window of the image, which is zero outside the tiles."""
-        values = namespace(self._cores).zeros(shape_of(window), dtype=self._cores.dtype)
-        offsets = self._corners - corner(window)
-        touching = ((offsets < values.shape) & (offsets + self._shape > 0)).all(axis=1)
-        for index in np.flatnonzero(touching).tolist():
-            (rows, columns), inside = overlap(shifted(window, -self._corners[index]), self._shape)
-            first = self._rows(index).start
-            values[inside] = self._cores[first + rows.start : first + rows.stop][:, columns]
-        return values
+        """Copy a window."""
+        return cut(self.pixels, self._among_pixels(window))[None]
+
+    def paste(self, window: Window, values: Array) -> None:
+        """Replace a window."""
+        paste(self.pixels, self._among_pixels(window), values[0])

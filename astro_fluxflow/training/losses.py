@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ _SOURCE_LEVEL = 1.0
 _LEAST_REMAINDER = 0.5
 # In use, a lower pedestal gives faint sources back the flux that a posterior mean shrinks. A network
 # trained through that would learn to undo it.
-_CORRECTIONS = (wiener_correction, partial(adjoint_correction, pedestal=4.0))
+_CORRECTIONS = (wiener_correction, replace(adjoint_correction, pedestal=4.0))
 # The share of a normal distribution that lies within one standard deviation.
 _COVERAGE = 0.683
 # The error bars take little of the network from the image.
@@ -101,7 +101,8 @@ def finished(image: Tensor, observation: Observation) -> Tensor:
     """Correct a prediction and conserve its flux, as ``superres`` does."""
     image = _corrected(image, observation, CORRECTIONS)
     light = pyramid.reduce(image, observation.operator.scale)
-    return image + conserve_flux(image, light, light, torch.ones_like(light), observation=observation)
+    maps = light, observation.residual(light), torch.zeros_like(light), torch.ones_like(light)
+    return image + conserve_flux(image, *maps, observation=observation)
 
 
 def _averaged(error: Tensor, weight: Tensor, batch: Batch) -> Tensor:

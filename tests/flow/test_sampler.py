@@ -48,7 +48,8 @@ def test_pixels_of_zero_weight_have_no_say(truth, scale):
 @pytest.mark.parametrize("sky", [-0.01, 0.01])
 def test_light_that_the_prediction_lacks_is_given_back(truth, scale, sky):
     observation, light = observe(truth, scale, sky=sky), pyramid.reduce(0.9 * truth, scale)
-    added = conserve_flux(0.9 * truth, light, light, np.ones_like(light), observation=observation)
+    maps = light, observation.residual(light), np.zeros_like(light), np.ones_like(light)
+    added = conserve_flux(0.9 * truth, *maps, observation=observation)
     assert (0.9 * truth + added).sum() == pytest.approx(observation.data.sum(), rel=1e-4)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from astropy.io import fits
 
 from ...arrays.out_of_core import ImageLike, resized
+from ...arrays.parallel import in_threads
 from ...arrays.types import Array, Image, Shape
 from ...arrays.windows import strips
 from ...errors import OutputError, on_command_line
@@ -65,8 +66,13 @@ def file_bytes(coadd: Coadd, scale: int, extras: int = 0) -> int:
 
 
 def in_strips(*images: ImageLike) -> Iterator[Array]:
-    """Yield the rows of each image in turn."""
-    return (image[rows] for image in images for rows in strips(image.shape))
+    """Yield the rows of each image in turn, in the byte order of FITS. Threads read ahead."""
+
+    def read(job: tuple[ImageLike, slice]) -> Array:
+        image, rows = job
+        return np.ascontiguousarray(image[rows], image.dtype.newbyteorder(">"))
+
+    return in_threads(read, [(image, rows) for image in images for rows in strips(image.shape)])
 
 
 def append_image(
@@ -82,7 +88,7 @@ def append_image(
     header.extend(cards)
     with fits.StreamingHDU(str(path), header) as stream:
         for piece in pieces:
-            stream.write(np.ascontiguousarray(piece, dtype))
+            stream.write(np.ascontiguousarray(piece, np.dtype(dtype).newbyteorder(">")))
         if not stream.writecomplete:
             raise OSError(f"the {name or 'image'} data are incomplete")
 

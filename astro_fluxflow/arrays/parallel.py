@@ -1,0 +1,62 @@
+"""Share the strips or the tiles of an image among threads. NumPy and SciPy release the GIL for them."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+from ..errors import setting
+from .types import Shape
+from .windows import strips
+
+# A few arrays of so many pixels stay in the processor's cache.
+_STRIP_PIXELS = 1 << 19
+# Jobs in hand for each thread, so that none waits for a slow one and few answers wait in memory.
+_JOBS_AHEAD = 2
+_threads: ContextVar[int] = ContextVar("threads", default=1)
+
+Answer = TypeVar("Answer")
+
+
+def with_threads(count: int) -> AbstractContextManager[None]:
+    """Let the block use so many threads."""
+    return setting(_threads, count)
+
+
+def thread_count() -> int:
+    """Count the threads that this one may use."""
+    return _threads.get()
+
+
+def in_threads(
+    work: Callable[[Any], Answer], jobs: Iterable[Any], most: int | None = None
+) -> Iterator[Answer]:
+    """Call ``work`` as `map` does, on at ``most`` so many jobs at once, which share the threads."""
+    jobs = list(jobs)
+    count = min(thread_count(), len(jobs), most or len(jobs))
+    if count <= 1:
+        yield from map(work, jobs)
+        return
+
+    def with_share(job: Any) -> Answer:
+        with with_threads(thread_count() // count):
+            return work(job)
+
+    pending: deque[Future[Answer]] = deque()
+    pool = ThreadPoolExecutor(count)
+    try:
+        for job in jobs:
+            pending.append(pool.submit(copy_context().run, with_share, job))
+            if len(pending) > _JOBS_AHEAD * count:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def each_strip(work: Callable[[slice], Answer], shape: Shape) -> list[Answer]:
+    """Call ``work`` on the rows of each strip of an image."""
+    return list(in_threads(work, strips(shape, _STRIP_PIXELS)))
