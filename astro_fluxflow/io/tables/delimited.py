@@ -98,6 +98,8 @@ class _Layout:
         """Give the row on line ``number`` a cell for each column."""
         width = len(self.names)
         cells = [cell.strip() for cell in cells]
+        if len(cells) == width:
+            return cells
         # Spreadsheets leave out empty cells at the end. With tabs or spaces, any cell could be missing.
         fewest = max(self.pair) + 1 if self.delimiter in ",;" else width
         if any(cells) and (len(cells) < fewest or any(cells[width:])):
@@ -150,6 +152,11 @@ def _layout(lines: list[str], choice: Choice) -> _Layout:
     return _Layout(names, required_pair(names, choice), delimiter, start)
 
 
+def _continuations(cells: list[str]) -> Iterator[str]:
+    """Yield the lines of quoted cells after their first."""
+    return (line for cell in cells for line in cell.split("\n")[1:])
+
+
 def _rows(lines: list[str], layout: _Layout) -> Iterator[list[str]]:
     kept: dict[int, str] = {}
     for number, line in enumerate(lines[layout.start :], layout.start + 1):
@@ -161,10 +168,11 @@ def _rows(lines: list[str], layout: _Layout) -> Iterator[list[str]]:
     reader = csv.reader(kept.values(), delimiter=layout.delimiter, skipinitialspace=True, strict=True)
     numbers = list(kept)
     while reader.line_num < len(numbers):
-        number = numbers[reader.line_num]
+        first = reader.line_num
+        number = numbers[first]
         try:
             cells = next(reader)
-            if any(layout.has_position(line) for cell in cells for line in cell.split("\n")[1:]):
+            if reader.line_num > first + 1 and any(map(layout.has_position, _continuations(cells))):
                 raise csv.Error("a quoted cell holds further rows")
         except csv.Error as error:
             raise InputError(f"line {number} has an unmatched quotation mark; close or remove it.") from error

@@ -125,7 +125,9 @@ def position_columns(table: Table, choice: Choice) -> tuple[Column, Column]:
 
 def texts(column: Column) -> list[str]:
     """Return a column's values as text, which is empty where they are masked."""
-    return ["" if value is np.ma.masked else str(value).strip() for value in column]
+    # A list of strings is several times as quick to go through as their column.
+    values = np.ma.filled(column, "").tolist() if column.dtype.kind == "U" else column
+    return ["" if value is np.ma.masked else str(value).strip() for value in values]
 
 
 def is_blank(text: str) -> bool:
@@ -171,19 +173,33 @@ def _angle(text: str, unit: Any, *, is_ra: bool) -> float:
     return number * units.Unit(unit or "deg").to(units.deg)
 
 
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return np.nan
+
+
+def _numbers(column: Column) -> Image:
+    """Return the cells that are plain numbers, with NaN for the others."""
+    if column.dtype.kind in "fiu":
+        return np.ma.filled(column.data.astype(float), np.nan)
+    return np.array([_number(text) for text in texts(column)])
+
+
 def _degrees(column: Column, subheading: str, *, is_ra: bool) -> Image:
     """Return a column in degrees, with NaN for a blank."""
     unit = _stated_unit(column, subheading)
     low, high = (-180, 360) if is_ra else (-90, 90)
     values = np.full(len(column), np.nan)
-    if column.dtype.kind in "fiu" and unit not in ("hms", "dms"):
-        values = np.ma.filled(column.data.astype(float), np.nan) * units.Unit(unit or "deg").to(units.deg)
-    else:
-        for row, text in enumerate(texts(column)):
-            try:
-                values[row] = np.nan if is_blank(text) else _angle(text, unit, is_ra=is_ra)
-            except (ValueError, units.UnitsError):
-                values[row] = np.inf
+    if unit not in ("hms", "dms"):
+        values = _numbers(column) * units.Unit(unit or "deg").to(units.deg)
+    others = np.flatnonzero(np.isnan(values))
+    for row, text in zip(others, texts(column[others]), strict=True):
+        try:
+            values[row] = np.nan if is_blank(text) else _angle(text, unit, is_ra=is_ra)
+        except (ValueError, units.UnitsError):
+            values[row] = np.inf
     for row in np.flatnonzero((values < low) | (values > high)).tolist():
         wanted = "a right ascension" if is_ra else "a declination"
         raise InputError(

@@ -3,7 +3,9 @@
 import io
 import os
 import re
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from astropy import units
@@ -21,8 +23,12 @@ from ..output.headers import ascii_text
 FORMAT_VERSION = 1
 # Text that a spreadsheet would run, unless an apostrophe comes first. A signed number is harmless.
 _FORMULA = re.compile(r"\s*(?![-+][\d.]+\Z)[-+=@]")
+_FITS_BLOCK = 2880
+# So many rows of a catalogue stay in the processor's cache while their columns are interleaved.
+_ROWS_AT_ONCE = 2048
 
 
+@cache
 def _is_standard(unit: units.UnitBase) -> bool:
     try:
         unit.to_string("fits")
@@ -40,32 +46,62 @@ def _with_known_units(table: Table) -> Table:
     return table
 
 
-def _write_fits(table: Table, path: Path) -> None:
+def _for_fits(table: Table) -> QTable:
     # Astropy warns as it reads a TUNIT that the FITS standard lacks, such as the nanomaggy. It keeps a
     # Quantity's unit in comments instead, and reads that back in silence.
     stored = QTable(table, copy=False)
     stored.meta = {key: ascii_text(v) if isinstance(v, str) else v for key, v in table.meta.items()}
     stored.meta["LONGSTRN"] = "OGIP 1.0"
-    comments = {}
     for name, column in table.columns.items():
         if not isinstance(column, Column):
             continue
-        comments[name] = column.description or ""
         if column.dtype.kind == "U":
-            stored[name] = np.array([ascii_text(value) for value in np.ma.filled(column, "")], str)
+            stored[name] = np.array([ascii_text(value) for value in np.ma.filled(column, "").tolist()], str)
         elif column.unit is not None and column.dtype.kind == "f" and np.isnan(column).any():
             # Table.read masks NaN in other columns, but in a Quantity only if it was masked.
-            stored[name] = Masked(stored[name], np.isnan(np.ma.filled(column.data, np.nan)))
+            masked = Masked(stored[name], np.isnan(np.ma.filled(column.data, np.nan)))
+            stored.replace_column(name, masked, copy=False)
         stored[name].info.description = column.description
-        if column.unit is not None and not _is_standard(column.unit):
-            comments[name] += f" [{column.unit}]"
+    return stored
+
+
+def _fits_hdu(stored: QTable, table: Table) -> fits.BinTableHDU:
+    """Encode rows from `_for_fits`, and describe the columns of their ``table``."""
     buffer = io.BytesIO()
     stored.write(buffer, format="fits")
     hdu = fits.HDUList.fromstring(buffer.getvalue())[1]
     hdu.name = table.meta.get("AFFTABLE", "catalog")
-    for name, comment in comments.items():
-        hdu.header[f"TCOMM{hdu.columns.names.index(name) + 1}"] = ascii_text(comment.strip())
-    hdu.writeto(path)
+    for name, column in table.columns.items():
+        if isinstance(column, Column):
+            comment = column.description or ""
+            if column.unit is not None and not _is_standard(column.unit):
+                comment += f" [{column.unit}]"
+            hdu.header[f"TCOMM{hdu.columns.names.index(name) + 1}"] = ascii_text(comment.strip())
+    return hdu
+
+
+def _needs_no_encoding(column: Any) -> bool:
+    """Say whether FITS holds a column's values as they are, as it does all those of a catalogue."""
+    return type(column) is Column and column.ndim == 1 and column.dtype.char in "Uhilqfd"
+
+
+def _write_fits(table: Table, path: Path) -> None:
+    stored = _for_fits(table)
+    if not all(map(_needs_no_encoding, table.itercols())):
+        _fits_hdu(stored, table).writeto(path)
+        return
+    # Astropy would copy the whole table five times, so it is given only the header to make.
+    hdu = _fits_hdu(stored[:0], table)
+    layout = hdu.columns.dtype.newbyteorder(">")
+    hdu.header["NAXIS2"] = len(table)
+    columns = [np.asarray(column) for column in stored.itercols()]
+    with path.open("wb") as file:
+        for header in (fits.PrimaryHDU().header, hdu.header):
+            file.write(header.tostring().encode())
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            parts = [values[start : start + _ROWS_AT_ONCE] for values in columns]
+            file.write(np.rec.fromarrays(parts, layout).tobytes())
+        file.write(bytes(-file.tell() % _FITS_BLOCK))
 
 
 def _write_votable(table: Table, path: Path) -> None:
