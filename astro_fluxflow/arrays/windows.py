@@ -124,8 +124,12 @@ def strips(shape: Shape, pixels: int = 1 << 20) -> Iterator[slice]:
     return (slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step))
 
 
-def panels(shape: Shape, margin: int) -> list[Tile]:
-    """Divide an image into the fewest equal panels that fit in memory, each with a margin inside it."""
-    edges = (np.linspace(0, length, -(-length // PANEL_SIDE) + 1).astype(int).tolist() for length in shape)
+def panels(shape: Shape, margin: int, side: int | None = None) -> list[Tile]:
+    """Divide an image into the fewest equal panels that fit in memory, each with a margin inside it.
+
+    No core is longer than ``side``, which is by default `PANEL_SIDE`.
+    """
+    side = side or PANEL_SIDE
+    edges = (np.linspace(0, length, -(-length // side) + 1).astype(int).tolist() for length in shape)
     down, across = ([slice(*ends) for ends in itertools.pairwise(each)] for each in edges)
     return [Tile(core, overlap(widened(core, margin), shape)[0]) for core in itertools.product(down, across)]

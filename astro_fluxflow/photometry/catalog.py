@@ -15,6 +15,7 @@ from scipy import spatial
 
 from ..arrays.out_of_core import allocate_image, resized
 from ..arrays.types import Image
+from ..arrays.windows import holds, whole
 from ..errors import InputError, UsageError, argument
 from ..io.atomic import check_destination
 from ..io.checksums import digests, identify
@@ -40,8 +41,9 @@ from .columns import (
 )
 from .frame import Frame, load
 from .measurement import LEAST_SNR, usual_error_floor
-from .pipeline import Rows, detected_rows, forced_rows
+from .pipeline import Rows, blank_rows, detected_rows, forced_rows
 from .shapes import ellipse, sample_error, sky_jacobian
+from .tiling import is_small
 
 #: The default radii of the fixed apertures, in arcsec.
 APERTURES = (0.5, 1.0, 2.0)
@@ -197,26 +199,33 @@ def _add_matches(table: QTable, frame: Frame, rows: Rows, detected: Image) -> No
     separation = np.full(len(rows), np.nan)
     chosen = np.isfinite(rows.snr) & (len(detected) > 0)
     nearest = spatial.KDTree(detected).query(rows.centre[chosen])[1]
-    match_id[chosen] = nearest + 1
+    # Only the whole catalogue gives a source its id, and no other number may be taken for one.
+    match_id[chosen] = (nearest + 1) * (1 if is_small(frame) else -1)
     here, there = (
         frame.wcs.pixel_to_world(*each.T[::-1]) for each in (rows.centre[chosen], detected[nearest])
     )
     separation[chosen] = here.separation(there).arcsec
-    add(table, "match_id", match_id, None, "The id of the nearest detected source, or 0")
+    add(table, "match_id", match_id, None, "The nearest detected source: its id if positive, or 0 for none")
     add(table, "separation", separation, units.arcsec, "Distance to that source")
 
 
 def _at_targets(frame: Frame, targets: Targets, radii: list[float], ratio: float, pool: Executor) -> QTable:
-    targets.check_axes(frame.wcs)
     pixels = targets.pixels(frame.wcs)
     centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(frame.shape) - _OFF_IMAGE)
-    rows, detected = forced_rows(frame, radii, centres, pool)
+    on_image = holds(whole(frame.survey_shape), centres)
+    if not on_image.any():
+        targets.check_axes(frame.wcs)
+    rows, detected = forced_rows(frame, radii, centres[on_image], pool)
+    # The last row stands for all that are off the image, which may be very many.
+    rows = Rows.joined([rows, blank_rows(frame, np.zeros((1, 2)), radii)])
     table = _table(frame, rows, radii, ratio)
+    _add_matches(table, frame, rows, detected)
+    table = table[np.where(on_image, np.cumsum(on_image) - 1, -1)]
+    add_positions(table, frame.wcs, centres, np.divide(frame.shape, frame.survey_shape))
     table["ra"][:] = targets.sky.ra
     table["dec"][:] = targets.sky.dec
     off_projection = (centres != pixels).any(axis=1)
     table["x"][off_projection] = table["y"][off_projection] = np.nan
-    _add_matches(table, frame, rows, detected)
     if targets.names is not None:
         add(table, "name", targets.names, None, "The position's label in the user's table")
     return table

@@ -86,14 +86,17 @@ def _inside(corners: Array, side: int, shape: Shape) -> Mask:
     return ((corners >= 0) & (corners + side <= shape)).all(axis=1)
 
 
-def batches(centres: Image, needed: Image, sizes: Sequence[int], cost: int = 1) -> Iterator[Cutouts]:
+def batches(
+    centres: Image, needed: Image, sizes: Sequence[int], cost: int = 1, only: Mask | bool = True
+) -> Iterator[Cutouts]:
     """Batch cutouts by the smallest of ``sizes`` that is as large as ``needed``, or else the largest.
 
-    Batches are smaller for work that takes ``cost`` times the usual memory.
+    Batches are smaller for work that takes ``cost`` times the usual memory. They leave out
+    the centres for which ``only`` is false.
     """
     ranks = np.searchsorted(sizes[:-1], needed)
     for rank, size in reversed(list(enumerate(sizes))):
-        members = np.flatnonzero(ranks == rank)
+        members = np.flatnonzero((ranks == rank) & only)
         step = max(_BATCH_PIXELS // (cost * size**2), 1)
         for start in range(0, len(members), step):
             index = members[start : start + step]

@@ -9,9 +9,8 @@ import numpy as np
 from scipy import spatial
 
 from ..arrays.types import Array, Image, Mask
-from ..arrays.windows import Tile, corner, holds, panels, scaled, whole, widened
+from ..arrays.windows import Tile, corner, holds, scaled, widened
 from ..io.wcs import pixel_arcsec
-from ..optics.psf import SURVEY_PIXEL
 from .apertures import aperture_fluxes
 from .background import measure_background
 from .cutouts import Cutouts
@@ -24,9 +23,8 @@ from .measurement import LEAST_SNR, Measurements, error_floors, measure_sources,
 from .model import ImageModel, Sources
 from .profiles import Kind
 from .shapes import adaptive_moments
+from .tiling import Distance, from_points, from_window, is_small, tiles_around, tiles_with_data, within_reach
 
-# In survey pixels. A source that reaches further than this past a panel's edge is cut there.
-_MARGIN = 256
 # In survey pixels: two panels agree this well on where a source is, and two positions this close are one.
 _SAME_SOURCE = 1
 _SAME_POSITION = 0.4
@@ -92,11 +90,15 @@ class Panel:
 
     ``sources`` are those that the observed pixels support, in the order of a catalogue. They make up
     ``model``. ``parent`` gives, for each of the ``candidates``, the candidate that it is a part of.
+
+    With a ``distance`` from what is to be measured, the sources that have no bearing on it are fitted only
+    once, which is enough to calibrate the noise, and are not measured.
     """
 
-    def __init__(self, frame: Frame, pool: Executor) -> None:
+    def __init__(self, frame: Frame, pool: Executor, distance: Distance | None = None) -> None:
         self.frame = frame
         self._pool = pool
+        self._distance = distance
         backgrounds = list(pool.map(measure_background, frame.bands))
         self._image = detection_image(frame, backgrounds, pool)
         self.candidates: Candidates = detect(frame, backgrounds, self._image, pool)
@@ -111,14 +113,21 @@ class Panel:
         self.model.render(self.sources)
         self._fit()
         self.model.calibrate_noise()
-        self._fit(choose=True)
+        self._fit(choose=True, only=self._wanted())
         # A galaxy that has been made whole may claim more of its parts.
         for _ in range(2):
-            self._fit(only=self._prune())
+            affected = self._prune()
+            self._fit(only=affected & self._wanted())
         self.sources.allowed[:, Kind.ABSENT] = False
         self.sources = self.sources[np.lexsort(self.sources.position.T[::-1])]
-        self.estimates = self._fit(choose=True)
+        self._is_measured = self._wanted()
+        self.estimates = self._fit(choose=True, only=self._is_measured)
         self._floor = error_floors(self.model, self.sources)
+
+    def _wanted(self) -> Mask:
+        if self._distance is None:
+            return np.ones(len(self.sources), bool)
+        return within_reach(self._distance, self.sources.position, self.model.reach(self.sources))
 
     def _fit(self, *, choose: bool = False, only: Mask | bool = True) -> Estimates:
         """Fit the sources, and last the guests of large galaxies, on the light that is really under them."""
@@ -199,19 +208,21 @@ class Panel:
             yield detection_image(self.frame, self.model.backgrounds, self._pool, sample)
 
     def detected_rows(self, radii: Sequence[float]) -> Rows:
-        """Measure ``sources``."""
+        """Measure ``sources``. Those that are not wanted get little but their positions."""
         zoom = self.frame.zoom
         segments = self.segments(self.sources.label)
         values = segments.values(self._image)
         extent = segments.moments(values)[1] / zoom**2 + np.eye(2) / zoom
         flux = segments.total(values).clip(0) / zoom**2
-        rows = self._rows_of(np.arange(len(self.sources)), self.estimates, extent, radii)
+        measured = np.flatnonzero(self._is_measured)
+        rows = blank_rows(self.frame, self.sources.position, radii)
+        rows[measured] = self._rows_of(measured, self.estimates, extent[measured], radii)
         rows.flags[cut_off(self.model, self.sources)] |= SourceFlag.EDGE
         artefacts = on_artefact(self.model, self.sources) | is_plateau(self.model, self.sources)
         rows.flags[artefacts] |= SourceFlag.ARTEFACT
         for index, image in enumerate(self._detection_images()):
             rows.moments[:, index] = adaptive_moments(
-                image, zoom, self.sources.position, extent, flux, self._pool
+                image, zoom, self.sources.position, extent, flux, self._is_measured, self._pool
             )
         return rows
 
@@ -352,13 +363,6 @@ def blank_rows(frame: Frame, centres: Image, radii: Sequence[float]) -> Rows:
     return rows
 
 
-def _tiles(frame: Frame, radii: Sequence[float]) -> Iterator[Tile]:
-    margin = max(_MARGIN, int(1.05 * max(radii, default=0) / SURVEY_PIXEL) + 2)
-    for tile in panels(frame.survey_shape, margin):
-        if any(band.has_data(tile.core).any() for band in frame.bands):
-            yield tile
-
-
 def _new_in_core(tile: Tile, positions: Image, listed: Image) -> Mask:
     """Say which sources are a panel's own. One on the core's edge goes to the first panel to find it."""
     ours = holds(widened(tile.core, _SAME_SOURCE), positions)
@@ -375,8 +379,8 @@ def detected_rows(
 ) -> Rows:
     """Find and measure the sources, and draw their row numbers on ``labels``, a plane like the image."""
     listed = blank_rows(frame, np.zeros((0, 2)), radii)
-    for tile in _tiles(frame, radii):
-        panel = Panel(frame.cutout(tile.window, pool), pool)
+    for tile in tiles_with_data(frame, radii):
+        panel = Panel(frame.cutout(tile.window, pool), pool, from_window(tile.inner))
         rows = panel.detected_rows(radii)
         segments = panel.sources.label
         if include_unsupported:
@@ -399,25 +403,22 @@ def detected_rows(
 
 
 def forced_rows(frame: Frame, radii: Sequence[float], centres: Image, pool: Executor) -> tuple[Rows, Image]:
-    """Measure at (y, x) survey pixels, in their order. Also return where the detected sources are."""
+    """Measure at (y, x) pixels on the survey grid. Also return where sources were detected around them."""
     rows = blank_rows(frame, centres, radii)
     listed = np.zeros((0, 2))
-    waiting = holds(whole(frame.survey_shape), centres)
-    for tile in _tiles(frame, radii):
-        if not waiting.any():
-            break
-        panel = Panel(frame.cutout(tile.window, pool), pool)
+    for tile in tiles_around(frame, radii, centres):
         origin = corner(tile.window)
+        near = np.flatnonzero(holds(tile.window, centres))
+        ours = holds(tile.core, centres[near])
+        distance = from_window(tile.inner) if is_small(frame) else from_points(centres[near[ours]] - origin)
+        panel = Panel(frame.cutout(tile.window, pool), pool, distance)
         detected = panel.detected_rows(radii)
         places = detected.position + origin
         listed = np.concatenate([listed, places[_new_in_core(tile, places, listed)]])
-        near = np.flatnonzero(holds(tile.window, centres))
-        ours = holds(tile.core, centres[near])
         if ours.any():
             found = panel.forced_rows(detected, centres[near] - origin, radii)[ours]
             panel.finish(found, radii)
             found.move(origin)
             rows[near[ours]] = found
-            waiting[near[ours]] = False
         del panel
     return rows, listed

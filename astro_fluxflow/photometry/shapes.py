@@ -6,7 +6,7 @@ import numpy as np
 from astropy.wcs import WCS
 
 from ..arrays import pyramid
-from ..arrays.types import Image
+from ..arrays.types import Image, Mask
 from .cutouts import Cutouts, batches, squared_distance
 
 _SIZES = (13, 19, 27, 41, 63, 125, 243, 495)
@@ -65,18 +65,18 @@ def _rough_profiles(cutouts: Cutouts, extent: Image, flux: Image) -> Image:
 
 
 def adaptive_moments(
-    image: Image, zoom: int, positions: Image, extent: Image, flux: Image, pool: Executor
+    image: Image, zoom: int, positions: Image, extent: Image, flux: Image, wanted: Mask, pool: Executor
 ) -> Image:
-    """Fit a Gaussian to each source of a detection image.
+    """Fit a Gaussian to each ``wanted`` source of a detection image.
 
     Overlapping light is divided by each source's rough ``extent``, a covariance, and its ``flux`` in
-    that image. Returns (y, x) covariances in survey pixels, which are NaN where the fit fails.
+    that image. Returns (y, x) covariances in survey pixels, which are NaN where there is no fit.
     """
     minor, major = np.sqrt(np.linalg.eigvalsh(extent)).T
     everything = np.zeros([length // zoom for length in image.shape], np.float32)
     for cutouts in batches(positions, 14 * major, _SIZES[3:]):
         cutouts.add(everything, _rough_profiles(cutouts, extent, flux))
-    moments = np.empty_like(extent)
+    moments = np.full_like(extent, np.nan)
 
     def fit(cutouts: Cutouts) -> None:
         index = cutouts.index
@@ -89,7 +89,7 @@ def adaptive_moments(
         covariance[np.hypot(*shift.T) > 1.5 * major[index]] = np.nan
         moments[index] = covariance
 
-    list(pool.map(fit, batches(positions, 9 * major + 3, _SIZES, cost=zoom**2)))
+    list(pool.map(fit, batches(positions, 9 * major + 3, _SIZES, zoom**2, wanted)))
     return moments
 
 
