@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
+from .parallel import each_strip
 from .types import Array, Image, Mask, Shape
 
 
@@ -52,6 +53,13 @@ class Mesh:
         """Interpolate over the whole image."""
         return self.at(slice(0, self.shape[0]), slice(0, self.shape[1]))
 
+    def applied(self, operation: np.ufunc, image: Image, out: Image | None = None) -> Image:
+        """Return ``operation(image, self.full(), out=out)``, with no temporary as large."""
+        result = np.empty(self.shape, np.result_type(image, np.float32)) if out is None else out
+        columns = slice(0, self.shape[1])
+        each_strip(lambda rows: operation(image[rows], self.at(rows, columns), out=result[rows]), self.shape)
+        return result
+
 
 def cell_counts(shape: Shape, side: int = 64) -> Shape:
     """Count the rows and columns of cells about ``side`` pixels wide that cover ``shape``."""
@@ -70,16 +78,22 @@ def cell_quantiles(
     lefts = np.linspace(0, samples.shape[1] - width, cells[1]).round().astype(int)
     counts = np.empty(cells, int)
     values = np.empty((*np.shape(quantile), *cells), samples.dtype)
+
     # A row of cells stays in the processor's cache.
-    for row, top in enumerate(tops):
+    def measure(row: int) -> None:
+        top = tops[row]
         strip = samples[top : top + height]
         if known is not None:
             strip = np.where(known[top : top + height], strip, np.nan)
         blocks = sliding_window_view(strip, (height, width))[0, lefts].reshape(cells[1], -1)
         blocks.sort()  # NaN sorts last.
-        counts[row] = np.count_nonzero(~np.isnan(blocks), axis=-1)
+        counts[row] = np.where(np.isnan(blocks[:, -1]), np.isnan(blocks).argmax(axis=1), blocks.shape[1])
         values[..., row, :] = blocks[
             np.arange(cells[1]), np.multiply.outer(quantile, counts[row]).astype(int)
         ]
+
+    each_strip(
+        lambda rows: list(map(measure, range(rows.start, rows.stop))), (cells[0], height * samples.shape[1])
+    )
     sparse = counts < counts.max() / 4
     return values[..., *ndimage.distance_transform_edt(sparse, return_distances=False, return_indices=True)]

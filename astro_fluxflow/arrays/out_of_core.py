@@ -341,6 +341,8 @@ def stack_view(images: Sequence[ImageLike]) -> View:
 
 def resized(labels: ImageLike, shape: Shape, dtype: Any) -> View:
     """Resample labels or flags onto ``shape`` pixels over the same area."""
+    if labels.shape == shape:
+        return View(shape, dtype, labels.__getitem__)
 
     def read(window: Window) -> Array:
         rows, columns = (

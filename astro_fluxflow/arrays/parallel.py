@@ -7,8 +7,10 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..errors import setting
-from .types import Shape
+from .types import Array, Shape
 from .windows import strips
 
 # A few arrays of so many pixels stay in the processor's cache.
@@ -60,3 +62,22 @@ def in_threads(
 def each_strip(work: Callable[[slice], Answer], shape: Shape) -> list[Answer]:
     """Call ``work`` on the rows of each strip of an image."""
     return list(in_threads(work, strips(shape, _STRIP_PIXELS)))
+
+
+def by_strips(function: Callable[..., Array], *images: Array, reach: int = 0) -> Array:
+    """Return ``function(*images)``, whose pixels depend on theirs within ``reach``, a strip at a time."""
+    shape = images[0].shape
+    if images[0].size <= _STRIP_PIXELS:
+        return function(*images)
+
+    def work(rows: slice) -> Array:
+        top = max(rows.start - reach, 0)
+        values = function(*(image[top : rows.stop + reach] for image in images))
+        return values[rows.start - top : rows.stop - top]
+
+    spans = list(strips(shape, _STRIP_PIXELS))
+    for rows, values in zip(spans, in_threads(work, spans), strict=True):
+        if rows.start == 0:
+            result = np.empty(shape, values.dtype)
+        result[rows] = values
+    return result

@@ -1,12 +1,11 @@
 """Find the pixels that no mask marks but that no sky can give: saturation, and leaks from holes."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from scipy import ndimage, special
 
+from ..arrays.masks import TOUCHING, grow, islands, marked
+from ..arrays.parallel import by_strips
 from ..arrays.types import Array, Image, Mask
-from .coverage import grow, widened_box
 
 # In units of the noise: no fainter peak has a flat top, and no fainter pixel is the survey's fill of
 # 10 nanomaggies, even in a shallow z band.
@@ -29,24 +28,14 @@ _RINGING = 2
 _HARMLESS = 10.0
 _FAR_REACHING = 30.0
 _NEIGHBOURS = ndimage.generate_binary_structure(2, 1)
-_TOUCHING = np.ones((3, 3), bool)
 
 
-def _islands(mask: Mask, seeds: Mask, margin: int) -> Iterator[tuple[tuple[slice, ...], Mask]]:
-    """Yield a box around each connected region of a mask that holds a seed, and the region in that box."""
-    if not seeds.any():
-        return
-    labels, _ = ndimage.label(mask, _TOUCHING)
-    boxes = ndimage.find_objects(labels)
-    for label in np.unique(labels[seeds & mask]):
-        box = widened_box(boxes[label - 1], margin)
-        yield box, labels[box] == label
-
-
-def flat_tops(significance: Image) -> Mask:
+def flat_tops(significance: Image, known: Mask) -> Mask:
     """Find bright peaks with a plateau or a crater."""
     found = np.zeros(significance.shape, bool)
-    for box, island in _islands(significance > _LOWEST_TOP / 10, significance > _LOWEST_TOP, 0):
+    for box, island in islands(
+        known & (significance > _LOWEST_TOP / 10), significance > _LOWEST_TOP, 0, TOUCHING
+    ):
         light = significance[box] * island
         peak = light.max()
         top = light > 0.6 * peak
@@ -76,7 +65,7 @@ def filled_cores(significance: Image, known: Mask) -> Mask:
     """
     found = np.zeros(known.shape, bool)
     bright = known & (significance > _LOWEST_FILL)
-    for box, island in _islands(bright, bright, len(_ROUGHNESS) // 2):
+    for box, island in islands(bright, bright, len(_ROUGHNESS) // 2, TOUCHING):
         if np.count_nonzero(island) < _FEWEST_IN_SUMMIT:
             continue
         light = significance[box] * known[box]
@@ -87,7 +76,7 @@ def filled_cores(significance: Image, known: Mask) -> Mask:
             continue
         # A galaxy under the star may be bright too, but is fainter than the steps.
         high = ndimage.binary_fill_holes(island & (light > _SUMMIT * np.median(light[steps])))
-        for inner, core in _islands(high, steps, _RINGING):
+        for inner, core in islands(high, steps, _RINGING, TOUCHING):
             if np.count_nonzero(core) >= _FEWEST_IN_SUMMIT:
                 found[box][inner] |= grow(core, _RINGING)
     return found & known
@@ -124,7 +113,7 @@ def _dips(invvar: Image) -> Mask:
 def leaks(significance: Image, invvar: Image) -> Mask:
     """Find where resampling has spread the bad value of a hole, and given the hole weight."""
     found = np.zeros(invvar.shape, bool)
-    positions = np.argwhere(_dips(invvar))
+    positions = marked(by_strips(_dips, invvar, reach=2))
     if not len(positions):
         return found
     around = _surroundings(significance, positions, 3)

@@ -6,7 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from ..arrays.fourier import taper
+from ..arrays.masks import closed, grow, islands, widened_box
 from ..arrays.types import Image, Mask
+from ..arrays.windows import Window
 
 #: In units of the noise: unknown pixels beside light this bright hide a core.
 CORE_LEVEL = 100.0
@@ -19,26 +21,6 @@ _TAPER = 9
 _CORE_GAP = 5
 # A bleed trail is narrower than this fraction of its star's core.
 _BODY = 0.75
-
-
-def grow(mask: Mask, reach: int) -> Mask:
-    """Dilate a mask by a square; many times faster than `scipy.ndimage` on a whole brick."""
-    grown = mask.copy()
-    for view in (grown, grown.T):
-        for _ in range(reach):
-            view[1:] |= view[:-1]
-            view[:-1] |= view[1:]
-    return grown
-
-
-def closed(mask: Mask, reach: int) -> Mask:
-    """Fill the gaps of a mask that are up to twice ``reach`` wide."""
-    return ~grow(~grow(mask, reach), reach)
-
-
-def widened_box(box: tuple[slice, ...], margin: int) -> tuple[slice, ...]:
-    """Add a margin to a box, as far as the image goes."""
-    return tuple(slice(max(span.start - margin, 0), span.stop + margin) for span in box)
 
 
 def _across(light: Image, known: Mask) -> Image:
@@ -63,16 +45,11 @@ def light_under_holes(significance: Image, known: Mask, blank: Mask) -> Image:
     labels, _ = ndimage.label(blank)
     holes = ~known & (labels != labels[0, 0])
     rims = holes & grow(known & (significance > HALO_LEVEL), 1)
-    if rims.any():
-        ndimage.label(holes, output=labels)
-        boxes = ndimage.find_objects(labels)
-        for label in np.unique(labels[rims]):
-            box = widened_box(boxes[label - 1], 1)
-            source = ndimage.distance_transform_edt(~known[box], return_distances=False, return_indices=True)
-            hole = labels[box] == label
-            # In a star that a bleed trail cuts in two, the nearest rim may be the trail's.
-            light = np.maximum(significance[box][tuple(source)], _across(significance[box], known[box]))
-            under[box][hole] = ndimage.uniform_filter(light, 3)[hole]
+    for box, hole in islands(holes, rims, 1):
+        source = ndimage.distance_transform_edt(~known[box], return_distances=False, return_indices=True)
+        # In a star that a bleed trail cuts in two, the nearest rim may be the trail's.
+        light = np.maximum(significance[box][tuple(source)], _across(significance[box], known[box]))
+        under[box][hole] = ndimage.uniform_filter(light, 3)[hole]
     return under
 
 
@@ -82,13 +59,9 @@ def hidden_cores(under: Image, known: Mask, saturated: Mask) -> Mask:
     return ~known & closed(cores, _CORE_GAP) if cores.any() else cores
 
 
-def bodies(cores: Mask) -> Iterator[tuple[tuple[slice, ...], Mask, float]]:
+def bodies(cores: Mask) -> Iterator[tuple[Window, Mask, float]]:
     """Yield a box around each core, its round body without bleed trails, and that body's radius."""
-    if not cores.any():
-        return
-    labels, _ = ndimage.label(cores)
-    for label, box in enumerate(ndimage.find_objects(labels), 1):
-        core = labels[box] == label
+    for box, core in islands(cores, cores):
         depth = ndimage.distance_transform_edt(np.pad(core, 1))[1:-1, 1:-1]
         radius = float(depth.max())
         # The body is what a disc of most of that radius can reach inside the core.
@@ -96,35 +69,35 @@ def bodies(cores: Mask) -> Iterator[tuple[tuple[slice, ...], Mask, float]]:
         yield box, core & (reach <= radius), radius
 
 
-def fill_cores(light: Image, under: Image, cores: Mask, saturated: Mask) -> Image:
-    """Return what to show in hidden ``cores``: the least light that they can hold, without a crater.
+def fill_cores(light: Image, under: Image, cores: Mask, saturated: Mask) -> None:
+    """Put in the hidden ``cores`` of ``light`` the least that they can hold, without a crater.
 
     ``light`` and the light ``under`` holes are in units of the noise.
     """
-    shown = np.where(cores, under, light)
     # A star's saturated value is a lower limit. That of a trail on blank sky, like any other
     # unknown value, means nothing.
-    least = np.where(saturated, np.maximum(light, under), under)
-    np.copyto(shown, least, where=under > CORE_LEVEL)
+    light[cores] = np.where(saturated[cores], np.maximum(light[cores], under[cores]), under[cores])
+    trails = cores & ~(under > CORE_LEVEL)
     for box, body, _ in bodies(cores):
-        values = least[box]
+        values = light[box]
         # Light rises towards the middle, so each ring is at least as bright as the one around it.
         inside = ndimage.binary_erosion(body)
         while inside.any():
             outer = ndimage.maximum_filter(np.where(body & ~inside, values, -np.inf), 3)
             values = np.where(inside, np.maximum(values, outer), values)
             inside = ndimage.binary_erosion(inside)
-        shown[box][body] = values[body]
-    return shown
+        light[box][body] = values[body]
+        trails[box] &= ~body
+    light[trails] = under[trails]
 
 
-def sharpness(cores: Mask) -> Image:
-    """Map how far sharpening is trusted: 0 around saturated ``cores``, rising to 1 away from them.
+def unsharpened(cores: Mask) -> Image:
+    """Map how far sharpening is distrusted: 1 around saturated ``cores``, falling to 0 away from them.
 
     A larger core has a larger halo that no PSF describes. The map does not depend on the seeing,
     so that a star's bands are sharpened alike and keep its colour.
     """
-    result = np.ones(cores.shape, np.float32)
+    result = np.zeros(cores.shape, np.float32)
     for box, body, radius in bodies(cores):
         halo = 2.5 * radius
         around = widened_box(box, int(_UNSHARPENED + halo + _TAPER) + 1)
@@ -136,5 +109,5 @@ def sharpness(cores: Mask) -> Image:
             ndimage.distance_transform_edt(~np.pad(body, padding)) - halo,
             ndimage.distance_transform_edt(~cores[around]),
         )
-        result[around] = np.minimum(result[around], 1 - taper(distance, _UNSHARPENED, _UNSHARPENED + _TAPER))
+        result[around] = np.maximum(result[around], taper(distance, _UNSHARPENED, _UNSHARPENED + _TAPER))
     return result

@@ -1,26 +1,27 @@
 """The level and the correlation of the noise, measured on an image."""
 
+import itertools
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from functools import cache
 
 import numpy as np
 from scipy import ndimage
 
+from ..arrays.filters import filtered, quantile
+from ..arrays.masks import boxes_around, grow
 from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
-from ..arrays.pyramid import bin_pixels
+from ..arrays.parallel import by_strips, each_strip, in_threads
+from ..arrays.pyramid import bin_pixels, repeat
 from ..arrays.types import Array, Image, Mask, Shape
+from ..arrays.windows import Window, scaled
 from ..errors import InputError, argument
-from .coverage import grow
 from .noise_filters import PIXEL_BAND, SEEING_BAND
 
 # A Gaussian's sigma over its median absolute deviation.
 _MEDIAN_TO_SIGMA = 1.4826
 # The median of so many samples gives the noise to about a quarter.
 _FEWEST_SAMPLES = 25
-# Rows that are filtered at once, so that they stay in the processor's cache.
-_STRIP = 32
 # How much faint sources raise the scatter of a binned image.
 _SOURCE_ALLOWANCE = 1.1
 # An image smoother than its inverse variance says has been filtered; it is not deeper.
@@ -33,6 +34,8 @@ _FILLED_STAMP = 2.5
 _DARK_TO_SEEING = 1.25
 # In samples, two pixels apart: patches, and strips along the axes, as the edges of detectors and bricks lie.
 _WINDOWS = ((11, 11), (5, 41), (41, 5), (9, 101), (101, 9))
+# In samples: how far the table of sums is padded for them.
+_WINDOW_REACH = max(map(max, _WINDOWS)) // 2 + 1
 # The fraction of Gaussian samples beyond one sigma, and beyond it if the noise is 1.2 times as high.
 _BEYOND_SIGMA = 0.317
 _LEAST_BEYOND = 0.405
@@ -65,7 +68,7 @@ def _bends(lines: Image, lag: int) -> Array:
 
 def _curvature_noise(bends: Array) -> float:
     # A low quantile is blind to sources, and a Gaussian's lowest quarter lies within 0.32 sigma.
-    return float(np.quantile(bends, 0.25) / 0.32) if bends.size >= _FEWEST_SAMPLES else np.nan
+    return quantile(bends, 0.25) / 0.32 if bends.size >= _FEWEST_SAMPLES else np.nan
 
 
 def rough_noise(data: Image, known: Mask, lag: int) -> float:
@@ -75,24 +78,9 @@ def rough_noise(data: Image, known: Mask, lag: int) -> float:
     return _curvature_noise(_bends(np.where(known[rows], data[rows].astype(float), np.nan), lag))
 
 
-def _every_other(image: Array, taps: list[float], edges: Literal["constant", "symmetric"]) -> Array:
-    """Filter along both axes, only at every other pixel, which `scipy.ndimage` cannot."""
-    padded = np.pad(image, len(taps) // 2, edges)
-    rows, columns = image.shape
-    result = np.empty((-(-rows // 2), -(-columns // 2)), image.dtype)
-    for first in range(0, rows, _STRIP):
-        down: Array = sum(
-            tap * padded[first + at : min(first + _STRIP, rows) + at : 2] for at, tap in enumerate(taps)
-        )
-        result[first // 2 : (first + _STRIP) // 2] = sum(
-            tap * down[:, at : columns + at : 2] for at, tap in enumerate(taps)
-        )
-    return result
-
-
 def _band_samples(whitened: Image, band: Image) -> Image:
     """Return the size of the response to one band at every other pixel."""
-    return abs(_every_other(whitened, band.tolist(), "symmetric"))
+    return abs(filtered(whitened, band.tolist(), "symmetric", 2))
 
 
 def _band_level(responses: Image, usable: Mask, cells: Shape) -> Image:
@@ -106,7 +94,7 @@ def _band_level(responses: Image, usable: Mask, cells: Shape) -> Image:
 def _fully_known(known: Mask) -> Mask:
     """Say which of `_band_samples` rest on known pixels."""
     side = len(SEEING_BAND)
-    return _every_other(known.view(np.uint8), [1] * side, "constant") > 0.88 * side**2
+    return filtered(known.view(np.uint8), [1] * side, "constant", 2) > 0.88 * side**2
 
 
 def _smoothing_loss(whitened: Image, known: Mask, sigma: Image, fine: Image) -> float:
@@ -131,23 +119,26 @@ def _smoothing_loss(whitened: Image, known: Mask, sigma: Image, fine: Image) -> 
 
 def _lit(whitened: Image, sigma: Image) -> Mask:
     """Say which of `_band_samples` lie on sources, whose own sharpness and photons add to the scatter."""
-    light = _every_other(whitened, [0.2] * 5, "symmetric")
+    light = filtered(whitened, [0.2] * 5, "symmetric", 2)
     return grow(light > 3 * Mesh(sigma, light.shape).full(), 2)
 
 
-def _window_counts(mask: Mask) -> Iterator[Array]:
-    """Count the marked samples in each of `_WINDOWS` around every sample, from one table of sums."""
-    reach = max(map(max, _WINDOWS)) // 2 + 1
-    # The sums wrap around, but their differences are small, and so are right.
-    sums = np.pad(mask, reach).cumsum(1, np.uint16).cumsum(0, np.uint16)
-    for window in _WINDOWS:
-        (above, below), (left, right) = (
-            [slice(reach + end, reach + end + length) for end in (-(side // 2) - 1, side // 2)]
-            for side, length in zip(window, mask.shape, strict=True)
-        )
-        yield sums[below, right] - sums[above, right] - sums[below, left] + sums[above, left]
+def _sums(mask: Mask) -> Array:
+    """Tabulate the marked samples before each one. The sums wrap around, but their differences are right."""
+    return np.pad(mask, _WINDOW_REACH).cumsum(1, np.uint16).cumsum(0, np.uint16)
 
 
+def _window_counts(sums: Array, window: Shape) -> Array:
+    """Count the marked samples in one of `_WINDOWS` around every sample."""
+    (above, below), (left, right) = (
+        [slice(_WINDOW_REACH + end, end - _WINDOW_REACH) for end in (-(side // 2) - 1, side // 2)]
+        for side in window
+    )
+    rows = sums[below] - sums[above]
+    return rows[:, right] - rows[:, left]
+
+
+@cache
 def _most_by_chance() -> Array:
     """List, for each count of samples, the most of them that may lie beyond one sigma in even noise."""
     count = np.arange(max(map(math.prod, _WINDOWS)) + 1)
@@ -163,18 +154,24 @@ def _excess_variance(responses: Image, blank: Mask, level: Image) -> Image:
     sigma = Mesh(level, responses.shape).full()
     blank = blank & (sigma > 0)
     power = np.divide(responses, sigma, out=np.zeros_like(sigma), where=blank) ** 2
-    excess = np.ones_like(sigma)
     # A count of the samples beyond one sigma is blind to the few that a cosmic ray or a star gives.
-    for window, count, beyond in zip(_WINDOWS, _window_counts(blank), _window_counts(power > 1), strict=True):
-        noisy = beyond > _most_by_chance()[count]
-        if noisy.any():
-            total = ndimage.uniform_filter(power.clip(max=_MOST_EXCESS), window, mode="constant") * math.prod(
-                window
-            )
-            variance = np.where(noisy, total / count.clip(1), 1)
+    tables = list(in_threads(_sums, [blank, power > 1]))
+
+    def patches(window: Shape) -> list[tuple[Window, Image]]:
+        count, beyond = (_window_counts(sums, window) for sums in tables)
+        noisy = by_strips(lambda count, beyond: beyond > _most_by_chance().take(count), count, beyond)
+        found = []
+        for box in boxes_around(noisy, max(window) // 2):
+            mean = ndimage.uniform_filter(power[box].clip(0, _MOST_EXCESS), window, mode="constant")
+            variance = np.where(noisy[box], mean * math.prod(window) / count[box].clip(1), 1)
             # A window on the boundary sees only half of the excess. The highest of many is up to a
             # quarter too high in sigma, which costs depth but makes no false source.
-            excess = np.maximum(excess, ndimage.maximum_filter(variance, min(window)))
+            found.append((box, ndimage.maximum_filter(variance, min(window))))
+        return found
+
+    excess = np.ones_like(sigma)
+    for box, variance in itertools.chain(*in_threads(patches, _WINDOWS)):
+        np.maximum(excess[box], variance, out=excess[box])
     return excess
 
 
@@ -203,7 +200,7 @@ def _without_overlaps(data: Image, known: Mask, usable: Mask, weight: Image) -> 
     if not usable.any():
         return weight
     # A weight that is 2 ** n times the least, to the nearest n, is in octave n.
-    edges = np.quantile(sampled[usable], 0.1) * 2 ** np.array([-0.5, 0.5, 1.5, 2.5])
+    edges = quantile(sampled[usable], 0.1) * 2 ** np.array([-0.5, 0.5, 1.5, 2.5])
     if not (usable & (sampled >= edges[1])).any():
         return weight
     octaves = np.digitize(sampled, edges) - 1
@@ -220,6 +217,18 @@ def _without_overlaps(data: Image, known: Mask, usable: Mask, weight: Image) -> 
     return lowered
 
 
+def _whitened(data: Image, known: Mask, relative: Image) -> Image:
+    """Return the known pixels less their cells' medians, with the pattern of their weights taken out."""
+    median = Mesh(cell_quantiles(data, cell_counts(data.shape), 0.5, known), data.shape)
+    whitened = median.applied(np.subtract, data)
+
+    def weigh(rows: slice) -> None:
+        whitened[rows] = np.where(known[rows], whitened[rows], 0) * np.sqrt(relative[rows])
+
+    each_strip(weigh, data.shape)
+    return whitened
+
+
 def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     """Measure the noise of the ``known`` pixels.
 
@@ -232,10 +241,8 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
     if invvar is not None:
         weight = _without_overlaps(data, known, usable, weight)
     typical = cell_quantiles(weight, cells, 0.5, known)
-    relative = np.divide(weight, Mesh(typical, data.shape).full(), out=weight)
-    whitened = data - Mesh(cell_quantiles(data, cells, 0.5, known), data.shape).full()
-    whitened[~known] = 0
-    whitened *= np.sqrt(relative)
+    relative = Mesh(typical, data.shape).applied(np.divide, weight, out=weight)
+    whitened = _whitened(data, known, relative)
 
     sigma: Image = np.zeros(cells)
     fine = sigma
@@ -250,7 +257,9 @@ def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
             usable = deep
             sigma = _band_level(responses, usable, cells)
             excess = _excess_variance(responses, blank, sigma)
-            relative /= excess.repeat(2, 0).repeat(2, 1)[: len(data), : data.shape[1]]
+            for box in boxes_around(excess > 1, 0):
+                part = relative[scaled(box, 2)]
+                part /= repeat(excess[box], 2)[: len(part), : part.shape[1]]
         fine = _band_level(_band_samples(whitened, PIXEL_BAND), usable, cells)
     # A star can fill a stamp so that every sample of the seeing band lies on it.
     dark = _dark_noise(whitened, known) if sigma.size == 1 else np.nan

@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from ..arrays.masks import grow
 from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Image, Mask
 from ..arrays.windows import Window
 from . import coverage
-from .noise import (
-    Noise,
-    measure_noise,
-)
+from .noise import Noise, measure_noise
 
 
 def measure_sky(data: Image, known: Mask, noise: Noise) -> Mesh:
@@ -58,7 +56,7 @@ class SkySubtracted:
     @property
     def usable(self) -> Mask:
         """The pixels that can show the PSF."""
-        return self.known & ~coverage.grow(self.saturated, 2)
+        return self.known & ~grow(self.saturated, 2)
 
 
 def subtract_sky(
@@ -68,14 +66,13 @@ def subtract_sky(
     blank = ~known & (data == 0)
     noise = measure_noise(data, known, invvar)
     floor = measure_sky(data, known, noise)
-    data -= floor.full()
-    significance = data / noise.sigma.full()
+    floor.applied(np.subtract, data, out=data)
+    significance = noise.sigma.applied(np.divide, data)
     under = coverage.light_under_holes(significance, known, blank)
     cores = coverage.hidden_cores(under, known, saturated)
     if cores.any():
-        data[cores] = (
-            coverage.fill_cores(significance, under, cores, saturated)[cores] * noise.sigma.full()[cores]
-        )
+        coverage.fill_cores(significance, under, cores, saturated)
+        data[cores] = noise.sigma.applied(np.multiply, significance, out=significance)[cores]
     return SkySubtracted(
         window=window,
         data=data,

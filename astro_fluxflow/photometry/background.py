@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from ..arrays.masks import grow
 from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Mask, Shape
-from ..background.coverage import grow
 from .cutouts import Cutouts
 from .frame import FrameBand
 

@@ -6,10 +6,10 @@ from functools import reduce
 import numpy as np
 from scipy import ndimage, spatial
 
+from ..arrays.masks import grow
 from ..arrays.out_of_core import loaded
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Mask
-from ..background.coverage import grow
 from ..io.output.bands import Flag
 from .cutouts import batches, squared_distance
 from .deblending import find_hosts

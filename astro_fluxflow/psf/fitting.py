@@ -145,8 +145,7 @@ def prior_for(coadd: Coadd, band: Band) -> Prior:
 
 def peaks_on_coadd(image: SkySubtracted, usable: Mask) -> Peaks:
     """Measure the peaks among an image's ``usable`` pixels, at their positions on the coadd."""
-    significance = image.noise.sigma.full()
-    np.divide(image.data, significance, out=significance)
+    significance = image.noise.sigma.applied(np.divide, image.data)
     significance[~usable] = 0
     peaks = find_peaks(significance, usable)
     return replace(peaks, position=peaks.position + corner(image.window))

@@ -1,12 +1,18 @@
 """Measure a field's peaks, and say which are round and isolated enough to be stars."""
 
+import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy import ndimage
+from numpy.lib.stride_tricks import sliding_window_view
 
+from ..arrays.filters import filtered
 from ..arrays.fourier import radii
+from ..arrays.masks import marked
+from ..arrays.parallel import in_threads
 from ..arrays.types import Array, Image, Mask
+from ..arrays.windows import cut, shifted, whole
 from ..optics.psf import SURVEY_PIXEL
 
 # The width of a fainter peak is uncertain by over 10%; see `Peaks.width_error`.
@@ -20,6 +26,10 @@ _FIT_HALF = 9
 _PROFILE_HALF = 31
 # The Moffat index of the fit, near the 2.8 that stands for DECam's wings.
 _BETA = 3.0
+# Peaks are found after a Gaussian of 1.2 pixels, which is narrower than any seeing.
+_SMOOTHING = np.exp(-0.5 * (np.arange(-3, 4) / 1.2) ** 2)
+# The fits of so many peaks stay in the processor's cache.
+_PEAKS_AT_ONCE = 150
 
 
 @dataclass(frozen=True)
@@ -64,38 +74,45 @@ class Peaks:
 
 def cutouts(image: Array, centres: Array, half: int) -> Array:
     """Cut squares around the pixels nearest ``centres``, with zeros outside the image."""
-    rows, columns = np.rint(centres).astype(int).T[:, :, None] + np.arange(-half, half + 1)
-    inside_rows = rows.clip(0, image.shape[0] - 1)
-    inside_columns = columns.clip(0, image.shape[1] - 1)
-    inside = (rows == inside_rows)[:, :, None] & (columns == inside_columns)[:, None, :]
-    return image[inside_rows[:, :, None], inside_columns[:, None, :]] * inside
+    side = 2 * half + 1
+    corners = np.rint(centres).astype(int) - half
+    inside = ((corners >= 0) & (corners + side <= image.shape)).all(axis=1)
+    stamps = np.empty((len(centres), side, side), image.dtype)
+    if inside.any():
+        stamps[inside] = sliding_window_view(image, (side, side))[*corners[inside].T]
+    for index in np.flatnonzero(~inside):
+        stamps[index] = cut(image, shifted(whole((side, side)), corners[index]))
+    return stamps
 
 
 def _local_maxima(significance: Image, usable: Mask) -> Image:
-    smooth = ndimage.gaussian_filter(significance, 1.2, truncate=2.5)
-    y, x = np.nonzero(smooth > 2.0)
-    for dy, dx in np.ndindex(5, 5):
-        rival = smooth[(y + dy - 2).clip(0, len(smooth) - 1), (x + dx - 2).clip(0, smooth.shape[1] - 1)]
+    smooth = filtered(significance, (_SMOOTHING / _SMOOTHING.sum()).tolist(), "symmetric")
+    y, x = marked(smooth > 2.0).T
+    # The nearest rivals leave the fewest candidates.
+    for dy, dx in sorted(itertools.product(range(-2, 3), repeat=2), key=np.linalg.norm)[1:]:
+        rival = smooth[(y + dy).clip(0, len(smooth) - 1), (x + dx).clip(0, smooth.shape[1] - 1)]
         highest = smooth[y, x] >= rival
         y = y[highest]
         x = x[highest]
     centres = np.stack([y, x], axis=1)
     around = cutouts(smooth, centres, 4)[:, ::4, ::4].reshape(-1, 9)
     contrast = smooth[y, x] - np.median(around, axis=1)
-    whole = cutouts(usable, centres, 1).all(axis=(1, 2))
+    intact = cutouts(usable, centres, 1).all(axis=(1, 2))
     order = np.argsort(-contrast)
-    return centres[order[whole[order] & (contrast[order] > 1)][:_MOST_PEAKS]].astype(float)
+    return centres[order[intact[order] & (contrast[order] > 1)][:_MOST_PEAKS]].astype(float)
 
 
-def _fit_moffats(stamps: Image, weights: Image) -> tuple[Image, Image]:
-    """Fit an elliptical Moffat on a pedestal to every stamp at once, by damped Gauss-Newton.
+def _fit_moffats(significance: Image, usable: Mask, centres: Image) -> tuple[Image, Image, Array]:
+    """Fit an elliptical Moffat on a pedestal around every centre at once, by damped Gauss-Newton.
 
-    Returns rows of (height, pedestal, y, x, log radius, e1, e2), and the residual stamps.
+    Returns rows of (height, pedestal, y, x, log radius, e1, e2), their chi-squares and their pixel counts.
     """
-    y, x = (axis.ravel() for axis in np.indices(stamps.shape[1:], np.float32) - _FIT_HALF)
+    inner = radii(2 * _FIT_HALF + 1) <= _FIT_HALF
+    y, x = np.indices(inner.shape, np.float32)[:, inner] - _FIT_HALF
+    stamps = cutouts(significance, centres, _FIT_HALF)
     peak = stamps[:, _FIT_HALF, _FIT_HALF, None].clip(1e-30)
-    values = stamps.reshape(-1, y.size) / peak
-    weights = weights.reshape(-1, y.size)
+    values = np.ascontiguousarray(stamps[:, inner] / peak)
+    weights = np.ascontiguousarray(cutouts(usable, centres, _FIT_HALF)[:, inner], np.float32)
     fits = np.tile(np.array([1, 0, 0, 0, np.log(4.5), 0, 0], np.float32), (len(stamps), 1))
     for _ in range(12):
         height, pedestal, y0, x0, log_radius, e1, e2 = fits.T[:, :, None]
@@ -115,13 +132,15 @@ def _fit_moffats(stamps: Image, weights: Image) -> tuple[Image, Image]:
             along * (dx**2 - dy**2),
             2 * along * dx * dy,
         ]
-        jacobian = np.stack(columns, axis=1) * weights[:, None]
-        residual = (values - pedestal - height * shape) * weights
-        normal = jacobian @ jacobian.transpose(0, 2, 1) + 0.01 * np.eye(7)
-        fits += np.linalg.solve(normal, jacobian @ residual[..., None])[..., 0].clip(-0.4, 0.4)
+        residual = values - pedestal - height * shape
+        terms = np.stack([*columns, residual], axis=1)
+        products = (terms[:, :7] * weights[:, None]) @ terms.mT
+        fits += np.linalg.solve(products[..., :7] + 0.01 * np.eye(7), products[..., 7:])[..., 0].clip(
+            -0.4, 0.4
+        )
         fits[:, 5:] = fits[:, 5:].clip(-0.65, 0.65)
     fits[:, :2] *= peak
-    return fits, (residual * peak).reshape(stamps.shape)
+    return fits, (weights * (residual * peak) ** 2).sum(axis=1), weights.sum(axis=1)
 
 
 def _outskirts(significance: Image, usable: Mask, positions: Image, widths: Image) -> Image:
@@ -129,26 +148,32 @@ def _outskirts(significance: Image, usable: Mask, positions: Image, widths: Imag
 
     A row is NaN where a ring has too few pixels.
     """
-    distance = radii(2 * _PROFILE_HALF + 1)
-    stamps, valid = (cutouts(each, positions, _PROFILE_HALF) for each in (significance, usable))
-    rows = np.full((len(widths), 4), np.nan)
-    for index, width in enumerate(widths):
-        radius = np.minimum(np.array([1.5, 2.5, 4.5]) * width, _PROFILE_HALF - 1)
-        rings = [
-            np.sort(stamps[index][valid[index] & (abs(distance - each) < 0.2 * width)]) for each in radius
-        ]
-        if min(map(len, rings)) >= 10:
-            low, median, high = np.transpose([ring[len(ring) * np.arange(1, 4) // 4] for ring in rings])
-            rows[index] = *(median[:2] - median[2]), *(high - low)[1:]
-    return rows
+    distance = radii(2 * _PROFILE_HALF + 1).ravel()
+    outwards = np.argsort(distance)
+    stamps, valid = (
+        cutouts(each, positions, _PROFILE_HALF).reshape(-1, distance.size) for each in (significance, usable)
+    )
+    quartiles = []
+    counts = []
+    for multiple in (1.5, 2.5, 4.5):
+        radius = np.minimum(multiple * widths, _PROFILE_HALF - 1)
+        first, last = distance[outwards].searchsorted([radius - 0.2 * widths, radius + 0.2 * widths])
+        ranks = first[:, None] + np.arange((last - first).max(initial=1))
+        pixels = np.arange(len(widths))[:, None], outwards.take(ranks, mode="clip")
+        on_ring = valid[pixels] & (ranks < last[:, None])
+        rings = np.sort(np.where(on_ring, stamps[pixels], np.nan))
+        counts.append(on_ring.sum(axis=1))
+        quartiles.append(np.take_along_axis(rings, counts[-1][:, None] * np.arange(1, 4) // 4, axis=1))
+    low, median, high = np.transpose(quartiles, (2, 0, 1))
+    return np.where(np.min(counts, axis=0) >= 10, [*(median[:2] - median[2]), *(high - low)[1:]], np.nan).T
 
 
 def find_peaks(significance: Image, usable: Mask) -> Peaks:
     """Measure the peaks that a Moffat profile fits, in a sky-subtracted image in units of its noise."""
     centres = _local_maxima(significance, usable)
-    inner = radii(2 * _FIT_HALF + 1) <= _FIT_HALF
-    weights = (cutouts(usable, centres, _FIT_HALF) & inner).astype(np.float32)
-    fits, residuals = _fit_moffats(cutouts(significance, centres, _FIT_HALF), weights)
+    batches = np.array_split(centres, len(centres) // _PEAKS_AT_ONCE + 1)
+    fitted = in_threads(partial(_fit_moffats, significance, usable), batches)
+    fits, chi_square, pixels = map(np.concatenate, zip(*fitted, strict=True))
     height = fits[:, 0]
     stretch = np.hypot(fits[:, 5], fits[:, 6])
     diameter = 2 * np.exp(fits[:, 4]) * np.sqrt(2 ** (1 / _BETA) - 1)
@@ -158,7 +183,7 @@ def find_peaks(significance: Image, usable: Mask) -> Peaks:
     coverage = cutouts(usable, centres, 3).mean(axis=(1, 2))
     snr = np.maximum(0.75 * height * width * coverage**2, 1e-3)
     # Blends and saturated cores leave more than noise and a Moffat's usual misfit.
-    fitting = (residuals**2).sum(axis=(1, 2)) < 1.6 * weights.sum(axis=(1, 2)) + (0.05 * height * width) ** 2
+    fitting = chi_square < 1.6 * pixels + (0.05 * height * width) ** 2
     fitting &= (snr > _LEAST_SNR / 2) & (abs(fits[:, 2:4]) < 2).all(axis=1) & (minor_width > _WIDTH_RANGE[0])
     position = centres + fits[:, 2:4]
     likely = fitting & (snr > _LEAST_SNR) & (stretch < 0.25 + 3 / snr) & (width < _WIDTH_RANGE[1])

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage, optimize
 
+from ..arrays.filters import quantile
 from ..arrays.fourier import radii
+from ..arrays.masks import grow
 from ..arrays.types import Array, Image, Mask
 from ..optics import psf
 from .peaks import Peaks, cutouts
@@ -63,16 +65,16 @@ def cut_stars(data: Image, usable: Mask, stars: Peaks, sigma: Image) -> StarStam
         star = stars[index]
         noise = sigma[index]
         image = psf.recentre(piece * valid, tuple(half + star.position - np.rint(star.position)))
-        valid = ndimage.minimum_filter(valid, 3)
+        valid = valid if valid.all() else ~grow(~valid, 1)
         profile = _ring_medians(image, valid, ring)
         outer = valid & (distance > 2 * star.width)
-        scatter = max(noise, 1.48 * np.median(abs(image - profile)[outer])) if outer.any() else noise
-        pedestal = np.median(profile[distance > min(4 * float(star.width), half - 4)])
+        scatter = max(noise, 1.48 * quantile(abs(image - profile)[outer], 0.5)) if outer.any() else noise
+        pedestal = quantile(profile[distance > min(4 * float(star.width), half - 4)], 0.5)
         flux = 1.7 * star.height * noise * star.width**2
         images.append((image - pedestal) / flux)
         profiles.append((profile - pedestal) / flux)
         around = image[valid & (distance > min(3 * float(star.width), half - 4))]
-        on_light.append(around.size and np.quantile(around, 0.8) > noise * (2.5 + 0.002 * star.height))
+        on_light.append(around.size and quantile(around, 0.8) > noise * (2.5 + 0.002 * star.height))
         valids.append(valid)
         errors.append(scatter / flux)
 

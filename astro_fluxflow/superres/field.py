@@ -12,6 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from ..arrays import windows
+from ..arrays.masks import bounds, closed, grow
 from ..arrays.mesh import Mesh, cell_counts
 from ..arrays.out_of_core import ImageLike, View, allocate_image, cutout_view, kept, loaded
 from ..arrays.types import Image, Mask, Shape
@@ -121,14 +122,7 @@ def is_covered(flags: ImageLike, window: Window) -> Mask:
 
 def extent(known: ImageLike) -> Window:
     """Return the window that holds all known pixels, with a margin."""
-    rows = np.zeros(known.shape[0], bool)
-    columns = np.zeros(known.shape[1], bool)
-    for strip in strips(known.shape):
-        values = known[strip]
-        rows[strip] = values.any(axis=1)
-        columns = columns | values.any(axis=0)
-    down, across = (slice(int(used[0]), int(used[-1]) + 1) for used in map(np.flatnonzero, (rows, columns)))
-    return widened((down, across), _MARGIN)
+    return widened(bounds(known), _MARGIN)
 
 
 def _maps_of(image: SkySubtracted) -> _Maps:
@@ -136,26 +130,26 @@ def _maps_of(image: SkySubtracted) -> _Maps:
     known = image.known
     noise = image.noise
     shown = known | image.cores
-    wide = ~coverage.closed(shown, _HOLE_REACH)
-    covered = ~wide | (coverage.closed(shown, _PATCH_REACH) & ~image.blank)
-    sharpness = coverage.sharpness(image.shared_cores | (wide & image.halos))
+    wide = ~closed(shown, _HOLE_REACH)
+    covered = ~wide | (closed(shown, _PATCH_REACH) & ~image.blank)
+    unsharpened = coverage.unsharpened(image.shared_cores | (wide & image.halos))
     flags = np.zeros(known.shape, np.uint8)
     for flag, where in (
         (Flag.NO_DATA, ~covered),
         (Flag.FILLED, covered & ~known),
         (Flag.SATURATED, image.saturated),
-        (Flag.UNSHARPENED, covered & (sharpness < 1)),
+        (Flag.UNSHARPENED, covered & (unsharpened > 0)),
     ):
         flags |= where * np.uint8(flag)
     sky = image.sky
     return _Maps(
         window=image.window,
         flags=kept(flags),
-        modelled=kept(coverage.grow(covered, _MARGIN)),
+        modelled=kept(grow(covered, _MARGIN)),
         data=kept(np.multiply(image.data, shown, out=image.data)),
         sky=View(known.shape, np.float32, lambda window: sky.at(*window)),
         weight=kept(np.multiply(noise.weight, known, out=noise.weight)),
-        unsharpened=kept(np.subtract(1, sharpness, out=sharpness)),
+        unsharpened=kept(unsharpened),
         sigma=noise.sigma,
         whiteness=noise.whiteness,
         noise_ratio=noise.ratio,
@@ -190,7 +184,7 @@ class _Measured:
         fwhm = psf.fwhm_arcsec()
         flags = loaded(self.maps.flags)
         outside = flags & np.uint8(Flag.NO_DATA) != 0
-        edge = coverage.grow(outside, round(float(np.median(fwhm)) / SURVEY_PIXEL)) & ~outside
+        edge = grow(outside, round(float(np.median(fwhm)) / SURVEY_PIXEL)) & ~outside
         maps = replace(self.maps, flags=kept(flags | edge * np.uint8(Flag.EDGE)))
         return Field(**vars(maps), psf=psf, fwhm=fwhm)
 

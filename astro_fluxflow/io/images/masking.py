@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
 
+from ...arrays.filters import quantile
+from ...arrays.masks import bounds, grow
 from ...arrays.out_of_core import ImageLike, allocate_image
+from ...arrays.parallel import by_strips
 from ...arrays.types import Array, Image, Mask
 from ...arrays.windows import Window, corner, panels, shifted, widened
 from ...background import artifacts, coverage
-from ...background.coverage import grow
 from ...background.noise import rough_noise
 from ...errors import InputError
 from ...runtime.band_threads import map_bands
@@ -34,12 +35,14 @@ _SATURATION_MARGIN = 0.8
 
 # In pixels: enough for a panel to see the whole of a saturated star on its edge.
 _MARGIN = 128
+# So many pixels give the sky to under a hundredth of the noise.
+_SKY_SAMPLES = 100_000
 
 
 def _finite(values: Array) -> Mask:
     if values.dtype.kind != "f":
         return np.ones(values.shape, bool)
-    finite = abs(values) < np.float64(_HUGE)
+    finite = by_strips(lambda strip: abs(strip) < np.float64(_HUGE), values)
     if not finite.all() and len(np.unique(values[~finite & np.isfinite(values)])) > _MOST_MARKERS:
         raise InputError(f"it holds impossible values, so {DAMAGED}")
     return finite
@@ -102,22 +105,27 @@ def _inverse_variance(stored: Array, kind: str, factor: float) -> Image:
     # A marker such as -1 has one value. Ringing and lossy compression give many.
     if len(np.unique(stored[negative][:10_000])) > _MOST_MARKERS:
         negative = _without_weight(stored, negative)
-    with np.errstate(all="ignore"):
-        power = WEIGHT_POWERS[kind]
-        scaled = np.multiply(stored, factor ** (-2 / power), dtype=np.result_type(stored, np.float32))
-        invvar = scaled.astype(np.float32, copy=False) ** power
-        invvar[negative | ~np.isfinite(invvar)] = 0
+    power = WEIGHT_POWERS[kind]
+
+    def converted(values: Array, unusable: Mask) -> Image:
+        with np.errstate(all="ignore"):
+            scaled = np.multiply(values, factor ** (-2 / power), dtype=np.result_type(values, np.float32))
+            weights = scaled.astype(np.float32, copy=False) ** power
+        weights[unusable | ~np.isfinite(weights)] = 0
+        return weights
+
+    invvar = by_strips(converted, stored, negative)
     sample = invvar[::3, ::3]
     if sample.any():
-        invvar[invvar < _LEAST_WEIGHT * np.quantile(sample[sample > 0], 0.9)] = 0
+        invvar[invvar < _LEAST_WEIGHT * quantile(sample[sample > 0], 0.9)] = 0
     return invvar
 
 
 def take_band(raw: RawImage, raw_band: RawBand, window: Window, factor: float) -> Band[Array]:
     """Read a window of one band on the file's own grid, with its flux multiplied by ``factor``."""
-    stored = raw_band.data[window]
-    known = _finite(stored)
-    data = np.where(known, stored, 0)
+    data = raw_band.data[window]
+    known = _finite(data)
+    data = by_strips(lambda finite, values: np.where(finite, values, 0), known, data)
     invvar = None
     if raw_band.weights is not None:
         invvar = _inverse_variance(raw_band.weights[window], raw.weight_kind, factor)
@@ -144,7 +152,9 @@ def take_band(raw: RawImage, raw_band: RawBand, window: Window, factor: float) -
         clipped = data > _SATURATION_MARGIN * limit
         saturated = saturated | clipped
         known = known & ~clipped
-    data = np.multiply(data, factor, dtype=np.result_type(data, np.float32)).astype(np.float32, copy=False)
+    data = data.astype(np.result_type(data, np.float32), copy=False)
+    data *= factor
+    data = data.astype(np.float32, copy=False)
     return Band(name=raw_band.name, data=data, known=known, invvar=invvar, saturated=saturated)
 
 
@@ -153,10 +163,10 @@ def _significance(band: Band[Array]) -> Image | None:
     noise = rough_noise(band.data, band.known, 2)
     if not noise > 0:
         return None
-    values = band.data[band.known]
+    rows = np.flatnonzero(band.known.any(axis=1))[:: np.count_nonzero(band.known) // _SKY_SAMPLES + 1]
     # The lower quartile stays near the sky even where one star fills the image.
-    sky = np.quantile(values[:: len(values) // 10**5 + 1], 0.25) + 0.67 * noise
-    return (band.data - np.float32(sky)) / np.float32(noise)
+    sky = quantile(band.data[rows][band.known[rows]], 0.25) + 0.67 * noise
+    return by_strips(lambda data: (data - np.float32(sky)) / np.float32(noise), band.data)
 
 
 def _masked(band: Band[Array], *, survey_pixels: bool) -> Band[Array]:
@@ -164,7 +174,7 @@ def _masked(band: Band[Array], *, survey_pixels: bool) -> Band[Array]:
     significance = _significance(band)
     if significance is None:
         return replace(band, cores=np.zeros_like(band.known))
-    clipped = artifacts.flat_tops(significance * band.known)
+    clipped = artifacts.flat_tops(significance, band.known)
     if survey_pixels:
         clipped |= artifacts.filled_cores(significance, band.known)
     known = band.known & ~clipped
@@ -194,7 +204,7 @@ def mask_artifacts(bands: Sequence[Band[ImageLike]], *, survey_pixels: bool) -> 
             if not measured.any():
                 continue
             # Most of a brick may be empty.
-            box = shifted(ndimage.find_objects(measured.view(np.uint8))[0], corner(panel.window))
+            box = shifted(bounds(measured), corner(panel.window))
             window = widened(box, 1)
             cutout = _masked(band.cut(window), survey_pixels=survey_pixels)
             cutout = cutout.cut(shifted(panel.core, -corner(window)))

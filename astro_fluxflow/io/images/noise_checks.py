@@ -1,9 +1,12 @@
 """Check what a file says of its values against the noise in them."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from ...arrays.filters import quantile
+from ...arrays.parallel import in_threads
 from ...arrays.types import Array
 from ...arrays.windows import strips
 from ...background.noise import rough_noise
@@ -38,12 +41,15 @@ def _median_level(levels: Sequence[float]) -> float:
     return float(np.median(measured)) if measured else np.nan
 
 
+def _strip_noise(band: Band, rows: slice) -> float:
+    return rough_noise(band.data[rows], band.known[rows], 2)
+
+
 def typical_noise(bands: Sequence[Band]) -> float:
     """Return the rough noise of the deepest band, or NaN if none shows any."""
     levels = []
     for band in bands:
-        found = [rough_noise(band.data[rows], band.known[rows], 2) for rows in strips(band.data.shape)]
-        levels.append(_median_level(found))
+        levels.append(_median_level(list(in_threads(partial(_strip_noise, band), strips(band.data.shape)))))
     return float(np.fmin.reduce(levels))
 
 
@@ -91,7 +97,7 @@ def check_weights(band: Band[Array], kind: str, factor: float, lag: int) -> None
     noise = rough_noise(band.data, band.known, lag)
     if not noise > 0:
         return
-    stored = (float(np.median(band.invvar[band.known][::7])) * factor**2) ** (1 / WEIGHT_POWERS[kind])
+    stored = (quantile(band.invvar[band.known][::7], 0.5) * factor**2) ** (1 / WEIGHT_POWERS[kind])
     misfit = {
         name: abs(np.log(noise / factor * stored ** (power / 2)))
         for name, power in WEIGHT_POWERS.items()

@@ -13,7 +13,7 @@ import numpy as np
 from astropy.wcs import WCS
 
 from ...arrays import regrid
-from ...arrays.out_of_core import allocate_image, cutout_view, resized, stored
+from ...arrays.out_of_core import allocate_image, cutout_view, kept, resized, stored
 from ...arrays.types import Array, Shape
 from ...arrays.windows import Window, corner, shape_of, shifted, strips, whole
 from ...cautions import caution, collecting_cautions
@@ -74,13 +74,14 @@ def _read_band(
     for rows in strips(new, _STRIP_PIXELS * math.prod(new) // math.prod(old)):
         strip = regrid.Strip(old, new, rows, masking.REACH)
         cutout = take((strip.source, slice(0, old[1])))
-        if old == new:
-            cutout = cutout.cut(
-                (slice(rows.start - strip.source.start, rows.stop - strip.source.start), slice(0, new[1]))
-            )
-        else:
+        if old != new:
             cutout = _regridded(cutout, strip, interpolated=interpolated)
+        elif rows != strip.source:
+            cutout = cutout.cut(shifted((rows, slice(0, new[1])), (-strip.source.start, 0)))
         for name, values in cutout.arrays().items():
+            if values.shape == new:
+                maps[name] = kept(values)
+                continue
             if name not in maps:
                 maps[name] = allocate_image(new, values.dtype)
             if values.any():
