@@ -393,7 +393,8 @@ class ImageModel:
         estimates = None
         if choose:
             # Whether a lone source is real is a matter of its S/N.
-            members.allowed[..., Kind.ABSENT] &= rows.shape[1] > 1
+            if rows.shape[1] == 1:
+                members.allowed[..., Kind.ABSENT] = ~members.allowed[..., : Kind.ABSENT].any(axis=-1)
             best, estimates = classify(problem, modes, best, members.allowed, members.disguises)
             estimates.values[..., POSITION] += corners[:, None]
         # Drawing is slow, so a source that has hardly changed is left as it is.

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import spatial
 
 from ..arrays.types import Array, Image, Mask
-from ..arrays.windows import Tile, corner, holds, scaled, widened
+from ..arrays.windows import Window, corner, holds, scaled, widened
 from ..io.wcs import pixel_arcsec
 from .apertures import aperture_fluxes
 from .background import measure_background
@@ -30,6 +30,8 @@ _SAME_SOURCE = 1
 _SAME_POSITION = 0.4
 # In FWHM: a position this close to a detected source is that source.
 _MATCH = 0.5
+# In survey pixels: how far from a position its nearest source is sought, well inside the panel's margin.
+_MATCH_REACH = 230
 _BLENDED = 0.05
 # A star that saturates has many times this S/N. Fainter peaks on saturated pixels are in its bleed trail.
 _SATURATING = 50
@@ -363,9 +365,9 @@ def blank_rows(frame: Frame, centres: Image, radii: Sequence[float]) -> Rows:
     return rows
 
 
-def _new_in_core(tile: Tile, positions: Image, listed: Image) -> Mask:
-    """Say which sources are a panel's own. One on the core's edge goes to the first panel to find it."""
-    ours = holds(widened(tile.core, _SAME_SOURCE), positions)
+def _new_in(window: Window, positions: Image, listed: Image) -> Mask:
+    """Say which sources in a window are not yet ``listed``. One on its edge goes to the first to find it."""
+    ours = holds(widened(window, _SAME_SOURCE), positions)
     return ours & (spatial.KDTree(listed).query(positions)[0] > _SAME_SOURCE)
 
 
@@ -387,7 +389,7 @@ def detected_rows(
             more_rows, more_segments = panel.unsupported_rows(radii)
             rows = Rows.joined([rows, more_rows])
             segments = np.concatenate([segments, more_segments])
-        ours = _new_in_core(tile, rows.position + corner(tile.window), listed.position)
+        ours = _new_in(tile.core, rows.position + corner(tile.window), listed.position)
         rows = rows[ours]
         panel.finish(rows, radii)
         rows.move(corner(tile.window))
@@ -414,7 +416,8 @@ def forced_rows(frame: Frame, radii: Sequence[float], centres: Image, pool: Exec
         panel = Panel(frame.cutout(tile.window, pool), pool, distance)
         detected = panel.detected_rows(radii)
         places = detected.position + origin
-        listed = np.concatenate([listed, places[_new_in_core(tile, places, listed)]])
+        searched = tile.core if is_small(frame) else widened(tile.core, _MATCH_REACH)
+        listed = np.concatenate([listed, places[_new_in(searched, places, listed)]])
         if ours.any():
             found = panel.forced_rows(detected, centres[near] - origin, radii)[ours]
             panel.finish(found, radii)
