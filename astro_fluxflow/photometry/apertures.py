@@ -7,8 +7,10 @@ import numpy as np
 import sep
 
 from ..arrays.out_of_core import ImageLike
+from ..arrays.parallel import in_threads
 from ..arrays.types import Array, Image
 from ..arrays.windows import strips
+from ..runtime.band_threads import map_bands
 from .cutouts import batches, squared_distance
 from .model import ImageModel, psf_fractions
 
@@ -23,7 +25,8 @@ def _sums(image: ImageLike, positions: Image, radii: Image) -> Image:
     y, x = positions.T
     margin = int(radii.max()) + 2
     nearest_row = y.clip(0, image.shape[0] - 1)
-    for rows in strips(image.shape, _STRIP_PIXELS):
+
+    def add_strip(rows: slice) -> None:
         chosen = (nearest_row >= rows.start) & (nearest_row < rows.stop)
         if chosen.any():
             first = max(rows.start - margin, 0)
@@ -32,6 +35,8 @@ def _sums(image: ImageLike, positions: Image, radii: Image) -> Image:
                 sums[chosen, column] = sep.sum_circle(strip, x[chosen], y[chosen] - first, radius, subpix=0)[
                     0
                 ]
+
+    list(in_threads(add_strip, strips(image.shape, _STRIP_PIXELS)))
     return sums
 
 
@@ -77,6 +82,4 @@ def aperture_fluxes(model: ImageModel, positions: Image, radii: Sequence[float])
     bands = len(model.light)
     if not radii:
         return np.empty((len(positions), 2, bands, 0))
-    return np.stack(
-        list(model.map(partial(_in_band, model, positions, np.array(radii)), range(bands))), axis=2
-    )
+    return np.stack(map_bands(partial(_in_band, model, positions, np.array(radii)), range(bands)), axis=2)

@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from ..io.output.segmentation import write_labels
 from ..io.tables.positions import Targets, read_positions
 from ..io.wcs import wcs_cards
 from ..runtime.band_threads import using_threads
-from ..runtime.threads import allocated_cpus, thread_pool
+from ..runtime.threads import allocated_cpus
 from ..superres.options import check_count
 from ..warning_filters import restoring_filters
 from .columns import (
@@ -209,13 +208,13 @@ def _add_matches(table: QTable, frame: Frame, rows: Rows, detected: Image) -> No
     add(table, "separation", separation, units.arcsec, "Distance to that source")
 
 
-def _at_targets(frame: Frame, targets: Targets, radii: list[float], ratio: float, pool: Executor) -> QTable:
+def _at_targets(frame: Frame, targets: Targets, radii: list[float], ratio: float) -> QTable:
     pixels = targets.pixels(frame.wcs)
     centres = np.nan_to_num(pixels, nan=_OFF_IMAGE).clip(_OFF_IMAGE, max(frame.shape) - _OFF_IMAGE)
     on_image = holds(whole(frame.survey_shape), centres)
     if not on_image.any():
         targets.check_axes(frame.wcs)
-    rows, detected = forced_rows(frame, radii, centres[on_image], pool)
+    rows, detected = forced_rows(frame, radii, centres[on_image])
     # The last row stands for all that are off the image, which may be very many.
     rows = Rows.joined([rows, blank_rows(frame, np.zeros((1, 2)), radii)])
     table = _table(frame, rows, radii, ratio)
@@ -317,17 +316,16 @@ def measure(
     with (
         using_threads(threads),
         load(source, band=band, psf=psf, fwhm=fwhm, **reading) as frame,
-        thread_pool(threads) as pool,
     ):
         if isinstance(positions, str | os.PathLike):
             frame = replace(frame, files=frame.files | {"positions": identify(Path(positions))})
         if targets is not None:
-            return _at_targets(frame, targets, radii, ratio, pool)
+            return _at_targets(frame, targets, radii, ratio)
         labels: Any = None
         if segmentation is not None:
             check_destination(Path(segmentation), overwrite=overwrite, inputs=digests(frame.files))
             labels = allocate_image(frame.bands[0].image.shape, np.int32)
-        rows = detected_rows(frame, radii, labels, pool, include_unsupported=include_unsupported)
+        rows = detected_rows(frame, radii, labels, include_unsupported=include_unsupported)
     if segmentation is not None:
         y, x = np.divide(frame.shape, frame.survey_shape)
         labels = resized(labels, frame.shape, np.int32)

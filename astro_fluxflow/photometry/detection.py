@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,10 @@ from scipy import ndimage, sparse, spatial
 from ..arrays import pyramid
 from ..arrays.mesh import Mesh
 from ..arrays.out_of_core import ImageLike
+from ..arrays.parallel import in_threads
 from ..arrays.types import Array, Image
 from ..arrays.windows import strips
+from ..runtime.band_threads import map_bands
 from .background import Background
 from .frame import Frame
 
@@ -291,9 +291,7 @@ class Candidates:
     flux: Image
 
 
-def detection_image(
-    frame: Frame, backgrounds: Sequence[Background], pool: Executor, sample: int | None = None
-) -> Image:
+def detection_image(frame: Frame, backgrounds: Sequence[Background], sample: int | None = None) -> Image:
     """Add the bands' images, or one ``sample`` of each, in sigma of the input a survey pixel."""
     zoom = frame.zoom
     shape = frame.survey_shape
@@ -322,9 +320,9 @@ def detection_image(
         floor = sum(each[rows] * scale(index, rows) for index, each in enumerate(coarse))
         total[rows.start * zoom : rows.stop * zoom] -= pyramid.repeat(floor, zoom)
 
-    list(pool.map(add_light, strips(shape, _STRIP_PIXELS)))
-    list(pool.map(replace_by_floor, range(len(images))))
-    list(pool.map(subtract_floors, strips(shape, _STRIP_PIXELS)))
+    list(in_threads(add_light, strips(shape, _STRIP_PIXELS)))
+    map_bands(replace_by_floor, range(len(images)))
+    list(in_threads(subtract_floors, strips(shape, _STRIP_PIXELS)))
     return total
 
 
@@ -348,20 +346,20 @@ def _segments(image: Image, zoom: int, fwhm: float) -> tuple[Footprints, Image]:
 
 def _summed(segments: Footprints, image: ImageLike) -> Image:
     """Sum an image over each segment, a strip at a time."""
-    total = np.zeros(segments.count)
-    for rows in strips(image.shape):
+
+    def in_strip(rows: slice) -> Image:
         pixels = slice(*segments.rows.searchsorted(np.array([rows.start, rows.stop], np.int32)))
-        if pixels.stop > pixels.start:
-            values = image[rows][segments.rows[pixels] - rows.start, segments.columns[pixels]]
-            total += np.bincount(segments.owner[pixels], values, segments.count)
-    return total
+        values = image[rows][segments.rows[pixels] - rows.start, segments.columns[pixels]]
+        return np.bincount(segments.owner[pixels], values, segments.count)
+
+    return sum(in_threads(in_strip, strips(image.shape)), np.zeros(segments.count))
 
 
-def detect(frame: Frame, backgrounds: Sequence[Background], image: Image, pool: Executor) -> Candidates:
+def detect(frame: Frame, backgrounds: Sequence[Background], image: Image) -> Candidates:
     """Segment a `detection_image`, and measure the segments roughly."""
     zoom = frame.zoom
     segments, values = _segments(image, zoom, frame.fwhm)
-    sums = pool.map(partial(_summed, segments), [band.image for band in frame.bands])
+    sums = [_summed(segments, band.image) for band in frame.bands]
     # Squared light leans to the peak, which a lopsided segment does not move.
     position = (segments.moments(values**2)[0] + 0.5) / zoom - 0.5
     covariance = segments.moments(values)[1] / zoom**2

@@ -8,9 +8,11 @@ from scipy import ndimage, spatial
 
 from ..arrays.masks import grow
 from ..arrays.out_of_core import loaded
+from ..arrays.parallel import in_threads
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Mask
 from ..io.output.bands import Flag
+from ..runtime.band_threads import map_bands
 from .cutouts import batches, squared_distance
 from .deblending import find_hosts
 from .model import ImageModel, Sources
@@ -129,7 +131,7 @@ def pixel_faults(model: ImageModel, positions: Image, extent: Image) -> Array:
                 poor[cutouts.index] = (excess * inside).sum(axis=(1, 2)) > 0
         return poor
 
-    for poor in model.map(fits_poorly, range(len(frame.bands))):
+    for poor in map_bands(fits_poorly, range(len(frame.bands))):
         flags[poor] |= SourceFlag.POOR_FIT
     return flags
 
@@ -198,4 +200,4 @@ def on_artefact(model: ImageModel, sources: Sources) -> Mask:
     host, peak, beneath = find_hosts(sources, strength, model.fwhm)
     in_halo = (strength[host] > 10 * strength) & (2 * beneath > _LINE_CONTRAST * peak)
     chunks = np.array_split(np.arange(len(sources)), len(sources) // 128 + 1)
-    return np.concatenate(list(model.map(test, chunks))) & ~in_halo
+    return np.concatenate(list(in_threads(test, chunks))) & ~in_halo

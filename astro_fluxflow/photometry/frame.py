@@ -1,7 +1,6 @@
 """Open the pixels that photometry measures, from a `Result` or from an ordinary coadd."""
 
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,6 +27,7 @@ from ..io.wcs import moved
 from ..optics.psf import GaussianMixture, fwhm
 from ..optics.psf_field import PSFField
 from ..psf.seeing import ASSUMED_FWHM, psf_files
+from ..runtime.band_threads import map_bands
 from ..superres.field import Field, fields_of
 from ..superres.selection import wanted_band
 
@@ -114,9 +114,9 @@ class Frame:
         """The fractional RMS error of the least certain band's PSF."""
         return max(_PSF_ERRORS.get(band.psf.source, _PSF_ERROR_OF_A_WIDTH) for band in self.bands)
 
-    def cutout(self, window: Window, pool: Executor) -> "Frame":
+    def cutout(self, window: Window) -> "Frame":
         """Take a window of the survey grid, and load its flags. ``shape`` stays that of the whole file."""
-        bands = tuple(pool.map(lambda band: band.cutout(window, self.zoom), self.bands))
+        bands = tuple(map_bands(lambda band: band.cutout(window, self.zoom), self.bands))
         return replace(self, bands=bands, wcs=moved(self.wcs, corner(window)))
 
 

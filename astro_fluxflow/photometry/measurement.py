@@ -8,6 +8,7 @@ from astropy.stats import gaussian_fwhm_to_sigma
 from scipy import ndimage, special
 
 from ..arrays.fourier import radii
+from ..arrays.parallel import in_threads
 from ..arrays.types import Array, Image, Mask
 from ..optics.psf import STAMP_SIZE
 from ..optics.psf_field import PSFField
@@ -173,7 +174,7 @@ def screen(model: ImageModel, sources: Sources) -> tuple[Mask, Image]:
     supported = np.zeros(len(sources), bool)
     roughness = np.zeros(len(sources))
     work = batches(sources.position, 2 * model.reach(sources), SIZES, cost=len(model.light))
-    for index, *found in model.map(partial(_screen_batch, model, sources), work):
+    for index, *found in in_threads(partial(_screen_batch, model, sources), work):
         supported[index], roughness[index] = found
     return supported, roughness
 
@@ -507,6 +508,6 @@ def measure_sources(model: ImageModel, sources: Sources, estimates: Estimates, f
     measured = Measurements.blank(*sources.flux.shape)
     reach = np.maximum(model.reach(sources), _aperture_size(model, sources) * sources.radius)
     work = batches(sources.position, 2 * reach, SIZES, cost=len(model.light))
-    for index, found in model.map(partial(_measure_batch, model, sources, estimates, floor), work):
+    for index, found in in_threads(partial(_measure_batch, model, sources, estimates, floor), work):
         measured[index] = found
     return measured

@@ -1,19 +1,18 @@
 """A model of the observed pixels as a sum of sources, and its refinement a group at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 from astropy.stats import gaussian_fwhm_to_sigma
 from scipy import spatial
 
 from ..arrays.mesh import Mesh
+from ..arrays.parallel import each_strip, in_threads
 from ..arrays.types import Array, Image, Mask
-from ..arrays.windows import strips
 from ..io.output.bands import Flag
+from ..runtime.band_threads import map_bands
 from .background import Background, blank_sky_noise
 from .cutouts import Columns, Cutouts, batches
 from .fitting import Estimates, Problem, classify, solve
@@ -32,8 +31,6 @@ from .profiles import (
     sersic_index,
     transforms,
 )
-
-T = TypeVar("T")
 
 #: The sides of cutouts, which are quick to transform.
 SIZES = (32, 48, 64, 96, 128, 192, 256, 384, 512)
@@ -198,32 +195,27 @@ class ImageModel:
     ``sky_error`` is each band's error of the background.
     """
 
-    def __init__(self, frame: Frame, backgrounds: Sequence[Background], pool: Executor) -> None:
+    def __init__(self, frame: Frame, backgrounds: Sequence[Background]) -> None:
         self.frame = frame
         self.backgrounds = list(backgrounds)
         self.fwhm = frame.fwhm
         self.light = np.empty((len(backgrounds), *frame.survey_shape), np.float32)
         self.weight = np.empty_like(self.light)
         self.model = np.zeros_like(self.light)
-        list(pool.map(self._read_band, range(len(backgrounds))))
+        each_strip(self._read, frame.survey_shape)
         self.rms = np.array([np.median(each.rms.values) for each in backgrounds])
         self.sky_error = np.array([each.error for each in backgrounds])
         self.bandwidth = max(_bandwidth(band.psf.stamps[0]) for band in frame.bands)
         self._point_noise = self.rms / [np.linalg.norm(band.psf.stamps[0]) for band in frame.bands]
         self._transfers: dict[Modes, list[Array]] = {}
-        self._pool = pool
 
-    def _read_band(self, index: int) -> None:
-        band = self.frame.bands[index]
-        height, width = self.frame.survey_shape
-        for rows in strips((height, width)):
+    def _read(self, rows: slice) -> None:
+        columns = slice(0, self.light.shape[2])
+        for index, band in enumerate(self.frame.bands):
             self.weight[index, rows] = band.invvar[rows]
-            light = band.observed[rows] - self.backgrounds[index].level.at(rows, slice(0, width))
-            self.light[index, rows] = np.where(self.weight[index, rows] == 0, 0, light)
-
-    def map(self, work: Callable[..., T], items: Iterable) -> Iterator[T]:
-        """Apply ``work`` to each item on the pool's threads, and yield the results in order."""
-        return self._pool.map(work, items)
+            light = self.light[index, rows]
+            np.subtract(band.observed[rows], self.backgrounds[index].level.at(rows, columns), out=light)
+            light[self.weight[index, rows] == 0] = 0
 
     def strength(self, flux: Image) -> Image:
         """Return about the S/N that a star of these fluxes would have."""
@@ -312,7 +304,7 @@ class ImageModel:
             flux = sign * sources.flux[cutouts.index, :, None, None].astype(np.float32)
             return cutouts, self.draw(sources, cutouts) * flux
 
-        for cutouts, images in self.map(scaled, self.surroundings(sources)):
+        for cutouts, images in in_threads(scaled, self.surroundings(sources)):
             cutouts.add(self.model, images)
 
     def render(self, sources: Sources) -> None:
@@ -322,7 +314,7 @@ class ImageModel:
 
     def calibrate_noise(self) -> None:
         """Correct the weights, the sky and its error by what is left where the model is empty."""
-        list(self.map(self._calibrate_band, range(len(self.light))))
+        map_bands(self._calibrate_band, range(len(self.light)))
 
     def _calibrate_band(self, index: int) -> None:
         light = self.light[index]
@@ -438,7 +430,7 @@ class ImageModel:
             before = sources[in_turn]
             changed = np.zeros(len(sources), bool)
             for rows, fitted, is_new, found in list(
-                self.map(partial(self._fit_batch, sources, choose), work)
+                in_threads(partial(self._fit_batch, sources, choose), work)
             ):
                 sources[rows[is_new]] = fitted[is_new]
                 changed[rows] = is_new

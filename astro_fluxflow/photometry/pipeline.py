@@ -1,7 +1,6 @@
 """From a frame of any size to rows of measurements, a panel at a time."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import spatial
 from ..arrays.types import Array, Image, Mask
 from ..arrays.windows import Window, corner, holds, scaled, widened
 from ..io.wcs import pixel_arcsec
+from ..runtime.band_threads import map_bands
 from .apertures import aperture_fluxes
 from .background import measure_background
 from .cutouts import Cutouts
@@ -97,14 +97,13 @@ class Panel:
     once, which is enough to calibrate the noise, and are not measured.
     """
 
-    def __init__(self, frame: Frame, pool: Executor, distance: Distance | None = None) -> None:
+    def __init__(self, frame: Frame, distance: Distance | None = None) -> None:
         self.frame = frame
-        self._pool = pool
         self._distance = distance
-        backgrounds = list(pool.map(measure_background, frame.bands))
-        self._image = detection_image(frame, backgrounds, pool)
-        self.candidates: Candidates = detect(frame, backgrounds, self._image, pool)
-        self.model = ImageModel(frame, backgrounds, pool)
+        backgrounds = map_bands(measure_background, frame.bands)
+        self._image = detection_image(frame, backgrounds)
+        self.candidates: Candidates = detect(frame, backgrounds, self._image)
+        self.model = ImageModel(frame, backgrounds)
         self.parent = np.arange(self.candidates.segments.count)
         self.sources = self.model.start(
             self.candidates.position, self.candidates.covariance, self.candidates.flux
@@ -207,7 +206,7 @@ class Panel:
         """Yield the detection image, and then that of each posterior sample."""
         yield self._image
         for sample in range(len(self.frame.bands[0].samples)):
-            yield detection_image(self.frame, self.model.backgrounds, self._pool, sample)
+            yield detection_image(self.frame, self.model.backgrounds, sample)
 
     def detected_rows(self, radii: Sequence[float]) -> Rows:
         """Measure ``sources``. Those that are not wanted get little but their positions."""
@@ -224,7 +223,7 @@ class Panel:
         rows.flags[artefacts] |= SourceFlag.ARTEFACT
         for index, image in enumerate(self._detection_images()):
             rows.moments[:, index] = adaptive_moments(
-                image, zoom, self.sources.position, extent, flux, self._is_measured, self._pool
+                image, zoom, self.sources.position, extent, flux, self._is_measured
             )
         return rows
 
@@ -375,14 +374,13 @@ def detected_rows(
     frame: Frame,
     radii: Sequence[float],
     labels: Any,
-    pool: Executor,
     *,
     include_unsupported: bool,
 ) -> Rows:
     """Find and measure the sources, and draw their row numbers on ``labels``, a plane like the image."""
     listed = blank_rows(frame, np.zeros((0, 2)), radii)
     for tile in tiles_with_data(frame, radii):
-        panel = Panel(frame.cutout(tile.window, pool), pool, from_window(tile.inner))
+        panel = Panel(frame.cutout(tile.window), from_window(tile.inner))
         rows = panel.detected_rows(radii)
         segments = panel.sources.label
         if include_unsupported:
@@ -404,7 +402,7 @@ def detected_rows(
     return listed
 
 
-def forced_rows(frame: Frame, radii: Sequence[float], centres: Image, pool: Executor) -> tuple[Rows, Image]:
+def forced_rows(frame: Frame, radii: Sequence[float], centres: Image) -> tuple[Rows, Image]:
     """Measure at (y, x) pixels on the survey grid. Also return where sources were detected around them."""
     rows = blank_rows(frame, centres, radii)
     listed = np.zeros((0, 2))
@@ -413,7 +411,7 @@ def forced_rows(frame: Frame, radii: Sequence[float], centres: Image, pool: Exec
         near = np.flatnonzero(holds(tile.window, centres))
         ours = holds(tile.core, centres[near])
         distance = from_window(tile.inner) if is_small(frame) else from_points(centres[near[ours]] - origin)
-        panel = Panel(frame.cutout(tile.window, pool), pool, distance)
+        panel = Panel(frame.cutout(tile.window), distance)
         detected = panel.detected_rows(radii)
         places = detected.position + origin
         searched = tile.core if is_small(frame) else widened(tile.core, _MATCH_REACH)

@@ -1,11 +1,10 @@
 """Adaptive second moments: the elliptical Gaussian that best fits each source."""
 
-from concurrent.futures import Executor
-
 import numpy as np
 from astropy.wcs import WCS
 
 from ..arrays import pyramid
+from ..arrays.parallel import in_threads
 from ..arrays.types import Image, Mask
 from .cutouts import Cutouts, batches, squared_distance
 
@@ -65,7 +64,7 @@ def _rough_profiles(cutouts: Cutouts, extent: Image, flux: Image) -> Image:
 
 
 def adaptive_moments(
-    image: Image, zoom: int, positions: Image, extent: Image, flux: Image, wanted: Mask, pool: Executor
+    image: Image, zoom: int, positions: Image, extent: Image, flux: Image, wanted: Mask
 ) -> Image:
     """Fit a Gaussian to each ``wanted`` source of a detection image.
 
@@ -89,7 +88,7 @@ def adaptive_moments(
         covariance[np.hypot(*shift.T) > 1.5 * major[index]] = np.nan
         moments[index] = covariance
 
-    list(pool.map(fit, batches(positions, 9 * major + 3, _SIZES, zoom**2, wanted)))
+    list(in_threads(fit, batches(positions, 9 * major + 3, _SIZES, zoom**2, wanted)))
     return moments
 
 

@@ -9,7 +9,7 @@ from ..arrays.types import Image
 from ..arrays.windows import Window, corner, cut, overlap, scaled, shape_of, shifted, widened
 from ..io.output.result import Result
 from ..optics.psf import SURVEY_PIXEL, GaussianMixture, target_stamp
-from ..runtime.threads import thread_pool
+from ..runtime.band_threads import using_threads
 from .cutouts import Cutouts
 from .frame import frame_from_result
 from .model import Sources
@@ -64,8 +64,8 @@ def source_model(result: Result, window: Window, position: Image | None = None) 
     origin = corner(fitted)
     if position is None:
         position = corner(window) + (np.array(shape_of(window)) - 1) / 2
-    with thread_pool(1) as pool:
-        panel = Panel(frame.cutout(fitted, pool), pool)
+    with using_threads(1):
+        panel = Panel(frame.cutout(fitted))
     if not len(panel.sources):
         return None
     distance = np.linalg.norm(panel.sources.position + origin - position, axis=1)

@@ -46,15 +46,15 @@ def test_threads_follow_the_allocation(slurm, expected, monkeypatch):
     assert threads.allocated_cpus() == expected
 
 
-def test_blas_has_one_thread_until_the_last_of_overlapping_pools_ends():
+def test_blas_has_one_thread_until_the_last_of_overlapping_blocks_ends():
     def blas_threads():
         return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
 
-    first = threads.thread_pool(1)
+    first = threads.single_threaded_blas()
     with threadpool_limits(2, "blas"):
         before = blas_threads()
         first.__enter__()
-        with threads.thread_pool(1):
+        with threads.single_threaded_blas():
             first.__exit__(None, None, None)
             assert blas_threads() <= {1}
         assert blas_threads() == before
