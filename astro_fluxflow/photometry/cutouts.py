@@ -87,7 +87,7 @@ def _inside(corners: Array, side: int, shape: Shape) -> Mask:
 
 
 def batches(
-    centres: Image, needed: Image, sizes: Sequence[int], cost: int = 1, only: Mask | bool = True
+    centres: Image, needed: Image, sizes: Sequence[int], cost: float = 1, only: Mask | bool = True
 ) -> Iterator[Cutouts]:
     """Batch cutouts by the smallest of ``sizes`` that is as large as ``needed``, or else the largest.
 
@@ -97,7 +97,7 @@ def batches(
     ranks = np.searchsorted(sizes[:-1], needed)
     for rank, size in reversed(list(enumerate(sizes))):
         members = np.flatnonzero((ranks == rank) & only)
-        step = max(_BATCH_PIXELS // (cost * size**2), 1)
+        step = max(int(_BATCH_PIXELS / (cost * size**2)), 1)
         for start in range(0, len(members), step):
             index = members[start : start + step]
             yield Cutouts(index, centres[index], size)

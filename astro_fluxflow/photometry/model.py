@@ -29,7 +29,9 @@ from .profiles import (
     major_radius,
     modes_within,
     sersic_index,
+    summed_transforms,
     transforms,
+    weighted_sums,
 )
 
 #: The sides of cutouts, which are quick to transform.
@@ -42,6 +44,8 @@ _LEAST_COUPLING = 0.02
 # A group's cost grows with its members and its cutout, so this limits their number times its side.
 _GROUP_BUDGET = 400
 _MOST_MEMBERS = 6
+# Of one member in one band, for `batches`. A search's last steps hold the GIL, so few large batches are best.
+_FIT_COST = 0.25
 _MOST_WEIGHT = 1.3
 # In sigma: a change of flux that is not worth making.
 _SETTLED = 0.15
@@ -128,6 +132,8 @@ class Sources(Columns):
 
 def psf_fractions(band: FrameBand, positions: Image) -> Image:
     """Return the fraction of each of a band's PSF stamps at each position."""
+    if len(band.psf.stamps) == 1:
+        return np.ones((len(positions), 1), np.float32)
     start, stop = np.transpose([(span.start, span.stop) for span in band.psf_window])
     meshes = (Mesh(values, tuple(stop - start)) for values in band.psf.fractions)
     return np.stack([mesh.sample(positions - start) for mesh in meshes], axis=1).astype(np.float32)
@@ -275,11 +281,10 @@ class ImageModel:
         bands = self.frame.bands
         if modes not in self._transfers:
             self._transfers[modes] = [modes.of_kernels(band.psf.stamps) for band in bands]
-        blends = [
-            psf_fractions(band, positions) @ stamps.view(np.float32)
-            for band, stamps in zip(bands, self._transfers[modes], strict=True)
-        ]
-        return np.stack(blends, axis=1).view(np.complex64)
+        blends = np.empty((len(positions), len(bands), 2 * len(modes.index)), np.float32)
+        for index, stamps in enumerate(self._transfers[modes]):
+            weighted_sums(psf_fractions(bands[index], positions), stamps.view(np.float32), blends[:, index])
+        return blends.view(np.complex64)
 
     def draw(self, sources: Sources, cutouts: Cutouts) -> Image:
         """Draw the profiles of unit flux in ``cutouts`` as (source, band, y, x)."""
@@ -289,23 +294,46 @@ class ImageModel:
         profiles = transforms(parameters, sources.kind[cutouts.index], modes)
         return modes.images(profiles[:, None] * self.transfer(modes, cutouts.centres))
 
-    def surroundings(self, sources: Sources) -> Iterator[Cutouts]:
-        """Batch the cutouts that hold all of each source's light that matters."""
+    def _drawn_side(self, sources: Sources) -> Array:
+        """Return the side of the cutout that holds all of each source's light that matters."""
         # Brighter sources, and galaxies of higher index, show their wings further out.
         depth = np.log10(self.strength(sources.flux).clip(10, 1000)) - 1
         wings = 3 + sersic_index(sources.parameters[:, INDEX]) * depth
         reach = self.fwhm * (2.2 + 2 * depth) + wings * sources.radius
-        return batches(sources.position, 2 * reach, _DRAWN_SIZES)
+        return np.take(_DRAWN_SIZES, np.searchsorted(_DRAWN_SIZES[:-1], 2 * reach))
+
+    def surroundings(self, sources: Sources) -> Iterator[Cutouts]:
+        """Batch the cutouts in which sources are drawn."""
+        return batches(sources.position, self._drawn_side(sources), _DRAWN_SIZES, cost=len(self.light))
+
+    def _add_terms(self, *terms: tuple[int, Sources]) -> None:
+        """Add the sum of several versions of the same sources, each with a sign, in the first's cutouts."""
+
+        def drawn(cutouts: Cutouts) -> tuple[Cutouts, Image]:
+            modes = modes_within(cutouts.size)
+            chosen = [(sign, sources[cutouts.index]) for sign, sources in terms]
+            flux = np.stack([sign * each.flux for sign, each in chosen], axis=1)
+            kind = np.stack([each.kind for _, each in chosen], axis=1)
+            parameters = np.stack([each.parameters for _, each in chosen], axis=1)
+            parameters[..., POSITION] -= cutouts.corners[:, None]
+            light = summed_transforms(parameters, kind, flux, modes)
+            light *= self.transfer(modes, cutouts.centres)
+            return cutouts, modes.images(light)
+
+        for cutouts, images in in_threads(drawn, self.surroundings(terms[0][1])):
+            cutouts.add(self.model, images)
 
     def add(self, sources: Sources, sign: int = 1) -> None:
         """Add sources to ``model``, or with a ``sign`` of -1 take them out again."""
+        self._add_terms((sign, sources))
 
-        def scaled(cutouts: Cutouts) -> tuple[Cutouts, Image]:
-            flux = sign * sources.flux[cutouts.index, :, None, None].astype(np.float32)
-            return cutouts, self.draw(sources, cutouts) * flux
-
-        for cutouts, images in in_threads(scaled, self.surroundings(sources)):
-            cutouts.add(self.model, images)
+    def _replace(self, old: Sources, new: Sources) -> None:
+        """Redraw sources. For one whose cutout stays the same, only the difference is drawn."""
+        stays = (np.rint(old.position) == np.rint(new.position)).all(axis=1)
+        stays &= self._drawn_side(old) == self._drawn_side(new)
+        self._add_terms((1, new[stays]), (-1, old[stays]))
+        self.add(old[~stays], -1)
+        self.add(new[~stays])
 
     def render(self, sources: Sources) -> None:
         """Make ``model`` the sum of the sources."""
@@ -341,7 +369,7 @@ class ImageModel:
         model = cutouts.cut(self.model)
         every_mode = modes_within(cutouts.size)
         transfer = self.transfer(every_mode, cutouts.centres)
-        own = members.flux.mT.astype(np.complex64) @ transforms(members.parameters, members.kind, every_mode)
+        own = summed_transforms(members.parameters, members.kind, members.flux, every_mode)
         others = model - every_mode.images(own * transfer)
         weight = cutouts.cut(self.weight)
         weight /= 1 + weight * (_PIXEL_ERROR * others) ** 2
@@ -423,8 +451,9 @@ class ImageModel:
                 alike = (turns == turn) & (counts == count)
                 rows = members[alike, :count]
                 rows = np.take_along_axis(rows, np.argsort(-strength[rows], axis=1), axis=1)
+                cost = _FIT_COST * count * len(self.light)
                 work += [
-                    (rows[each.index], each) for each in batches(centres[alike], sides[alike], SIZES, count)
+                    (rows[each.index], each) for each in batches(centres[alike], sides[alike], SIZES, cost)
                 ]
             in_turn = np.unique(members[turns == turn])
             before = sources[in_turn]
@@ -436,6 +465,5 @@ class ImageModel:
                 changed[rows] = is_new
                 if found is not None:
                     estimates[rows] = found
-            self.add(before[changed[in_turn]], -1)
-            self.add(sources[changed])
+            self._replace(before[changed[in_turn]], sources[changed])
         return estimates

@@ -193,3 +193,19 @@ def transforms(parameters: Image, kind: Array, modes: Modes, *, derivatives: boo
         return result[..., 0, :]
     result[..., POSITION, :] = -1j * modes.k * result[..., -1:, :]
     return result
+
+
+def summed_transforms(parameters: Image, kind: Array, flux: Image, modes: Modes) -> Array:
+    """Return the transform of each group's members together, as (group, band, mode).
+
+    ``flux`` is (group, member, band).
+    """
+    profiles = transforms(parameters, kind, modes).view(np.float32)
+    return weighted_sums(flux.mT, profiles).view(np.complex64)
+
+
+def weighted_sums(weights: Image, values: Image, out: Image | None = None) -> Image:
+    """Return ``weights @ values`` in single precision."""
+    # NumPy's matmul takes six times as long for sums of one term as for sums of two.
+    product = np.multiply if weights.shape[-1] == 1 else np.matmul
+    return product(weights.astype(np.float32), values, out=out)
