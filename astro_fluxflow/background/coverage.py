@@ -36,14 +36,18 @@ def _across(light: Image, known: Mask) -> Image:
     return np.where(spans[0] < spans[1], *values)
 
 
+def _joined_to_corner(mask: Mask) -> Mask:
+    labels, _ = ndimage.label(mask)
+    return labels == labels[0, 0]
+
+
 def light_under_holes(significance: Image, known: Mask, blank: Mask) -> Image:
     """Continue the light that surrounds holes across them; the result is zero elsewhere.
 
     ``blank`` pixels connected to the image's first corner are beyond the data, not a hole in it.
     """
+    holes = ~known & ~_joined_to_corner(blank)
     under = np.zeros(known.shape, np.float32)
-    labels, _ = ndimage.label(blank)
-    holes = ~known & (labels != labels[0, 0])
     rims = holes & grow(known & (significance > HALO_LEVEL), 1)
     for box, hole in islands(holes, rims, 1):
         source = ndimage.distance_transform_edt(~known[box], return_distances=False, return_indices=True)

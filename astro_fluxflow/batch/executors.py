@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, UsageError, argument, explain, on_command_line
+from ..runtime.allocator import keep_freed_memory
 from ..runtime.threads import allocated_cpus
 from .jobs import Job, Outcome
 
@@ -58,6 +59,7 @@ def _die_with(parent: int) -> None:
 def _start_process(parent: int) -> None:
     from tqdm import tqdm
 
+    keep_freed_memory()
     # Its own lock is a semaphore, which a killed process would leave behind.
     tqdm.set_lock(threading.RLock())
     _die_with(parent)

@@ -4,6 +4,7 @@ import gc
 
 import click
 
+from ..runtime.allocator import keep_freed_memory
 from .demo import demo
 from .download import download
 from .evaluate import evaluate
@@ -43,6 +44,7 @@ def main() -> None:
 def console() -> None:
     """Run `main` as a whole process, sparing a cutout the garbage collection of imports and of exit."""
     gc.set_threshold(50_000)
+    keep_freed_memory()
     try:
         main()
     finally:

@@ -8,12 +8,15 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import IO
 
 from ..errors import FluxFlowError, OutputError, OutputExistsError, argument
 from .checksums import identify
 from .legacy_surveys.filenames import BRICK_PREFIX, companions
 
 _DESCRIPTORS = Path("/proc/self/fd")
+# A smaller file stays in the cache, for the next command to read.
+_CACHED_BYTES = 64 << 20
 
 
 def check_destination(path: Path, *, overwrite: bool, inputs: Collection[str] = ()) -> None:
@@ -53,6 +56,15 @@ def check_space(folder: Path, size: int) -> None:
             f"{size / 1e9:.3g} GB of disk space are needed in {folder.absolute()}, which has "
             f"{free / 1e9:.3g} GB; free some, or use another folder."
         )
+
+
+def write_behind(file: IO[bytes]) -> None:
+    """Start to send a large file to disk, and let what has arrived there leave the system's cache.
+
+    The last sync then has little to wait for, and the same memory serves the whole file.
+    """
+    if hasattr(os, "posix_fadvise") and file.tell() > _CACHED_BYTES:
+        os.posix_fadvise(file.fileno(), _CACHED_BYTES, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _open_nameless(folder: Path, stack: ExitStack) -> int | None:

@@ -28,8 +28,9 @@ _SUBTRACTIVE_DITHER_1 = 1
 LONGEST_SIDE = 100_000
 MOST_BANDS = 64
 DAMAGED = "the file is truncated or damaged; download it again."
-# The bytes of a FITS block, and those that are decompressed at once.
-_BLOCK = 2880
+#: The bytes of a FITS block.
+BLOCK = 2880
+# The bytes that are decompressed at once.
 _CHUNK = 1 << 22
 _END = re.compile(rb"(.{80})*END[ \0]{77}", re.DOTALL)
 # The HDUs of a file share its position.
@@ -83,11 +84,11 @@ def _decoding(message: str) -> Iterator[None]:
 def _hdu_blocks(stream: IO[bytes]) -> Iterator[bytes]:
     """Yield the bytes of a stream's HDUs, and none of the padding that may follow them."""
     while True:
-        blocks = [stream.read(_BLOCK)]
+        blocks = [stream.read(BLOCK)]
         if not blocks[0].strip(b"\0"):
             return
         while not _END.match(blocks[-1]):
-            blocks.append(stream.read(_BLOCK))
+            blocks.append(stream.read(BLOCK))
             if not blocks[-1].strip(b"\0"):
                 raise ValueError("a header has no END card")
         yield b"".join(blocks)

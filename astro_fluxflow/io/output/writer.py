@@ -1,5 +1,6 @@
 """Write a `Result` as FITS, a strip at a time."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,8 +15,9 @@ from ...arrays.windows import strips
 from ...errors import OutputError, on_command_line
 from ...optics import psf
 from ...warning_filters import restoring_filters
-from ..atomic import atomic_path, check_space
+from ..atomic import atomic_path, check_space, write_behind
 from ..checksums import digests
+from ..fits_files import BLOCK
 from ..images.coadd import Coadd
 from ..wcs import wcs_cards
 from .bands import Flag
@@ -86,11 +88,16 @@ def append_image(
         [("PCOUNT", 0), ("GCOUNT", 1), ("EXTNAME", name)] if name else [("EXTEND", True)], strip=False
     )
     header.extend(cards)
-    with fits.StreamingHDU(str(path), header) as stream:
+    stored = np.dtype(dtype).newbyteorder(">")
+    with path.open("ab") as file:
+        file.write(header.tostring().encode())
+        start = file.tell()
         for piece in pieces:
-            stream.write(np.ascontiguousarray(piece, np.dtype(dtype).newbyteorder(">")))
-        if not stream.writecomplete:
+            file.write(np.ascontiguousarray(piece, stored).data)
+            write_behind(file)
+        if file.tell() - start != math.prod(shape) * stored.itemsize:
             raise OSError(f"the {name or 'image'} data are incomplete")
+        file.write(bytes(-file.tell() % BLOCK))
 
 
 class _HDU(NamedTuple):
