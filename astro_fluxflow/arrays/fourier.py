@@ -33,9 +33,13 @@ def transfer(kernel: Array, shape: Shape) -> Array:
     xp = namespace(kernel)
     its_device = device(kernel)
     offsets = xp.arange(size, device=its_device) - size // 2
-    grid = xp.zeros((*kernel.shape[:-2], *shape), dtype=kernel.dtype, device=its_device)
-    grid[..., offsets[:, None], offsets] = kernel
-    return spectrum(grid)
+    # The other rows are zero, and need no transform.
+    rows = xp.zeros((*kernel.shape[:-1], shape[1]), dtype=kernel.dtype, device=its_device)
+    rows[..., offsets] = kernel
+    modes = _fft(rows).rfft(rows, axis=-1)
+    grid = xp.zeros((*kernel.shape[:-2], shape[0], modes.shape[-1]), dtype=modes.dtype, device=its_device)
+    grid[..., offsets, :] = modes
+    return _fft(grid).fft(grid, axis=-2)
 
 
 def centred_kernel(modes: Array, shape: Shape, size: int) -> Image:

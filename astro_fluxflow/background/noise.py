@@ -230,13 +230,13 @@ def _whitened(data: Image, known: Mask, relative: Image) -> Image:
 
 
 def measure_noise(data: Image, known: Mask, invvar: Image | None) -> Noise:
-    """Measure the noise of the ``known`` pixels.
+    """Measure the noise of the ``known`` pixels. ``invvar`` is used up.
 
     An inverse variance gives the pattern of the noise, but its level is always measured:
     resampling correlates pixels, and overlapping bricks add their weights without adding depth.
     """
     cells = cell_counts(data.shape)
-    weight = known.astype(np.float32) if invvar is None else np.where(known, invvar, np.float32(0))
+    weight = known.astype(np.float32) if invvar is None else np.multiply(invvar, known, out=invvar)
     usable = _fully_known(known)
     if invvar is not None:
         weight = _without_overlaps(data, known, usable, weight)

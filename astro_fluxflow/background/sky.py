@@ -62,7 +62,7 @@ class SkySubtracted:
 def subtract_sky(
     window: Window, data: Image, known: Mask, saturated: Mask, invvar: Image | None, other_cores: Mask | None
 ) -> SkySubtracted:
-    """Measure the noise and the sky of a window, and fill its saturated cores. ``data`` is used up."""
+    """Measure the noise and the sky of a window, and fill its saturated cores. Its images are used up."""
     blank = ~known & (data == 0)
     noise = measure_noise(data, known, invvar)
     floor = measure_sky(data, known, noise)

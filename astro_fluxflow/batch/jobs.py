@@ -178,7 +178,8 @@ class Job:
                 outcome = next(outcomes, None)
             if outcome is None:
                 return
-            yield replace(outcome, seconds=round(time.monotonic() - start, 3), warnings=tuple(cautions))
+            seconds = outcome.seconds or time.monotonic() - start
+            yield replace(outcome, seconds=round(seconds, 3), warnings=tuple(cautions))
 
 
 def given_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -1,8 +1,8 @@
 """Sharpen many files, or many cutouts of them."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -88,20 +88,31 @@ def _whole(job: Job, *, preview: Sequence[str] = ()) -> Iterator[Outcome]:
 def _cutouts(job: Job, *, targets: "Targets", preview: Sequence[str]) -> Iterator[Outcome]:
     from ..io.output.headers import ascii_text
     from ..superres.options import Options
-    from ..superres.pipeline import superresolve_cutouts
+    from ..superres.targets import superresolve_cutouts
 
     names = [""] * len(targets.sky) if targets.names is None else targets.names.tolist()
     labels = target_labels(names)
     stem, _, ending = job.output.name.rpartition("_")
     options = Options.from_keywords(job.options)
-    for index, sharpen in superresolve_cutouts(job.image, targets, options, job.output.parent):
+    centers = list(zip(targets.sky.ra.deg.tolist(), targets.sky.dec.deg.tolist(), strict=True))
+
+    def produce(index: int, sharpen: "Sharpener") -> Outcome | None:
+        start = time.monotonic()
         output = job.output.with_name(f"{stem}_{labels[index]}_{ending}")
-        own = replace(options, center=_degrees(targets.sky[index]))
+        own = replace(options, center=list(centers[index]))
         if names[index]:
             own = _with_cards(own, {"OBJECT": ascii_text(names[index])})
-        with suppress(NoDataError):  # Another input may cover it.
+        try:
             outcome = _produce(job, output, sharpen, own, preview=preview, expected=(NoDataError,))
-            yield replace(outcome, target=index + 1)
+        except NoDataError:
+            return None  # Another input may cover it.
+        return replace(outcome, target=index + 1, seconds=time.monotonic() - start)
+
+    # Matplotlib draws in only one thread.
+    outcomes = superresolve_cutouts(
+        job.image, targets, options, job.output.parent, produce, thread_safe=not preview
+    )
+    return filter(None, outcomes)
 
 
 def _missed(targets: "Targets", outcomes: list[Outcome]) -> Iterator[Outcome]:

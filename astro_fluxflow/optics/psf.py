@@ -63,10 +63,23 @@ def _magnifier(size: int) -> Image:
     return np.transpose([ndimage.map_coordinates(impulse, [axis], order=3) for impulse in np.eye(size)])
 
 
+def _magnified(stamps: Image) -> Image:
+    return _magnifier(stamps.shape[-1]) @ stamps @ _magnifier(stamps.shape[-1]).T
+
+
+def _half_peak_diameter(fine: Image) -> float:
+    return float(2 * np.sqrt(np.count_nonzero(fine > fine.max() / 2) / np.pi) / _ZOOM)
+
+
 def fwhm(stamp: Image) -> float:
     """Measure, in pixels, the diameter of the circle as large as a centred stamp's half-peak area."""
-    fine = _magnifier(len(stamp)) @ stamp @ _magnifier(len(stamp)).T
-    return float(2 * np.sqrt(np.count_nonzero(fine > fine.max() / 2) / np.pi) / _ZOOM)
+    return _half_peak_diameter(_magnified(stamp))
+
+
+def blended_fwhm(stamps: Image, fractions: Image) -> Image:
+    """Measure the `fwhm` of each blend of some stamps, given a row of ``fractions`` for each."""
+    fine = _magnified(stamps).reshape(len(stamps), -1).astype(np.float32)
+    return np.array([_half_peak_diameter(row @ fine) for row in fractions.astype(np.float32)])
 
 
 def centroid(stamp: Image, start: tuple[float, float], sigma: float) -> tuple[float, float]:

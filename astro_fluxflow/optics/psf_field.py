@@ -39,5 +39,6 @@ class PSFField:
 
     def fwhm_arcsec(self) -> Image:
         """Return the FWHM at each node of the mesh."""
-        blends = np.tensordot(self.fractions.reshape(len(self.stamps), -1).T, self.stamps, 1)
-        return np.array([psf.fwhm(blend) for blend in blends]) * psf.SURVEY_PIXEL
+        return (
+            psf.blended_fwhm(self.stamps, self.fractions.reshape(len(self.stamps), -1).T) * psf.SURVEY_PIXEL
+        )

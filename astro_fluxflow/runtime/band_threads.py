@@ -21,19 +21,23 @@ def using_threads(count: int | None) -> Iterator[None]:
         yield
 
 
+def quietly(work: Callable[..., Answer], *arguments: Any) -> tuple[Answer, list[str]]:
+    """Call ``work``, and hold back its cautions for `issued`."""
+    with holding_cautions() as held:
+        return work(*arguments), held
+
+
+def issued(done: tuple[Answer, list[str]]) -> Answer:
+    """Issue in this thread the cautions that `quietly` held, and return the answer."""
+    answer, held = done
+    for text in held:
+        caution(text)
+    return answer
+
+
 def map_bands(work: Callable[..., Answer], *arguments: Iterable[Any]) -> list[Answer]:
     """Call ``work`` as `map` does, in threads. Cautions and errors come in the order of the bands."""
     bands = list(zip(*arguments, strict=True))
     if min(thread_count(), len(bands)) <= 1:
         return [work(*band) for band in bands]
-
-    def quietly(band: tuple[Any, ...]) -> tuple[Answer, list[str]]:
-        with holding_cautions() as held:
-            return work(*band), held
-
-    answers = []
-    for answer, held in in_threads(quietly, bands, _MOST_BANDS_AT_ONCE):
-        for text in held:
-            caution(text)
-        answers.append(answer)
-    return answers
+    return list(map(issued, in_threads(lambda band: quietly(work, *band), bands, _MOST_BANDS_AT_ONCE)))

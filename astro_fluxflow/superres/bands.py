@@ -41,8 +41,11 @@ from .tiling import Tile, TiledImage, divide
 # fields change the chi-square by a few tenths at most, where they multiplied it by up to a hundred.
 _PSF_ERROR = 0.1
 
-# In survey pixels: how much of a larger field is modelled around a cutout.
-_SURROUNDINGS = 64
+# In survey pixels: how much of a larger field is modelled around a cutout. One step needs only the
+# sources whose PSF stamps reach it: on real and crowded sky, it then differs from the whole field by
+# 0.001 of the noise, RMS. Further steps let the network see the edge of what is modelled.
+_SURROUNDINGS = 32
+_SURROUNDINGS_OF_STEPS = 64
 
 
 def on_coadd(tiler: Tiler, image: TiledImage, shape: Shape, *, with_sky: bool) -> View:
@@ -134,7 +137,8 @@ def _sweep_over(
     # Counted from the fields' corner, the tiles of a cutout are in step with those of the whole.
     frame = enclosing([field.window for field in fields])
     offsets = [corner(frame) - corner(field.window) for field in fields]
-    area = overlap(shifted(widened(whole(shape), _SURROUNDINGS), -corner(frame)), shape_of(frame))[0]
+    surroundings = _SURROUNDINGS if plan.steps == 1 else _SURROUNDINGS_OF_STEPS
+    area = overlap(shifted(widened(whole(shape), surroundings), -corner(frame)), shape_of(frame))[0]
 
     def is_modelled(core: Window) -> bool:
         return any(

@@ -1,6 +1,9 @@
 """Cutouts of an image, with the PSF and the noise of their surroundings."""
 
+import threading
+from collections import defaultdict
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,11 +12,10 @@ from ..arrays.out_of_core import View, loaded
 from ..arrays.types import Array, Image
 from ..arrays.windows import Window, corner, holds, overlap, shape_of, shifted, square, whole, widened
 from ..cautions import collecting_cautions
-from ..io.cutouts import pixel_of, side_pixels
+from ..io.cutouts import side_pixels
 from ..io.images.coadd import Coadd
 from ..io.images.reader import OpenCoadd, with_data
 from ..io.output.bands import Flag
-from ..io.tables.positions import Targets
 from ..io.wcs import pixel_arcsec
 from ..optics.psf import SURVEY_PIXEL
 from ..psf.seeing import NoSeeingError, no_seeing
@@ -41,38 +43,48 @@ def _in_cutout(field: Field, box: Window) -> Field:
     )
 
 
-class Cutouts:
-    """Cuts squares of ``size`` out of an image. ``psf`` and ``fwhm`` are as for `superresolve`."""
+def _measured(
+    image: Coadd | OpenCoadd, psf: Any, fwhm: Any, *spans: tuple[int, int]
+) -> tuple[Coadd, list[Field]]:
+    """Read and measure the window between these first and last rows and columns."""
+    with collecting_cautions() as cautions:
+        surroundings = image.cutout((slice(*spans[0]), slice(*spans[1])))
+        # A band without a PSF is refused only where a cutout needs it.
+        fields = fields_of(surroundings, psf, fwhm, assume=True, wanted=wanted_band(image, surroundings))
+    return surroundings.with_warnings(cautions), fields
 
-    def __init__(self, image: Coadd | OpenCoadd, size: Any, psf: Any, fwhm: Any) -> None:
+
+class Cutouts:
+    """Cuts squares of ``size`` out of an image, for so many ``threads``.
+
+    ``psf`` and ``fwhm`` are as for `superresolve`.
+    """
+
+    def __init__(self, image: Coadd | OpenCoadd, size: Any, psf: Any, fwhm: Any, threads: int = 1) -> None:
         self._image = image
         self._size = size
-        self._seeing = (psf, fwhm)
         zoom = SURVEY_PIXEL / min(pixel_arcsec(image.wcs))
         self._cell = np.divide(image.shape, np.rint(np.divide(image.shape, _CELL * zoom)).clip(1))
         self._margin = side_pixels(size, image.wcs) // 2 + round(_MARGIN * zoom)
-        self._last: tuple[Window, Coadd, list[Field]] | None = None
+        self._measured = lru_cache(threads)(partial(_measured, image, psf, fwhm))
+        self._locks: dict[object, threading.Lock] = {}
 
-    def held(self, targets: Targets) -> list[int]:
-        """Index the targets that are on the image, in the order that is quickest to cut."""
-        positions = targets.pixels(self._image.wcs)
-        chosen = np.flatnonzero(holds(whole(self._image.shape), positions))
-        return chosen[np.lexsort(((positions[chosen] + 0.5) // self._cell).T)].tolist()
+    def by_cell(self, positions: Image) -> list[list[int]]:
+        """Index the (y, x) positions that are on the image, in groups that share their surroundings."""
+        cells = defaultdict(list)
+        for index in np.flatnonzero(holds(whole(self._image.shape), positions)).tolist():
+            row, column = (positions[index] + 0.5) // self._cell
+            cells[column, row].append(index)
+        return [cells[cell] for cell in sorted(cells)]
 
     def _cut(self, position: Image, margin: int) -> Selection:
         cell = shifted(
             whole(tuple(self._cell.astype(int).tolist())), (position + 0.5) // self._cell * self._cell
         )
         window = overlap(widened(cell, margin), self._image.shape)[0]
-        if self._last is None or self._last[0] != window:
-            self._last = None  # The next surroundings need its memory.
-            with collecting_cautions() as cautions:
-                surroundings = self._image.cutout(window)
-                # A band without a PSF is refused only where a cutout needs it.
-                wanted = wanted_band(self._image, surroundings)
-                fields = fields_of(surroundings, *self._seeing, assume=True, wanted=wanted)
-            self._last = window, surroundings.with_warnings(cautions), fields
-        _, coadd, fields = self._last
+        spans = tuple((span.start, span.stop) for span in window)
+        with self._locks.setdefault(spans, threading.Lock()):
+            coadd, fields = self._measured(*spans)
         position = (position - corner(window) + 0.5) * np.divide(coadd.shape, shape_of(window)) - 0.5
         box = square(position, side_pixels(self._size, coadd.wcs))
         cutout = coadd.cutout(box)
@@ -90,9 +102,8 @@ class Cutouts:
                 own.append(_in_cutout(field, box))
         return select(replace(cutout, planes=tuple(kept)), own, wanted)
 
-    def around(self, target: Targets) -> Selection:
-        """Return the square around one target, and the field of each of its bands."""
-        position = pixel_of(target, self._image)
+    def at(self, position: Image) -> Selection:
+        """Return the square around a (y, x) position, and the field of each of its bands."""
         try:
             return self._cut(position, self._margin)
         except NoSeeingError:

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +22,14 @@ from ..cautions import caution, collecting_cautions
 from ..errors import InputError, UsageError, argument
 from ..io.atomic import check_destination, check_space
 from ..io.checksums import digests
+from ..io.cutouts import pixel_of
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY
 from ..io.images.coadd import Band, Coadd
 from ..io.images.reader import OpenCoadd, name_of, open_coadd, open_with_other_bands
 from ..io.output.result import Result
 from ..io.output.writer import check_name, file_bytes
-from ..io.tables.positions import Targets, read_position
+from ..io.tables.positions import read_position
 from ..psf.seeing import psf_files
 from ..runtime.band_threads import using_threads
 from ..warning_filters import restoring_filters
@@ -314,8 +314,8 @@ def read_selection(source: Any, options: Options) -> Selection:
         if options.center is None:
             selection = whole_image(file, seeing.psf, seeing.fwhm)
         else:
-            center = read_position(options.center)
-            selection = Cutouts(file, options.size, seeing.psf, seeing.fwhm).around(center)
+            cutouts = Cutouts(file, options.size, seeing.psf, seeing.fwhm)
+            selection = cutouts.at(pixel_of(read_position(options.center), file))
     return selection.with_warnings(cautions)
 
 
@@ -333,26 +333,3 @@ def superresolve_with(source: Any, options: Options, output: Path | None, overwr
 
 #: Sharpens a chosen input or cutout, given the last three arguments of `superresolve_with`.
 Sharpener = Callable[[Options, Path, bool], Result]
-
-
-def superresolve_cutouts(
-    source: Any, targets: Targets, options: Options, output_dir: Path
-) -> Iterator[tuple[int, Sharpener]]:
-    """Open an input once, and yield the index of each target on it with a function that sharpens it."""
-
-    def sharpen_cutout(index: int, own: Options, output: Path, overwrite: bool) -> Result:
-        with blaming(f"{name_of(source)}, target {index + 1}"):
-            with collecting_cautions() as cautions:
-                selection = cutouts.around(targets[index])
-            return sharpen(selection.with_warnings([*of_file, *cautions]), own, output, overwrite)
-
-    with (
-        scratch_for(options, output_dir),
-        blaming(name_of(source)),
-        ExitStack() as stack,
-    ):
-        with collecting_cautions() as of_file:
-            file = stack.enter_context(opened(source, options))
-        cutouts = Cutouts(file, options.size, options.seeing.psf, options.seeing.fwhm)
-        for index in cutouts.held(targets):
-            yield index, partial(sharpen_cutout, index)

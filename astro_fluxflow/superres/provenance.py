@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -34,6 +35,11 @@ _RECIPE_KEYS = {
 }
 
 
+@cache
+def _creator() -> str:
+    return f"astro-fluxflow {version('astro-fluxflow')}"
+
+
 def _printable(value: Any) -> Any:
     if isinstance(value, str) and not (value.isascii() and value.isprintable()):
         return ascii_text(value)
@@ -52,7 +58,7 @@ def _run_cards(coadd: Coadd, plan: Plan, files: dict[str, tuple[str, str]]) -> f
         [
             ("AFFFMT", FORMAT_VERSION, "astro-fluxflow output format version"),
             ("MODELGEN", True, "model-generated image, not an observation"),
-            ("CREATOR", f"astro-fluxflow {version('astro-fluxflow')}"),
+            ("CREATOR", _creator()),
             ("DATE", datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S"), "[UTC] when the header was made"),
             ("V_ORT", onnxruntime.__version__, "ONNX Runtime version"),
             ("V_ASTROP", astropy.__version__, "Astropy version"),

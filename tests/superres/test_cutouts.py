@@ -9,7 +9,16 @@ from astropy.nddata import Cutout2D
 from astropy.table import Table
 from astropy.wcs import WCS
 
-from astro_fluxflow import Flag, InputError, SourceFlag, measure, read_coadd, superresolve
+from astro_fluxflow import (
+    Flag,
+    FluxFlowWarning,
+    InputError,
+    SourceFlag,
+    measure,
+    read_coadd,
+    superresolve,
+    superresolve_many,
+)
 from astro_fluxflow.superres import cutouts
 
 from .. import fields
@@ -130,3 +139,26 @@ def test_a_cutout_looks_further_for_stars(monkeypatch):
     monkeypatch.setattr(cutouts, "_MARGIN", 10)
     hdus = fields.hdus(fields.noise(SHAPE) + fields.star(SHAPE, 120, 180, 50))
     assert superresolve(hdus, center=SKY.pixel_to_world(30, 120), size=10).header["NSTARS0"] == 1
+
+
+def test_threads_change_neither_a_targets_pixels_nor_its_warnings(image, monkeypatch, tmp_path):
+    monkeypatch.setattr(cutouts, "_CELL", 130)
+    monkeypatch.setattr(cutouts, "_MARGIN", 40)
+    fields.hdus(image).writeto(tmp_path / "a.fits")
+    targets = SKY.pixel_to_world([40, 350, 200, 60, 330], [40, 200, 60, 50, 30])
+    with pytest.warns(FluxFlowWarning, match="seeing"):
+        alone, together = (
+            superresolve_many(
+                tmp_path / "a.fits",
+                targets=targets,
+                size=8,
+                fwhm=2.9,
+                threads=n,
+                output_dir=tmp_path / str(n),
+            )
+            for n in (1, 3)
+        )
+    assert len(alone) == 5
+    for first, second in zip(alone, together, strict=True):
+        assert (first.target, first.warnings) == (second.target, second.warnings)
+        np.testing.assert_array_equal(fits.getdata(first.output), fits.getdata(second.output))

@@ -130,7 +130,7 @@ def _on_survey_grid(
     result: "Result", name: str, cards: fits.Header, images: Sequence[ImageLike], steps: Sequence[Step]
 ) -> _HDU:
     shape = (len(images), *images[0].shape) if result.coadd.is_cube else images[0].shape
-    return _HDU(name, shape, wcs_cards(result.coadd.wcs) + cards, images, steps)
+    return _HDU(name, shape, cards, images, steps)
 
 
 def _sharpened(result: "Result", name: str, cards: fits.Header, sample: int | None = None) -> _HDU:
@@ -179,21 +179,22 @@ def _uncertainty(result: "Result") -> Iterator[_HDU]:
 def _extensions(result: "Result") -> Iterator[_HDU]:
     bands = result.band_results
     coadd = result.coadd
-    note = _note("Input minus the re-observed output, in sigma.")
+    sky = wcs_cards(coadd.wcs)
+    note = sky + _note("Input minus the re-observed output, in sigma.")
     yield _on_survey_grid(
         result, "RESID", note, [band.residual for band in bands], [_RESIDUAL_STEP] * len(bands)
     )
     yield _mask(result)
     yield _target_psf(result)
-    cards = unit_cards(coadd.unit) + _note("The input on the survey grid.")
+    cards = sky + unit_cards(coadd.unit) + _note("The input on the survey grid.")
     steps = [_INPUT_STEP * band.noise for band in bands]
     yield _on_survey_grid(result, "OBSERVED", cards, [band.data for band in coadd.planes], steps)
-    note = _note("Measured inverse variance of OBSERVED, at the seeing scale.")
+    note = sky + _note("Measured inverse variance of OBSERVED, at the seeing scale.")
     yield _on_survey_grid(
         result, "INVVAR", note, [band.invvar for band in bands], [relative_step] * len(bands)
     )
     if coadd.maskbits is not None:
-        cards = wcs_cards(coadd.wcs) + _note("The survey's own mask.")
+        cards = sky + _note("The survey's own mask.")
         bits = resized(coadd.maskbits, coadd.maskbits.shape, np.int32)
         yield _HDU("MASKBITS", bits.shape, cards, [bits], [None])
     yield from _seeing(result)
