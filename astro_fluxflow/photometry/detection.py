@@ -1,5 +1,6 @@
 """Segment an image into candidate sources. The observed pixels decide later which are real."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -93,12 +94,20 @@ class Footprints:
     @classmethod
     def from_labels(cls, labels: Labels, count: int) -> "Footprints":
         """List the pixels labelled 1 to ``count``."""
-        rows, columns = (axis.astype(np.int32) for axis in np.nonzero(labels))
-        return cls(rows, columns, labels[rows, columns] - 1, count)
+        pixels = np.flatnonzero(labels != 0)
+        rows, columns = (axis.astype(np.int32) for axis in np.divmod(pixels, labels.shape[1]))
+        return cls(rows, columns, labels.take(pixels) - 1, count)
 
-    def values(self, image: Array) -> Array:
-        """Return an image's value at each listed pixel."""
-        return image[self.rows, self.columns]
+    def values(self, image: Array, step: tuple[int, int] = (0, 0)) -> Array:
+        """Return an image's value at each listed pixel, or a (y, x) ``step`` away within the image."""
+        height, width = image.shape
+        rows = (self.rows + step[0]).clip(0, height - 1)
+        columns = (self.columns + step[1]).clip(0, width - 1)
+        return image.take(rows.astype(np.intp) * width + columns)
+
+    def __getitem__(self, pixels: Array) -> "Footprints":
+        """Select pixels."""
+        return Footprints(self.rows[pixels], self.columns[pixels], self.owner[pixels], self.count)
 
     def total(self, values: Array = None) -> Image:
         """Sum a value of each pixel over each source, or count its pixels."""
@@ -114,12 +123,13 @@ class Footprints:
     def moments(self, values: Image) -> tuple[Image, Image]:
         """Return each source's (y, x) centroid and covariance, weighted by positive ``values``."""
         weight = values.clip(0).astype(float)
-        weight[self.total(weight)[self.owner] == 0] = 1
-        weight /= self.total(weight)[self.owner]
+        weight[(self.total(weight) == 0).take(self.owner)] = 1
+        weight /= self.total(weight).take(self.owner)
         centre = np.array([self.total(weight * axis) for axis in (self.rows, self.columns)])
-        offsets = self.rows - centre[0, self.owner], self.columns - centre[1, self.owner]
-        covariance = np.array([[self.total(weight * a * b) for a in offsets] for b in offsets])
-        return centre.T, covariance.transpose(2, 0, 1)
+        y = self.rows - centre[0].take(self.owner)
+        x = self.columns - centre[1].take(self.owner)
+        yy, xy, xx = (self.total(weight * a * b) for a, b in ((y, y), (y, x), (x, x)))
+        return centre.T, np.transpose([[yy, xy], [xy, xx]])
 
 
 def _basins(image: Image, threshold: float) -> tuple[Footprints, Labels]:
@@ -132,16 +142,21 @@ def _basins(image: Image, threshold: float) -> tuple[Footprints, Labels]:
     )
     found = Footprints.from_labels(labels, len(objects))
     values = found.values(image)
-    uphill = np.arange(len(values), dtype=np.int32)
-    labels[found.rows, found.columns] = uphill + 1
-    steepest = np.zeros_like(values)
-    for down, across in _NEIGHBOURS:
-        rows = (found.rows + down).clip(0, image.shape[0] - 1)
-        columns = (found.columns + across).clip(0, image.shape[1] - 1)
-        slope = (image[rows, columns] - values) / math.hypot(down, across)
-        steeper = np.flatnonzero(slope > steepest)
-        steepest[steeper] = slope[steeper]
-        uphill[steeper] = labels[rows[steeper], columns[steeper]] - 1
+    labels[found.rows, found.columns] = np.arange(1, len(values) + 1)
+
+    def climb(pixels: slice) -> tuple[Image, Array]:
+        """Return each pixel's steepest slope, and the pixel that it leads to."""
+        part = found[pixels]
+        uphill = part.values(labels) - 1
+        steepest = np.zeros(len(uphill), values.dtype)
+        for step in _NEIGHBOURS:
+            slope = (part.values(image, step) - values[pixels]) / math.hypot(*step)
+            uphill = np.where(slope > steepest, part.values(labels, step) - 1, uphill)
+            steepest = np.maximum(slope, steepest)
+        return steepest, uphill
+
+    parts = [slice(start, start + _STRIP_PIXELS) for start in range(0, len(values) + 1, _STRIP_PIXELS)]
+    steepest, uphill = map(np.concatenate, zip(*in_threads(climb, parts), strict=True))
     is_peak = steepest == 0
     while not is_peak[uphill].all():
         uphill = uphill[uphill]
@@ -152,14 +167,15 @@ def _basins(image: Image, threshold: float) -> tuple[Footprints, Labels]:
 
 def _borders(found: Footprints, labels: Labels, image: Image) -> tuple[Array, Array, Image]:
     """List each pair of touching pixels of two segments, both ways round, with the lower value."""
-    pairs = []
-    for down, across in ((0, 1), (1, 0), (1, 1), (1, -1)):
-        rows = (found.rows + down).clip(max=labels.shape[0] - 1)
-        columns = (found.columns + across).clip(0, labels.shape[1] - 1)
-        other = labels[rows, columns] - 1
+
+    def touching(step: tuple[int, int]) -> list[tuple[Array, Array, Image]]:
+        other = found.values(labels, step) - 1
         at = np.flatnonzero((other >= 0) & (other != found.owner))
-        level = np.minimum(image[found.rows[at], found.columns[at]], image[rows[at], columns[at]])
-        pairs += [(found.owner[at], other[at], level), (other[at], found.owner[at], level)]
+        border = found[at]
+        level = np.minimum(border.values(image), border.values(image, step))
+        return [(border.owner, other[at], level), (other[at], border.owner, level)]
+
+    pairs = itertools.chain(*in_threads(touching, ((0, 1), (1, 0), (1, 1), (1, -1))))
     first, second, levels = map(np.concatenate, zip(*pairs, strict=True))
     return first, second, levels
 
