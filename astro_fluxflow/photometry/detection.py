@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,16 +98,25 @@ class Footprints:
         rows, columns = (axis.astype(np.int32) for axis in np.divmod(pixels, labels.shape[1]))
         return cls(rows, columns, labels.take(pixels) - 1, count)
 
-    def values(self, image: Array, step: tuple[int, int] = (0, 0)) -> Array:
-        """Return an image's value at each listed pixel, or a (y, x) ``step`` away within the image."""
+    def values(self, image: Array) -> Array:
+        """Return an image's value at each listed pixel."""
+        return image[self.rows, self.columns]
+
+    def beside(self, image: Array, step: tuple[int, int]) -> Array:
+        """Return an image's value a (y, x) ``step`` from each listed pixel, or at its edge."""
         height, width = image.shape
-        rows = (self.rows + step[0]).clip(0, height - 1)
-        columns = (self.columns + step[1]).clip(0, width - 1)
-        return image.take(rows.astype(np.intp) * width + columns)
+        index = (self.rows + step[0]).clip(0, height - 1).astype(np.intp)
+        index *= width
+        index += (self.columns + step[1]).clip(0, width - 1)
+        return image.take(index)
 
     def __getitem__(self, pixels: Array) -> "Footprints":
         """Select pixels."""
         return Footprints(self.rows[pixels], self.columns[pixels], self.owner[pixels], self.count)
+
+    def chunks(self) -> list[slice]:
+        """Divide the pixels into runs that stay in the processor's cache. There is at least one."""
+        return [slice(start, start + _STRIP_PIXELS) for start in range(0, len(self.owner) + 1, _STRIP_PIXELS)]
 
     def total(self, values: Array = None) -> Image:
         """Sum a value of each pixel over each source, or count its pixels."""
@@ -122,13 +131,24 @@ class Footprints:
 
     def moments(self, values: Image) -> tuple[Image, Image]:
         """Return each source's (y, x) centroid and covariance, weighted by positive ``values``."""
-        weight = values.clip(0).astype(float)
+        weight = values.clip(0)
         weight[(self.total(weight) == 0).take(self.owner)] = 1
-        weight /= self.total(weight).take(self.owner)
-        centre = np.array([self.total(weight * axis) for axis in (self.rows, self.columns)])
-        y = self.rows - centre[0].take(self.owner)
-        x = self.columns - centre[1].take(self.owner)
-        yy, xy, xx = (self.total(weight * a * b) for a, b in ((y, y), (y, x), (x, x)))
+
+        def means(terms: Callable[[Footprints], Sequence[Image]]) -> Image:
+            def sums(pixels: slice) -> Image:
+                part = self[pixels]
+                return np.array([part.total(weight[pixels] * term) for term in terms(part)])
+
+            return sum(in_threads(sums, self.chunks())) / total
+
+        def squares(part: Footprints) -> tuple[Image, Image, Image]:
+            y = part.rows - centre[0].take(part.owner)
+            x = part.columns - centre[1].take(part.owner)
+            return y * y, y * x, x * x
+
+        total = self.total(weight).clip(1e-300)
+        centre = means(lambda part: (part.rows.astype(float), part.columns.astype(float)))
+        yy, xy, xx = means(squares)
         return centre.T, np.transpose([[yy, xy], [xy, xx]])
 
 
@@ -150,13 +170,12 @@ def _basins(image: Image, threshold: float) -> tuple[Footprints, Labels]:
         uphill = part.values(labels) - 1
         steepest = np.zeros(len(uphill), values.dtype)
         for step in _NEIGHBOURS:
-            slope = (part.values(image, step) - values[pixels]) / math.hypot(*step)
-            uphill = np.where(slope > steepest, part.values(labels, step) - 1, uphill)
+            slope = (part.beside(image, step) - values[pixels]) / math.hypot(*step)
+            uphill = np.where(slope > steepest, part.beside(labels, step) - 1, uphill)
             steepest = np.maximum(slope, steepest)
         return steepest, uphill
 
-    parts = [slice(start, start + _STRIP_PIXELS) for start in range(0, len(values) + 1, _STRIP_PIXELS)]
-    steepest, uphill = map(np.concatenate, zip(*in_threads(climb, parts), strict=True))
+    steepest, uphill = map(np.concatenate, zip(*in_threads(climb, found.chunks()), strict=True))
     is_peak = steepest == 0
     while not is_peak[uphill].all():
         uphill = uphill[uphill]
@@ -169,10 +188,10 @@ def _borders(found: Footprints, labels: Labels, image: Image) -> tuple[Array, Ar
     """List each pair of touching pixels of two segments, both ways round, with the lower value."""
 
     def touching(step: tuple[int, int]) -> list[tuple[Array, Array, Image]]:
-        other = found.values(labels, step) - 1
+        other = found.beside(labels, step) - 1
         at = np.flatnonzero((other >= 0) & (other != found.owner))
         border = found[at]
-        level = np.minimum(border.values(image), border.values(image, step))
+        level = np.minimum(border.values(image), border.beside(image, step))
         return [(border.owner, other[at], level), (other[at], border.owner, level)]
 
     pairs = itertools.chain(*in_threads(touching, ((0, 1), (1, 0), (1, 1), (1, -1))))

@@ -45,7 +45,7 @@ _LEAST_COUPLING = 0.02
 _GROUP_BUDGET = 400
 _MOST_MEMBERS = 6
 # Of one member in one band, for `batches`. A search's last steps hold the GIL, so few large batches are best.
-_FIT_COST = 0.25
+_FIT_COST = 0.4
 _MOST_WEIGHT = 1.3
 # In sigma: a change of flux that is not worth making.
 _SETTLED = 0.15
