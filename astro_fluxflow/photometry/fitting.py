@@ -4,7 +4,7 @@ Fluxes are linear, and are solved exactly at each step of a Levenberg-Marquardt 
 profiles' parameters. Arrays run over groups first, and then over their members.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -28,6 +28,10 @@ from .profiles import (
 _MOST_STEPS = 20
 # A search ends when its next step would gain less chi-square than this: a quarter of a sigma.
 _TOLERANCE = 0.06
+# The tolerance grows by this fraction for each unit of chi-square by which a rival fit is better.
+_LAGGING = 0.4
+# A step that would gain less than this needs no trial.
+_LINEAR = 0.5
 # A fit that is this much worse in chi-square than another has no probability.
 _HOPELESS = 50
 # In sigma: no other kind is tried for a source whose size, or half of whose flux, is this significant.
@@ -173,6 +177,16 @@ def _misfit(problem: Problem, chi_square: Image) -> Image:
     return np.maximum(chi_square / (2 * np.count_nonzero(problem.gain, axis=(1, 2)).clip(1)), 1)
 
 
+def _newton_step(problem: Problem, solution: Solution, damping: Image, size: int) -> Image:
+    """Return the step to the least cost, for the parameters that no limit holds."""
+    parameters = solution.parameters
+    nudge = 1e-6 * np.sign(solution.slope).reshape(parameters.shape)
+    is_held = (_bounded(problem, parameters + nudge, size) - parameters) * nudge < 1e-13
+    stiffness = damping[:, None] + 1e6 * is_held.reshape(solution.slope.shape)
+    damped = _with_diagonal(solution.curvature, stiffness * _diagonal(solution.curvature))
+    return np.linalg.solve(damped, solution.slope[..., None])[..., 0]
+
+
 def solve(
     problem: Problem, modes: Modes, parameters: Image, kind: Array, rival: Image | None = None
 ) -> Solution:
@@ -180,31 +194,50 @@ def solve(
 
     A search is given up if it has no hope of nearing the cost of a ``rival`` fit.
     """
-    hopeless = np.full(len(problem), np.inf) if rival is None else rival + _HOPELESS * _misfit(problem, rival)
     best = _evaluate(problem, modes, parameters.copy(), kind.copy())
+    rival = best.cost.copy() if rival is None else rival
+    hopeless = rival + _HOPELESS * _misfit(problem, rival)
     damping = np.full(len(problem), 1e-4)
     active = np.arange(len(problem))
+    present = best
     for _ in range(_MOST_STEPS):
-        curvature = best.curvature[active]
-        damped = _with_diagonal(curvature, damping[active, None] * _diagonal(curvature))
-        step = np.linalg.solve(damped, best.slope[active, :, None])[..., 0]
-        tolerance = _TOLERANCE * _misfit(problem, best.chi_square)[active]
-        expected = (step * best.slope[active]).sum(axis=1)
-        worthwhile = (expected > tolerance) & (best.cost[active] - 3 * expected < hopeless[active])
+        step = _newton_step(problem, present, damping[active], modes.size)
+        # A fit that stays far behind its rival has little probability, and needs less precision.
+        behind = (present.cost - rival[active]).clip(0)
+        tolerance = _TOLERANCE * (_misfit(problem, present.chi_square) + _LAGGING * behind)
+        expected = (step * present.slope).sum(axis=1)
+        worthwhile = (expected > tolerance) & (present.cost - 3 * expected < hopeless[active])
         active = active[worthwhile]
         if not len(active):
             break
+        problem = problem[worthwhile]
         step = step[worthwhile].reshape(len(active), -1, PARAMETERS)
         step /= np.maximum(abs(step / _LONGEST_STEP).max(axis=(1, 2), keepdims=True), 1)
-        remaining = problem[active]
-        moved = _bounded(remaining, best.parameters[active] + step, modes.size)
-        trial = _evaluate(remaining, modes, moved, kind[active])
-        gained = best.cost[active] - trial.cost
-        better = gained > 0
+        moved = _bounded(problem, best.parameters[active] + step, modes.size)
+        trial = _evaluate(problem, modes, moved, kind[active])
+        better = trial.cost < best.cost[active]
         best[active[better]] = trial[better]
         damping[active] = np.where(better, damping[active] / 5, np.maximum(10 * damping[active], 0.01))
-        active = active[~better | (gained > tolerance[worthwhile])]
+        present = best[active]
     return best
+
+
+def _extrapolated(problem: Problem, solution: Solution, size: int) -> Solution:
+    """Take the step that a search found too small to try, so that its result does not depend on its path."""
+    step = _newton_step(problem, solution, np.zeros(len(problem)), size)
+    expected = (step * solution.slope).sum(axis=1) / _misfit(problem, solution.chi_square)
+    # A search that is far from its end has been given up.
+    step /= 1 + (expected[:, None] / _LINEAR) ** 2
+    parameters = _bounded(problem, solution.parameters + step.reshape(solution.parameters.shape), size)
+    step = (parameters - solution.parameters).reshape(step.shape)
+    gained = (step * solution.slope).sum(axis=1).clip(0)
+    return replace(
+        solution,
+        parameters=parameters,
+        flux=solution.flux + (solution.flux_response @ step[:, None, :, None])[..., 0],
+        chi_square=solution.chi_square - gained,
+        cost=solution.cost - gained,
+    )
 
 
 def _occam(problem: Problem, solution: Solution) -> Image:
@@ -302,6 +335,7 @@ def classify(
             else:
                 trial = solve(chosen, modes, best.parameters[rows], kinds, best.cost[rows])
             trials[kind] = rows, trial
+            trial = _extrapolated(chosen, trial, modes.size)
             chi_square[rows, kind] = trial.chi_square
             occam[rows, kind] = _occam(chosen, trial) + _LOG_PRIOR[kinds].sum(axis=1)
             if kind != Kind.ABSENT:
