@@ -113,6 +113,11 @@ class View:
         return _pickled(self)
 
 
+def mapped(image: ImageLike, dtype: Any, function: Callable[[Array], Array]) -> View:
+    """Apply a function to each window of an image as it is read."""
+    return View(image.shape, dtype, lambda window: function(image[window]))
+
+
 class DiskImage:
     """An image of zeros in a nameless file, which vanishes with the object or the process.
 

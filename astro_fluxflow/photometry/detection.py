@@ -243,7 +243,9 @@ def _merge_peaks(
     values = found.values(image)
     while True:
         peak, summit = _peaks(found, values)
-        uphill = np.flatnonzero(peak[second] > peak[first])
+        # Rounded pixels can make two peaks equal.
+        rank = np.argsort(np.argsort(peak, kind="stable"))
+        uphill = np.flatnonzero(rank[second] > rank[first])
         uphill = uphill[np.argsort(levels[uphill])]
         saddle = np.full(found.count, threshold)
         saddle[first[uphill]] = levels[uphill]

@@ -21,6 +21,7 @@ from ..io.images.labels import choose_bands
 from ..io.images.reader import name_of, open_with_other_bands
 from ..io.output.bands import Flag, without
 from ..io.output.headers import unit_cards
+from ..io.output.precision import Steps, rounded, rounded_weights
 from ..io.output.reader import calibrated, opened_result
 from ..io.output.result import Result
 from ..io.wcs import moved
@@ -128,24 +129,26 @@ def _binned(image: ImageLike, factor: int) -> ImageLike:
 
 
 def frame_from_result(result: Result, band: str | None) -> Frame:
-    """Take one band, or all, of a result."""
+    """Take one band, or all, of a result, at the precision that a compressed file would keep."""
     coadd = result.coadd
 
     def take(index: int) -> FrameBand:
         plane, found = coadd.planes[index], result.band_results[index]
+        steps = Steps.of(found.noise, result.scale)
+        image, *samples = (
+            _binned(rounded(result.band_image(index, each), steps.image), result.scale // ZOOM)
+            for each in (None, *range(result.sample_count))
+        )
         return FrameBand(
             name=plane.name,
-            image=_binned(result.band_image(index), result.scale // ZOOM),
-            observed=plane.data,
-            invvar=found.invvar,
+            image=image,
+            observed=rounded(plane.data, steps.observed),
+            invvar=rounded_weights(found.invvar, found.noise),
             flags=found.flags,
-            residual=found.residual,
+            residual=rounded(found.residual, steps.residual),
             psf=found.psf,
             psf_window=found.psf_window,
-            samples=tuple(
-                _binned(result.band_image(index, each), result.scale // ZOOM)
-                for each in range(result.sample_count)
-            ),
+            samples=tuple(samples),
         )
 
     return Frame(

@@ -15,6 +15,7 @@ from astropy.io import fits
 from ...arrays.out_of_core import ImageLike
 from ...arrays.types import Array, Image, Shape
 from ...arrays.windows import Window
+from .precision import levels
 
 #: The step between a tile's stored values, or a function of the tile that gives it.
 Step = float | Callable[[Image], float]
@@ -26,14 +27,12 @@ _STRIP_PIXELS = 1 << 21
 # The integer that stands for NaN, as in CFITSIO, and the largest of the others.
 _BLANK = -2147483647
 _LARGEST = 1 << 30
-# No positive value changes by over half of this fraction of itself.
-_RELATIVE_STEP = 1 / 64
 _BLOCK = 2880
 
 
-def relative_step(tile: Image) -> float:
-    """Return a step that keeps every positive value of a tile to under 1%."""
-    return _RELATIVE_STEP * float(tile.min(where=tile > 0, initial=np.finfo(np.float32).max))
+def relative_step(fraction: float, tile: Image) -> float:
+    """Return a step that is no more than a ``fraction`` of any positive value of a tile."""
+    return fraction * float(tile.min(where=tile > 0, initial=np.finfo(np.float32).max))
 
 
 def _tiles(shape: Shape, tile: Shape) -> Iterator[Window]:
@@ -50,9 +49,9 @@ def _quantised(strip: Image, tile: Shape, step: Step) -> tuple[Array, list[float
         values = strip[window]
         peak = float(np.fmax.reduce(abs(values), axis=None, initial=0))
         steps.append(max(step(values) if callable(step) else step, peak / _LARGEST))
-        levels = np.rint(np.divide(values, steps[-1], dtype=float))
-        levels[np.isnan(values)] = _BLANK
-        integers[window] = levels
+        counts = levels(values, steps[-1]).astype(float)
+        counts[np.isnan(values)] = _BLANK
+        integers[window] = counts
     return integers, steps
 
 

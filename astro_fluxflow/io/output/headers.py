@@ -94,7 +94,8 @@ def _band_cards(result: "Result") -> fits.Header:
             ("FWHMLO", round(least, 4), "[arcsec] best seeing"),
             ("FWHMHI", round(greatest, 4), "[arcsec] worst seeing"),
             ("FWHMOK", band.fwhm_in_range, "seeing is in the model's range"),
-            ("NOISE", float(f"{band.noise:.4g}"), "input noise a survey pixel, at seeing scale"),
+            # The steps of `precision` follow it, and must not change when a result is written.
+            ("NOISE", float(f"{band.noise:.10g}"), "input noise a survey pixel, at seeing scale"),
             (
                 "NRATIO",
                 round(band.noise_ratio or np.nan, 3),

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from ...arrays.out_of_core import ImageLike, View, resized, stored
+from ...arrays.out_of_core import ImageLike, View, mapped, resized, stored
 from ...arrays.types import Array
 from ...arrays.windows import Window, strips
 from ...errors import InputError
@@ -39,15 +39,11 @@ _FLUX_TOLERANCE = 0.004
 _PARTIAL = "it is a cropped or partial copy of an output; give the whole file that `superres` wrote."
 
 
-def _mapped(image: ImageLike, dtype: Any, function: Callable[[Array], Array]) -> View:
-    return View(image.shape, dtype, lambda window: function(image[window]))
-
-
 def _times(image: Any, factor: float) -> Any:
     """Multiply an `ImageLike`, or `None`, as it is read."""
     if image is None or factor == 1:
         return image
-    return _mapped(image, np.float32, lambda values: values * factor)
+    return mapped(image, np.float32, lambda values: values * factor)
 
 
 def _one_above_another(images: Sequence[ImageLike]) -> View:
@@ -164,9 +160,9 @@ def _input_band(name: str, observed: ImageLike, band_result: BandResult) -> Band
     return Band(
         name=name,
         data=observed,
-        known=_mapped(band_result.invvar, bool, lambda invvar: invvar > 0),
+        known=mapped(band_result.invvar, bool, lambda invvar: invvar > 0),
         invvar=band_result.invvar,
-        saturated=_mapped(band_result.flags, bool, lambda flags: flags & Flag.SATURATED),
+        saturated=mapped(band_result.flags, bool, lambda flags: flags & Flag.SATURATED),
     )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -23,17 +24,16 @@ from ..wcs import wcs_cards
 from .bands import Flag
 from .compression import Step, append_compressed, relative_step
 from .headers import primary_cards, unit_cards
+from .precision import Steps, rounded_weights
 
 if TYPE_CHECKING:
     from .result import Result
 
 
 _BITPIX = {"float32": -32, "int32": 32, "uint8": 8}
-# The steps of a compressed file, in units of the input's noise. The output's is for a survey pixel's flux,
-# and is so fine because its sky is smooth, and rounding must not add to that sky's slight structure.
-_OUTPUT_STEP = 1 / 256
-_INPUT_STEP = 1 / 32
-_RESIDUAL_STEP = 1 / 8
+# Compressed errors change by under 1%. Weights change too little to be rounded to another value when read.
+_ERROR_STEP = partial(relative_step, 1 / 64)
+_WEIGHT_STEP = partial(relative_step, 1 / 512)
 
 
 def is_compressed(path: Path) -> bool:
@@ -135,7 +135,7 @@ def _on_survey_grid(
 
 def _sharpened(result: "Result", name: str, cards: fits.Header, sample: int | None = None) -> _HDU:
     images = [result.band_image(index, sample) for index in range(len(result.band_results))]
-    steps = [_OUTPUT_STEP * band.noise / result.scale**2 for band in result.band_results]
+    steps = [Steps.of(band.noise, result.scale).image for band in result.band_results]
     return _HDU(name, result.shape, cards, images, steps)
 
 
@@ -170,29 +170,30 @@ def _uncertainty(result: "Result") -> Iterator[_HDU]:
     cards = unit_cards(result.coadd.unit) + wcs_cards(result.coadd.wcs, (result.scale, result.scale))
     errors = [result.band_std(index) for index in range(len(result.band_results))]
     note = _note("Error of each pixel: the truth is within it 68% of the time.")
-    yield _HDU("STD", result.shape, cards + note, errors, [relative_step] * len(errors), has_nan=True)
+    yield _HDU("STD", result.shape, cards + note, errors, [_ERROR_STEP] * len(errors), has_nan=True)
     note = _note("A model-generated posterior sample.")
     for number in range(result.sample_count):
         yield _sharpened(result, f"SAMPLE{number}", cards + note, number)
 
 
-def _extensions(result: "Result") -> Iterator[_HDU]:
+def _extensions(result: "Result", *, compress: bool) -> Iterator[_HDU]:
     bands = result.band_results
+    steps = [Steps.of(band.noise, result.scale) for band in bands]
     coadd = result.coadd
     sky = wcs_cards(coadd.wcs)
     note = sky + _note("Input minus the re-observed output, in sigma.")
     yield _on_survey_grid(
-        result, "RESID", note, [band.residual for band in bands], [_RESIDUAL_STEP] * len(bands)
+        result, "RESID", note, [band.residual for band in bands], [each.residual for each in steps]
     )
     yield _mask(result)
     yield _target_psf(result)
     cards = sky + unit_cards(coadd.unit) + _note("The input on the survey grid.")
-    steps = [_INPUT_STEP * band.noise for band in bands]
-    yield _on_survey_grid(result, "OBSERVED", cards, [band.data for band in coadd.planes], steps)
-    note = sky + _note("Measured inverse variance of OBSERVED, at the seeing scale.")
     yield _on_survey_grid(
-        result, "INVVAR", note, [band.invvar for band in bands], [relative_step] * len(bands)
+        result, "OBSERVED", cards, [band.data for band in coadd.planes], [each.observed for each in steps]
     )
+    note = sky + _note("Measured inverse variance of OBSERVED, at the seeing scale.")
+    weights = [rounded_weights(band.invvar, band.noise) if compress else band.invvar for band in bands]
+    yield _on_survey_grid(result, "INVVAR", note, weights, [_WEIGHT_STEP] * len(bands))
     if coadd.maskbits is not None:
         cards = sky + _note("The survey's own mask.")
         bits = resized(coadd.maskbits, coadd.maskbits.shape, np.int32)
@@ -206,15 +207,15 @@ def _extensions(result: "Result") -> Iterator[_HDU]:
 def write_result(result: "Result", path: Path, *, overwrite: bool) -> None:
     """Write the image and its extensions to ``path``, completely or not at all."""
     check_name(path, may_compress=True)
-    extensions = list(_extensions(result))
+    extensions = list(_extensions(result, compress=is_compressed(path)))
     cards = primary_cards(result)
     # A copy that ends between two HDUs is valid FITS, so only this count shows the loss.
     cards.insert(0, ("NEXTEND", len(extensions), "number of extensions"))
     hdus = [_sharpened(result, "", cards), *extensions]
-    with atomic_path(path, overwrite=overwrite, inputs=digests(result.files)) as partial:
+    with atomic_path(path, overwrite=overwrite, inputs=digests(result.files)) as unfinished:
         extras = result.sample_count + (result.errors is not None)
         check_space(path.parent, file_bytes(result.coadd, result.scale, extras))
         if is_compressed(path):
-            partial.write_text(fits.PrimaryHDU().header.tostring())
+            unfinished.write_text(fits.PrimaryHDU().header.tostring())
         for hdu in hdus:
-            hdu.append_to(partial, compress=is_compressed(path))
+            hdu.append_to(unfinished, compress=is_compressed(path))

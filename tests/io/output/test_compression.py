@@ -42,12 +42,13 @@ def test_it_keeps_zeros_and_flags_and_rounds_far_below_the_noise(result, packed)
     assert list(read.header) == list(result.header)
 
 
-def test_its_catalogue_agrees_within_a_tenth_of_the_errors(result, packed):
-    band = result.bands[0]
-    expected = measure(result, band=band)
-    found = measure(packed, band=band)
+def test_its_catalogue_is_that_of_the_uncompressed_output(result, packed):
+    result.write(packed.with_suffix(""))
+    expected = measure(packed.with_suffix(""))
+    found = measure(packed)
     assert len(found) == len(expected) > 0
-    assert (abs(found["flux"] - expected["flux"]) < 0.1 * expected["flux_err"]).all()
+    for name in expected.colnames:
+        np.testing.assert_array_equal(found[name], expected[name], err_msg=name)
 
 
 @pytest.mark.skipif(
