@@ -4,6 +4,8 @@ import copy
 import logging
 import time
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -141,6 +143,17 @@ def _resumed(checkpoint: Path, settings: Settings, batches: Batches, device: tor
     return run
 
 
+@contextmanager
+def _flushing_denormals() -> Iterator[None]:
+    """Skip the slow arithmetic of tiny gradients, but not afterwards: it can crash SciPy's k-d trees."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
+@_flushing_denormals()
 def train(
     data: Path,
     checkpoint: Path,
@@ -160,7 +173,6 @@ def train(
     """
     check_destination(checkpoint, overwrite=overwrite or resume)
     torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)
     # Every step has one shape, and the network's last layer needs all of float32.
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False

@@ -139,3 +139,8 @@ def test_a_checkpoint_never_runs_code(run):
     torch.save({"format_version": 1, "settings": Trap()}, "trap.pt")
     assert "not a readable checkpoint" in run("export", "trap.pt", "-o", "model.onnx", status=1).stderr
     assert not Path("ran").exists()
+
+
+def test_training_leaves_the_arithmetic_of_its_process_as_it_was(sky, tmp_path):
+    train(sky, tmp_path / "run.pt", replace(TINY, steps=1))
+    assert np.nextafter(0.0, 1.0) > 0
