@@ -16,7 +16,7 @@ from .model import ImageModel, psf_fractions
 
 _LEAST_COVERAGE = 0.9
 # A strip of a brick's image is then much higher than the margins that are read with it.
-_STRIP_PIXELS = 1 << 22
+_STRIP_PIXELS = 1 << 21
 
 
 def _sums(image: ImageLike, positions: Image, radii: Image) -> Image:
@@ -32,9 +32,8 @@ def _sums(image: ImageLike, positions: Image, radii: Image) -> Image:
             first = max(rows.start - margin, 0)
             strip = np.require(image[first : rows.stop + margin], np.float32, ["C", "W"])
             for column, radius in enumerate(radii):
-                sums[chosen, column] = sep.sum_circle(strip, x[chosen], y[chosen] - first, radius, subpix=0)[
-                    0
-                ]
+                flux, *_ = sep.sum_circle(strip, x[chosen], y[chosen] - first, radius, subpix=0)
+                sums[chosen, column] = flux
 
     list(in_threads(add_strip, strips(image.shape, _STRIP_PIXELS)))
     return sums

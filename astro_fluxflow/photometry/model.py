@@ -37,6 +37,8 @@ from .profiles import (
 #: The sides of cutouts, which are quick to transform.
 SIZES = (32, 48, 64, 96, 128, 192, 256, 384, 512)
 _DRAWN_SIZES = (*SIZES, 768, 1024)
+# Few cutouts are larger than this, and the transforms of all PSF stamps at their sizes would take 0.1 GB.
+_LARGEST_CACHED = 256
 # Modes that the PSF damps below this hold under 0.1% of a star's information.
 _LEAST_TRANSFER = 0.02
 # Sources are fitted together if their fluxes would correlate by more than this.
@@ -279,6 +281,9 @@ class ImageModel:
     def transfer(self, modes: Modes, positions: Image) -> Array:
         """Return the PSF's transform as (position, band, mode)."""
         bands = self.frame.bands
+        if modes.size > _LARGEST_CACHED:
+            stamps = [np.tensordot(psf_fractions(band, positions), band.psf.stamps, 1) for band in bands]
+            return np.stack(list(map(modes.of_kernels, stamps)), axis=1)
         if modes not in self._transfers:
             self._transfers[modes] = [modes.of_kernels(band.psf.stamps) for band in bands]
         blends = np.empty((len(positions), len(bands), 2 * len(modes.index)), np.float32)

@@ -1,6 +1,6 @@
 """From a frame of any size to rows of measurements, a panel at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -202,29 +202,38 @@ class Panel:
                 rows[ours] = self._rows(sources[ours], estimates[ours], extent[ours], radii)
         return rows
 
-    def _detection_images(self) -> Iterator[Image]:
-        """Yield the detection image, and then that of each posterior sample."""
-        yield self._image
-        for sample in range(len(self.frame.bands[0].samples)):
-            yield detection_image(self.frame, self.model.backgrounds, sample)
-
-    def detected_rows(self, radii: Sequence[float]) -> Rows:
-        """Measure ``sources``. Those that are not wanted get little but their positions."""
+    def _rough_shapes(self) -> tuple[Image, Image]:
+        """Return the covariance and the flux of each source's segment in the detection image."""
         zoom = self.frame.zoom
         segments = self.segments(self.sources.label)
         values = segments.values(self._image)
         extent = segments.moments(values)[1] / zoom**2 + np.eye(2) / zoom
-        flux = segments.total(values).clip(0) / zoom**2
+        return extent, segments.total(values).clip(0) / zoom**2
+
+    def _moments(self, extent: Image, flux: Image) -> Image:
+        """Return `Rows.moments`, and free the detection image for the stages that follow."""
+        zoom = self.frame.zoom
+
+        def moments(image: Image) -> Image:
+            return adaptive_moments(image, zoom, self.sources.position, extent, flux, self._is_measured)
+
+        shapes = [moments(self._image)]
+        del self._image
+        for sample in range(len(self.frame.bands[0].samples)):
+            shapes.append(moments(detection_image(self.frame, self.model.backgrounds, sample)))
+        return np.stack(shapes, axis=1)
+
+    def detected_rows(self, radii: Sequence[float]) -> Rows:
+        """Measure ``sources``, once. Those that are not wanted get little but their positions."""
+        extent, flux = self._rough_shapes()
+        moments = self._moments(extent, flux)
         measured = np.flatnonzero(self._is_measured)
         rows = blank_rows(self.frame, self.sources.position, radii)
         rows[measured] = self._rows_of(measured, self.estimates, extent[measured], radii)
         rows.flags[cut_off(self.model, self.sources)] |= SourceFlag.EDGE
         artefacts = on_artefact(self.model, self.sources) | is_plateau(self.model, self.sources)
         rows.flags[artefacts] |= SourceFlag.ARTEFACT
-        for index, image in enumerate(self._detection_images()):
-            rows.moments[:, index] = adaptive_moments(
-                image, zoom, self.sources.position, extent, flux, self._is_measured
-            )
+        rows.moments[:] = moments
         return rows
 
     def _point_rows(self, count: int, estimates: Estimates, radii: Sequence[float]) -> Rows:

@@ -111,9 +111,9 @@ class Modes:
     def of_kernels(self, kernels: Image) -> Array:
         """Transform centred kernels of any odd size."""
         offsets = np.arange(kernels.shape[-1]) - kernels.shape[-1] // 2
-        down = np.exp(-2j * np.pi * np.outer(fft.fftfreq(self.size), offsets))
-        across = np.exp(-2j * np.pi * np.outer(offsets, fft.rfftfreq(self.size)))
-        return (down @ kernels @ across).reshape(len(kernels), -1).take(self.index, 1).astype(np.complex64)
+        down = np.exp(-2j * np.pi * np.outer(fft.fftfreq(self.size), offsets)).astype(np.complex64)
+        across = np.exp(-2j * np.pi * np.outer(offsets, fft.rfftfreq(self.size))).astype(np.complex64)
+        return (down @ kernels.astype(np.float32) @ across).reshape(len(kernels), -1).take(self.index, 1)
 
     def images(self, values: Array) -> Image:
         """Invert `of`, for a set that holds every mode."""

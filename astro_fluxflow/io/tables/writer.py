@@ -18,12 +18,12 @@ from astropy.utils.masked import Masked
 from ...errors import OutputError
 from ...warning_filters import ignoring
 from ..atomic import atomic_path
+from ..fits_files import BLOCK
 from ..output.headers import ascii_text
 
 FORMAT_VERSION = 1
 # Text that a spreadsheet would run, unless an apostrophe comes first. A signed number is harmless.
 _FORMULA = re.compile(r"\s*(?![-+][\d.]+\Z)[-+=@]")
-_FITS_BLOCK = 2880
 # So many rows of a catalogue stay in the processor's cache while their columns are interleaved.
 _ROWS_AT_ONCE = 2048
 
@@ -101,7 +101,7 @@ def _write_fits(table: Table, path: Path) -> None:
         for start in range(0, len(table), _ROWS_AT_ONCE):
             parts = [values[start : start + _ROWS_AT_ONCE] for values in columns]
             file.write(np.rec.fromarrays(parts, layout).tobytes())
-        file.write(bytes(-file.tell() % _FITS_BLOCK))
+        file.write(bytes(-file.tell() % BLOCK))
 
 
 def _write_votable(table: Table, path: Path) -> None:
