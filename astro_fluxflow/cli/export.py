@@ -16,9 +16,17 @@ from .common import PATH, log
 @click.option(
     "--scale", type=click.Choice([2, 4]), help="Its scale, if such a checkpoint does not record it."
 )
+@click.option(
+    "--int8", type=PATH, metavar="DATA", help="Add a faster, integer network, scaled to these training data."
+)
 @common.overwrite_option
 def export(
-    checkpoint: Path, output: Path, normalize: Path | None, scale: int | None, overwrite: bool
+    checkpoint: Path,
+    output: Path,
+    normalize: Path | None,
+    scale: int | None,
+    int8: Path | None,
+    overwrite: bool,
 ) -> None:
     """Convert a checkpoint to one ONNX file for `superres --model`.
 
@@ -32,6 +40,7 @@ def export(
     from ..training.foreign import read_foreign
     from ..training.weights import read_weights
 
-    protect(output, [checkpoint, normalize])
+    protect(output, [checkpoint, normalize, int8])
     weights = read_foreign(checkpoint, normalize, scale) if normalize else read_weights(checkpoint)
-    log.info("wrote %s, which matches torch to %.0e", output, convert(weights, output, overwrite=overwrite))
+    difference = convert(weights, output, int8=int8, overwrite=overwrite)
+    log.info("wrote %s, which matches torch to %.0e", output, difference)

@@ -64,9 +64,9 @@ from .common import COUNT, PATH
 @common.device_option
 @click.option(
     "--precision",
-    type=click.Choice(["float32", "float16"]),
-    default="float32",
-    help="Of the network; float16 is for a GPU.",
+    type=click.Choice(["auto", "float32", "float16", "int8"]),
+    default="auto",
+    help="Of the network. auto is float32, or int8 for a large image on a CPU. float16 is for a GPU.",
 )
 @click.option(
     "--tile-size", type=click.IntRange(min=16), metavar="PIXELS", help="Changes memory use, not the result."

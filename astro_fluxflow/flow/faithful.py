@@ -5,10 +5,13 @@ predicts light relative to a local brightness envelope, so a source a thousand t
 than any it was trained on poses the same problem and is never clipped.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
+
+from array_api_compat import device
 
 from ..arrays import pyramid, smoothing
 from ..arrays.types import Array, clipped, namespace
@@ -25,6 +28,8 @@ _SPREAD_SCALE = 2
 _ERROR_FLOOR = 0.1
 # A time outside the flow, which asks the network for a sample.
 _JUMP_TIME = -1.0
+# The first channels show the data, and then their deconvolutions.
+_VIEWS = 1 + len(kernels.WIENER_NOISE)
 #: How far the input features reach, in survey pixels.
 FEATURE_REACH = smoothing.FILL_REACH + kernels.WIENER_REACH
 
@@ -34,9 +39,13 @@ def _unit(sigma: Array, scale: int) -> Array:
     return pyramid.repeat(sigma / scale**2, scale)
 
 
+def _envelope(smoothed: Array, sigma: Array) -> Array:
+    return namespace(sigma).sqrt(1 + (smoothed / sigma) ** 2)
+
+
 def envelope_of(data: Array, observation: Observation) -> Array:
     """Return the local brightness of ``data`` in units of the noise, and at least 1."""
-    return namespace(data).sqrt(1 + (smoothing.smooth(data, _ENVELOPE_SIGMA) / observation.sigma) ** 2)
+    return _envelope(smoothing.smooth(data, _ENVELOPE_SIGMA), observation.sigma)
 
 
 def encode(image: Array, observation: Observation) -> Array:
@@ -67,51 +76,69 @@ class _Answer:
 
 
 def _features(observation: Observation, time: Array) -> tuple[list[Array], Array]:
-    """Return the channels that describe the data, and their brightness envelope."""
+    """Return the channels that describe the data, and their brightness envelope, over the core and its rim.
+
+    The data are filtered in their own precision. In float64 that gives the same features in any tile.
+    """
     xp = namespace(observation.data)
+
+    def near(values: Array) -> Array:
+        whole = xp.broadcast_to(values, observation.data.shape)
+        return xp.astype(observation.cropped(whole, observation.rim), observation.sigma.dtype, copy=False)
+
     data = smoothing.fill(observation.data, observation.weight > 0)
-    envelope = envelope_of(data, observation)
+    sigma = near(observation.sigma)
+    envelope = _envelope(near(smoothing.smooth(data, _ENVELOPE_SIGMA)), sigma)
     views = [data, *observation.operator.wiener(data, len(kernels.WIENER_NOISE))]
-    unit = 2 * envelope * observation.sigma
+    unit = 2 * envelope * sigma
     features = [
-        *(xp.asinh(view / unit) for view in views),
+        *(xp.asinh(near(view) / unit) for view in views),
         clipped(xp.log(envelope), None, 9.0) / 2 - 0.5,
-        xp.sqrt(clipped(observation.weight, None, 4.0)) - 1,
-        2 * observation.whiteness - 1,
-        xp.zeros_like(data[..., :1, :1]) + time,
-        *observation.operator.descriptors(),
+        xp.sqrt(clipped(near(observation.weight), None, 4.0)) - 1,
+        2 * near(observation.whiteness) - 1,
+        time,
+        *map(near, observation.operator.descriptors()),
     ]
     return features, envelope
 
 
-def _network_input(
+def brighter_than(features: Array, level: float) -> Array:
+    """Say where a network's input has an envelope above a ``level``, in units of the noise."""
+    return features[:, _VIEWS] > math.log(level) / 2 - 0.5
+
+
+def network_input(
     observation: Observation, time: Array, hint: Callable[[Array], Array] | None
 ) -> tuple[Array, Array]:
-    """Return all the channels, over the core and its rim, and the envelope."""
+    """Return all the channels and the envelope, over the core and its rim."""
     xp = namespace(observation.data)
-    # One band at a time stays in the processor's cache.
-    features, envelopes = zip(
-        *(_features(band, time) for band in observation.bands or [observation]), strict=True
+    sigma = observation.cropped(observation.sigma, observation.rim)
+    count, *sides = observation.cropped(observation.data, observation.rim).shape
+    scale = observation.operator.scale
+    # Channels that stay zero take neither time nor memory.
+    features = xp.zeros(
+        (count, Faithful().channels(scale)[0], *sides), dtype=sigma.dtype, device=device(sigma)
     )
+    envelopes = []
+    # One band at a time stays in the processor's cache.
+    for index, band in enumerate(observation.bands or [observation]):
+        channels, envelope = _features(band, time)
+        envelopes.append(envelope)
+        for channel, values in enumerate(channels):
+            features[index * len(envelope) : (index + 1) * len(envelope), channel] = values
     envelope = xp.concat(envelopes)
-    count = len(envelopes[0])
-    state = None if hint is None else hint(xp.log(envelope))
-    blank = [xp.zeros_like(envelopes[0])] * observation.operator.scale**2
-    channels = []
-    for index, own in enumerate(features):
-        channels += own
-        channels += blank if state is None else xp.unstack(state[index * count : (index + 1) * count], axis=1)
-    near = [observation.cropped(each, observation.rim) for each in xp.broadcast_arrays(*channels)]
-    return xp.reshape(xp.stack(near, axis=1), (len(envelope), -1, *near[0].shape[1:])), envelope
+    if hint is not None:
+        features[:, -(scale**2) :] = hint(xp.log(envelope))
+    return features, envelope
 
 
 def _ask(
     network: Network, observation: Observation, time: Array, hint: Callable[[Array], Array] | None
 ) -> _Answer:
     """Show the network the data. ``hint`` makes the state's channels from the local brightness."""
-    features, envelope = _network_input(observation, time, hint)
+    features, envelope = network_input(observation, time, hint)
     core = slice(observation.rim, -observation.rim or None)
-    return _Answer(network(features)[..., core, core], observation.cropped(envelope), observation)
+    return _Answer(network(features)[..., core, core], envelope[..., core, core], observation)
 
 
 def predict(network: Network, observation: Observation, state: Array | None, time: Array) -> Array:
@@ -126,12 +153,17 @@ def predict(network: Network, observation: Observation, state: Array | None, tim
     xp = namespace(state)
     scale = observation.operator.scale
     pixels = pyramid.to_channels(state, scale)
-    when = (xp.zeros_like(observation.data) + time)[:, None]
-    answer = _ask(network, observation, time, lambda brightness: when * (pixels - when * brightness[:, None]))
-    pull = (0.5 + 0.5 * xp.tanh(answer.channels[:, scale**2, None])) * observation.cropped(when)
-    encoded = xp.asinh(answer.light()) * (1 - pull * observation.cropped(when)) + pull * observation.cropped(
-        pixels
+    when = (xp.zeros_like(observation.sigma) + time)[:, None]
+    near = partial(observation.cropped, margin=observation.rim)
+    answer = _ask(
+        network,
+        observation,
+        time,
+        lambda brightness: near(when) * (near(pixels) - near(when) * brightness[:, None]),
     )
+    when = observation.cropped(when)
+    pull = (0.5 + 0.5 * xp.tanh(answer.channels[:, scale**2, None])) * when
+    encoded = xp.asinh(answer.light()) * (1 - pull * when) + pull * observation.cropped(pixels)
     return answer.image(xp.sinh(encoded))
 
 
@@ -154,9 +186,8 @@ def standard_deviation(image: Array, spread: Array, sigma: Array) -> Array:
 
 def jump(network: Network, noise: Array, *, observation: Observation) -> Array:
     """Carry fine-grid ``noise`` to the end of the flow in one pass of a joint network."""
-    answer = _ask(
-        network, observation, _JUMP_TIME, lambda _: pyramid.to_channels(noise, observation.operator.scale)
-    )
+    state = observation.cropped(pyramid.to_channels(noise, observation.operator.scale), observation.rim)
+    answer = _ask(network, observation, _JUMP_TIME, lambda _: state)
     return answer.image(answer.light())
 
 
@@ -185,9 +216,8 @@ class Faithful:
 
     def channels(self, scale: int) -> tuple[int, int]:
         """Count the network's inputs and outputs."""
-        images = 1 + len(kernels.WIENER_NOISE)
         # The four are the brightness, the weight, the noise's correlation and the time.
-        inputs = images + 4 + kernels.DESCRIPTORS + scale**2
+        inputs = _VIEWS + 4 + kernels.DESCRIPTORS + scale**2
         # The fine pixels, the trust in the state, and the relative errors.
         return inputs, scale**2 + 1 + self.joint * _SPREAD_SCALE**2
 

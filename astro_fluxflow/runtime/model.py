@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -12,11 +12,12 @@ from onnxruntime.capi import onnxruntime_pybind11_state as status
 from ..arrays.types import Image
 from ..errors import InputError, argument
 from ..flow.recipes import RECIPES, build_recipe
+from . import integer
 from .card import ModelCard
 from .devices import open_session
 from .precision import to_float16
 
-PRECISIONS = ("float32", "float16")
+PRECISIONS = ("auto", "float32", "float16", "int8")
 PACKAGED = Path(__file__).parent / "models"
 _BAD_GRAPH = (
     status.InvalidProtobuf,
@@ -29,7 +30,10 @@ _BAD_GRAPH = (
 
 @dataclass(frozen=True)
 class Model:
-    """An ONNX Runtime session with its card, its file's bytes and SHA-256, and where and how it runs."""
+    """An ONNX Runtime session with its card, its file's bytes and SHA-256, and where and how it runs.
+
+    With ``integers``, the session of floats runs only around bright sources.
+    """
 
     name: str
     sha256: str
@@ -38,13 +42,29 @@ class Model:
     precision: str
     session: onnxruntime.InferenceSession
     graph: bytes = field(repr=False)
+    integers: onnxruntime.InferenceSession | None = None
 
     def __call__(self, features: Image) -> Image:
         """Run the network on sides that are multiples of the card's stride.
 
         The answer holds only further than the card's reach from the edges.
         """
-        return self.session.run(None, {"features": features})[0]
+        answer = (self.integers or self.session).run(["answer"], {"features": features})[0]
+        if self.integers is not None:
+            integer.mend_bright(answer, features, replace(self, integers=None), self.card)
+        return answer
+
+    def in_integers(self, threads: int) -> "Model":
+        """Take the integer network, which finds only the posterior mean, or raise why it cannot run."""
+        text = self.session.get_modelmeta().custom_metadata_map.get(integer.METADATA)
+        if text is None:
+            raise InputError(f"model {self.name} has no integer network, which `export --int8` adds")
+        if self.device != "cpu":
+            raise InputError("the integer network runs only on a CPU")
+        session = integer.open_integer(text, threads)
+        if session is None:
+            raise InputError("this processor lacks VNNI, without which its integer sums overflow")
+        return replace(self, precision="int8", integers=session)
 
 
 @lru_cache(maxsize=4)

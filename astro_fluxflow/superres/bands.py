@@ -154,11 +154,13 @@ def _sweep_over(
     xp = workers.backend.xp
     # The bands are corrected one after the other, and the network needs them all at once.
     shared = cached_spectra(card, xp, xp.float32, corrections.KERNEL_COUNT)
+    # The integer network would magnify a float32 FFT's rounding, which depends on the tiles.
+    dtype = xp.float32 if plan.model.integers is None else xp.float64
     tilers = []
     correctors = []
     for field, by in zip(fields, offsets, strict=True):
-        tilers.append(Tiler(field, card, tiling.moved(by), workers, cached_spectra(card, xp, xp.float64)))
-        correctors.append(Tiler(field, card, correcting.moved(by), workers, shared))
+        tilers.append(Tiler(field, card, tiling.moved(by), workers, cached_spectra(card, xp, dtype), dtype))
+        correctors.append(Tiler(field, card, correcting.moved(by), workers, shared, xp.float32))
     return CubeSweep(plan.model, tiling, tilers, correctors, workers)
 
 
@@ -223,7 +225,7 @@ def _write_images(
 def _write_sample(
     sweep: CubeSweep, written: dict[int, Outputs], plan: Plan, keys: Sequence[Key], number: int
 ) -> None:
-    cube = posterior_sample(sweep, plan.recipe, keys)
+    cube = posterior_sample(replace(sweep, model=plan.sampling_model), plan.recipe, keys)
     for index, outputs in written.items():
         _store(outputs.samples[number], sweep.correctors[index], cube[index], with_sky=True)
 

@@ -70,7 +70,7 @@ class Method:
     snr: float | None = None
     eta: float | None = None
     seed: int = 0
-    precision: str = "float32"
+    precision: str = "auto"
 
     def __post_init__(self) -> None:
         if self.scale not in (None, 2, 4):

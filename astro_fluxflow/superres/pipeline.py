@@ -36,6 +36,7 @@ from ..warning_filters import restoring_filters
 from .bands import BandTask, Outputs, sharpen_together
 from .cutouts import Cutouts
 from .diagnostics import misfits, untrained_conditions
+from .field import Field
 from .options import Method, Options, Reading, Resources, Seeing
 from .plan import Plan, disk_needed, make_plan
 from .provenance import provenance_cards
@@ -53,9 +54,8 @@ def sharpen(selection: Selection, options: Options, output: Path | None, overwri
     Its image is a view, which is put together whenever it is read.
     """
     coadd = selection.coadd
-    plan = make_plan(
-        coadd.shape, len(coadd.planes) + len(selection.others), options.method, options.resources
-    )
+    band_count = len(coadd.planes) + len(selection.others)
+    plan = make_plan(coadd.shape, band_count, options.method, options.resources)
     model = plan.model
     recipe = plan.recipe
     scale = plan.model.card.scale
@@ -64,7 +64,7 @@ def sharpen(selection: Selection, options: Options, output: Path | None, overwri
             f"this model needs nanomaggies, and it has no zero point; give {argument('zero_point')}."
         )
     files = {**coadd.files, "model": (model.name, model.sha256), **psf_files(options.seeing.psf)}
-    provenance = provenance_cards(selection, plan, files, options.cards or {})
+    provenance_cards(selection, plan, files, options.cards or {})  # Bad cards are refused before the work.
     if output is not None:
         check_destination(output, overwrite=overwrite, inputs=digests(files))
         check_space(output.parent, file_bytes(coadd, scale, plan.samples + plan.std))
@@ -72,7 +72,10 @@ def sharpen(selection: Selection, options: Options, output: Path | None, overwri
     needed = disk_needed(coadd, scale, plan.steps, plan.samples + plan.std, writing=shared)
     check_space(scratch_folder(), needed)
     with collecting_cautions() as cautions:
-        result = _sharpen_bands(selection, plan, provenance, files)
+        fields = selection.fields()
+        plan = make_plan(coadd.shape, band_count, options.method, options.resources, fields)
+        provenance = provenance_cards(selection, plan, files, options.cards or {})
+        result = _sharpen_bands(selection, fields, plan, provenance, files)
     result = replace(result, coadd=coadd.with_warnings(cautions))
     if output is not None:
         result.write(output, overwrite=overwrite)
@@ -81,6 +84,7 @@ def sharpen(selection: Selection, options: Options, output: Path | None, overwri
 
 def _sharpen_bands(
     selection: Selection,
+    fields: list[Field],
     plan: Plan,
     provenance: fits.Header,
     files: dict[str, tuple[str, str]],
@@ -99,7 +103,6 @@ def _sharpen_bands(
     if sample_stack is not None:
         total = plan.samples * count
         samples = [StackedImage(sample_stack, each, total) for each in range(total)]
-    fields = selection.fields()
     tasks = []
     for index, (band, field) in enumerate(zip(coadd.planes, fields[:count], strict=True)):
         _warn(band, untrained_conditions(field, model.card, coadd.unit))
@@ -168,7 +171,7 @@ def superresolve(
     eta: float | None = None,
     seed: int = 0,
     device: str = "auto",
-    precision: str = "float32",
+    precision: str = "auto",
     threads: int | None = None,
     tile_size: int | None = None,
     cards: Mapping[str, Any] | None = None,
@@ -215,8 +218,9 @@ def superresolve(
         Chooses the sample. One step of the default model does not depend on it.
     device : {"auto", "cpu", "cuda"}
         Where the network runs.
-    precision : {"float32", "float16"}
-        The network's arithmetic. ``float16`` is for a GPU, and needs the ``onnx`` package.
+    precision : {"auto", "float32", "float16", "int8"}
+        The network's arithmetic. ``float16`` is for a GPU, and needs the ``onnx`` package. ``int8`` is for a
+        CPU. ``auto`` takes it for an image of over 2000 by 2000 pixels if it can, and otherwise ``float32``.
     threads : int, optional
         The default is the number of CPUs allocated to the process.
     tile_size : int, optional

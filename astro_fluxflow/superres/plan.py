@@ -1,6 +1,7 @@
 """The model, the tiles and the disk space that a run uses."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,8 +15,9 @@ from ..io.images.coadd import Coadd
 from ..io.output.writer import file_bytes
 from ..runtime.model import Model, load_model
 from ..runtime.threads import allocated_cpus
-from .field import MAPS
+from .field import MAPS, Field
 from .options import Method, Resources
+from .precision import model_for_image
 
 # Each tile in flight takes a few hundred megabytes; further threads go inside the network.
 _MOST_WORKERS = 8
@@ -29,6 +31,8 @@ _RIMS = 72
 _TRUNK_BANDS = 3
 # For each scale, what keeps a tile of any number of bands to about 0.4 GB on a CPU.
 _JOINT_AREAS = {2: 2.5, 4: 1.8}
+# The integer network fits so many times the area into that memory.
+_INTEGER_AREA = 2.4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +40,11 @@ class Plan:
     """A model with the options of `superresolve`.
 
     ``together`` says that the bands inform each other, and ``workers`` tiles are computed at once.
+    ``sampling_model`` draws the samples, which a ``model`` in integers cannot.
     """
 
     model: Model
+    sampling_model: Model
     recipe: Recipe
     steps: int
     samples: int
@@ -51,24 +57,29 @@ class Plan:
     progress: bool
 
 
-def _usual_tile_size(device: str, shape: Shape, band_count: int, scale: int | None) -> int:
+def _usual_tile_size(device: str, shape: Shape, band_count: int, scale: int | None, room: float = 1) -> int:
     """Shrink the tiles for many bands, whose features are all in memory at once."""
+    area = room * (_TILE_SIZES[device] + _RIMS) ** 2
     if band_count == 1:
-        return _TILE_SIZES[device]
-    area = (_TILE_SIZES[device] + _RIMS) ** 2 * _JOINT_AREAS[scale or 2] / (band_count + _TRUNK_BANDS)
+        return round(math.sqrt(area)) - _RIMS
+    area *= _JOINT_AREAS[scale or 2] / (band_count + _TRUNK_BANDS)
     # A lone tile has one worker, so it may take the memory of two.
     usual, lone = (max(round(math.sqrt(count * area)) - _RIMS, _RIMS) for count in (1, 2))
     return lone if max(shape) <= lone - _RIMS else usual
 
 
-def make_plan(shape: Shape, band_count: int, method: Method, resources: Resources) -> Plan:
-    """Load the model, with the threads that suit so many bands of ``shape``."""
+def make_plan(
+    shape: Shape, band_count: int, method: Method, resources: Resources, fields: Sequence[Field] = ()
+) -> Plan:
+    """Load the model that suits so many bands of ``shape``, and their ``fields`` once they are measured."""
     threads = int(resources.threads or allocated_cpus())
     scale = method.scale and int(method.scale)
     cpu_tile_size = resources.tile_size or _usual_tile_size("cpu", shape, band_count, scale)
     tile_count = math.prod(math.ceil(side / cpu_tile_size) for side in shape)
     workers = min(threads, _MOST_WORKERS, tile_count)
-    model = load_model(method.model, scale, resources.device, threads // workers, method.precision)
+    floats = "float16" if method.precision == "float16" else "float32"
+    device = "cpu" if (method.precision, resources.device) == ("int8", "auto") else resources.device
+    model = load_model(method.model, scale, device, threads // workers, floats)
     recipe = build_recipe(
         model.card.recipe,
         model.card.parameters,
@@ -88,16 +99,21 @@ def make_plan(shape: Shape, band_count: int, method: Method, resources: Resource
             f"give {argument('samples')} in place of {argument('std')}."
         )
     together = recipe.joint and not method.separate
+    steps = int(method.steps or recipe.steps)
+    image_model = model_for_image(model, method.precision, steps, shape, fields, threads // workers)
+    room = 1 if image_model.integers is None or method.samples else _INTEGER_AREA
     return Plan(
-        model=model,
+        model=image_model,
+        sampling_model=model,
         recipe=recipe,
-        steps=int(method.steps or recipe.steps),
+        steps=steps,
         samples=int(method.samples or 0),
         std=bool(method.std or method.samples),
         together=together,
         seed=int(method.seed),
         tile_size=int(
-            resources.tile_size or _usual_tile_size(model.device, shape, band_count if together else 1, scale)
+            resources.tile_size
+            or _usual_tile_size(model.device, shape, band_count if together else 1, scale, room)
         ),
         correction_tile_size=int(resources.tile_size or _CORRECTION_TILE_SIZES[model.device]),
         # CuPy plans its transforms again in every new thread.

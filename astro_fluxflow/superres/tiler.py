@@ -70,10 +70,16 @@ def cached_spectra(card: ModelCard, xp: Any, dtype: Any, count: int | None = Non
 
 
 class Tiler:
-    """A `Field` divided into tiles."""
+    """A `Field` divided into tiles, whose data are given in a ``dtype``."""
 
     def __init__(
-        self, field: Field, card: ModelCard, tiling: Tiling, workers: Workers, spectra: Spectra
+        self,
+        field: Field,
+        card: ModelCard,
+        tiling: Tiling,
+        workers: Workers,
+        spectra: Spectra,
+        dtype: Any,
     ) -> None:
         self.field = field
         self.tiling = tiling
@@ -82,6 +88,7 @@ class Tiler:
         self.rim = round_up(card.reach, card.stride)
         self._xp = workers.backend.xp
         self._spectra = spectra
+        self._dtype = dtype
         # A device keeps what it has been sent, and the host keeps a lone tile's maps.
         self._keeps = workers.backend is not HOST or len(tiling.tiles) == 1
         self._observed: dict[int, Observation] = {}
@@ -123,7 +130,7 @@ class Tiler:
             return self._observed[tile.index]
         field = self.field
         observation = Observation(
-            data=self.window(tile, field.data),
+            data=self._xp.asarray(self.window(tile, field.data), dtype=self._dtype),
             sigma=self.upload(field.sigma.at(*tile.window)),
             weight=self.window(tile, field.weight),
             whiteness=self.upload(field.whiteness.at(*tile.window)),

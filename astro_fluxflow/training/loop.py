@@ -124,7 +124,8 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def _batches(data: Path, settings: Settings, device: torch.device) -> Batches:
+def open_batches(data: Path, settings: Settings, device: torch.device) -> Batches:
+    """Open a file of scenes or of pairs."""
     if zipfile.is_zipfile(data):
         return SceneBatches(data, settings, device)
     from .pair_batches import PairBatches
@@ -177,7 +178,7 @@ def train(
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False
     torch_device = choose_device(device)
-    batches = _batches(data, settings, torch_device)
+    batches = open_batches(data, settings, torch_device)
     if resume and checkpoint.exists():
         run = _resumed(checkpoint, settings, batches, torch_device)
     else:

@@ -37,9 +37,7 @@ class Maps:
 
 
 def _info(tensor: Maps | str) -> onnx.ValueInfoProto:
-    if isinstance(tensor, Maps):
-        return tensor.info()
-    return helper.make_tensor_value_info(tensor, onnx.TensorProto.FLOAT, None)
+    return tensor.info() if isinstance(tensor, Maps) else helper.make_empty_tensor_value_info(tensor)
 
 
 class Graph:
@@ -49,6 +47,7 @@ class Graph:
         self.initializers: list[onnx.TensorProto] = []
         self._nodes: list[onnx.NodeProto] = []
         self._maps: list[Maps] = []
+        self.depth = 0
         self._numbers = itertools.count()
 
     def _name(self, kind: str) -> str:
@@ -70,6 +69,20 @@ class Graph:
         names = [each if isinstance(each, str) else each.name for each in inputs]
         self._nodes.append(helper.make_node(kind, names, [output], output, **attributes))
         return output
+
+    def renamed(self, tensor: str, name: str) -> str:
+        """Give another name to the output of a node that nothing uses yet."""
+        (node,) = (each for each in self._nodes if tensor in each.output)
+        node.output[0] = name
+        return name
+
+    def joined(self, *sides: str) -> str:
+        """Join pieces of a shape."""
+        return self.node("Concat", *sides, axis=0)
+
+    def is_single(self, bands: Maps) -> str:
+        """Say if there is only one band."""
+        return self.node("Equal", self.node("Shape", bands, end=1), self.constant([1]))
 
     def working(self, tensor: Maps | str) -> str:
         """Cast floats to the working precision, which is float32 unless `to_float16` changes it."""
@@ -100,21 +113,31 @@ class Graph:
             value_info=[each.info() for each in self._maps if each not in outputs],
         )
 
+    def finished(self, features: Maps, answer: str, channels: int) -> onnx.ModelProto:
+        """Return the model that maps features to an answer of so many channels."""
+        graph = self.close([features.info()], [Maps(self.renamed(answer, "answer"), channels, batch="batch")])
+        graph.initializer.extend(self.initializers)
+        return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+
     @contextmanager
     def _nested(self) -> Iterator[None]:
         nodes = self._nodes
         maps = self._maps
         self._nodes = []
         self._maps = []
+        self.depth += 1
         yield
+        self.depth -= 1
         self._nodes = nodes
         self._maps = maps
 
-    def _branch(self, write: Callable[[], Maps]) -> onnx.GraphProto:
+    def _branch(self, write: Callable[[], Maps | str]) -> onnx.GraphProto:
         with self._nested():
             return self.close([], [write()])
 
-    def either(self, condition: str, then: Callable[[], Maps], otherwise: Callable[[], Maps]) -> str:
+    def either(
+        self, condition: str, then: Callable[[], Maps | str], otherwise: Callable[[], Maps | str]
+    ) -> str:
         """Run only one of two branches."""
         return self.node("If", condition, then_branch=self._branch(then), else_branch=self._branch(otherwise))
 
@@ -133,9 +156,8 @@ class Graph:
         self._nodes.append(scan)
         return self.named(self.node("Squeeze", scan.output[0], self.constant([1])), output, batch=bands.batch)
 
-    def for_each_index(self, count: int, write: Callable[[str], Sequence[str]]) -> list[str]:
-        """Stack each output of ``write`` for the indices below ``count``."""
-        indices = self.constant(range(count))
+    def for_each_index(self, indices: str, write: Callable[[str], Sequence[str]]) -> list[str]:
+        """Stack each output of ``write`` for these indices."""
         with self._nested():
             index = helper.make_tensor_value_info(self._name("index"), onnx.TensorProto.INT64, [])
             scan = self._scan(indices, index, write(index.name))

@@ -11,7 +11,7 @@ import onnx
 from torch import nn
 
 from .network import LEAST_WEIGHT, MIDDLE_RIM, STRIDE, TOP_RIM, Block, Conv, UNet
-from .onnx_graph import OPSET, Graph, Maps
+from .onnx_graph import Graph, Maps
 
 # ONNX Runtime's fast layout takes fewer input channels than this, or a multiple of it.
 _STEM_CHANNELS = 16
@@ -157,12 +157,13 @@ class UNetGraph(Graph):
         It goes a strip at a time, so that the many steps stay in the processor's cache.
         """
         strips = self.node("Reshape", own, self.constant([0, 0, _STRIPS, -1]))
-        row = self.node("Concat", self.constant([1]), self.node("Shape", own, end=1), axis=0)
+        row = self.joined(self.constant([1]), self.node("Shape", own, end=1))
         ones = self.node("Expand", self.floats(1), row)
         stacks = self.for_each_index(
-            _STRIPS, lambda index: self._pool_strip(self.node("Gather", strips, index, axis=2), ones)
+            self.constant(range(_STRIPS)),
+            lambda index: self._pool_strip(self.node("Gather", strips, index, axis=2), ones),
         )
-        whole = self.node("Concat", self.constant([1]), self.node("Shape", own, start=1), axis=0)
+        whole = self.joined(self.constant([1]), self.node("Shape", own, start=1))
         ordered = [self.node("Transpose", each, perm=[1, 0, 2]) for each in stacks]
         return [self.named(self.node("Reshape", each, whole), own, batch=1) for each in ordered]
 
@@ -193,14 +194,11 @@ class UNetGraph(Graph):
         """Write the whole network."""
         if not self.network.joint:
             return self._alone(features).name
-        is_single = self.node("Equal", self.node("Shape", features, end=1), self.constant([1]))
-        return self.either(is_single, lambda: self._alone(features), lambda: self._together(features))
+        return self.either(
+            self.is_single(features), lambda: self._alone(features), lambda: self._together(features)
+        )
 
     def model(self) -> onnx.ModelProto:
         """Return the model that maps ``features`` to ``answer``."""
         features = Maps("features", self.network.stem.kernel().shape[1], batch="batch")
-        self.answer(features)
-        self._nodes[-1].output[0] = "answer"
-        graph = self.close([features.info()], [Maps("answer", len(self.network.head.weight), batch="batch")])
-        graph.initializer.extend(self.initializers)
-        return onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", OPSET)])
+        return self.finished(features, self.answer(features), len(self.network.head.weight))

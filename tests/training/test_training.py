@@ -8,15 +8,21 @@ import pytest
 import torch
 from astropy.io import fits
 
-from astro_fluxflow import InputError, read_coadd, superresolve
+from astro_fluxflow import FluxFlowError, InputError, read_coadd, superresolve
 from astro_fluxflow.background.noise import measure_noise
+from astro_fluxflow.runtime.model import load_model
 from astro_fluxflow.simulation.scene_file import read_scenes
 from astro_fluxflow.training import defects, losses, network
 from astro_fluxflow.training.batches import scene_band_matrix
 from astro_fluxflow.training.checkpoint import load_checkpoint
+from astro_fluxflow.training.export import export
+from astro_fluxflow.training.integer import rounding
 from astro_fluxflow.training.loop import train
 from astro_fluxflow.training.random_numbers import BatchRandom
 from astro_fluxflow.training.settings import Settings
+from astro_fluxflow.training.weights import read_weights
+
+from ..runtime.test_integer import needs_vnni
 
 TINY = Settings(scale=2, steps=8, batch_size=1, widths=(8, 8, 8))
 
@@ -144,3 +150,19 @@ def test_a_checkpoint_never_runs_code(run):
 def test_training_leaves_the_arithmetic_of_its_process_as_it_was(sky, tmp_path):
     train(sky, tmp_path / "run.pt", replace(TINY, steps=1))
     assert np.nextafter(0.0, 1.0) > 0
+
+
+@needs_vnni
+def test_export_adds_an_integer_network_that_follows_the_floats(sky, run, field_file, monkeypatch):
+    run("train", "--data", sky, "-o", "run.pt", "--from", "default", "--steps", 1, "--batch-size", 1)
+    run("export", "run.pt", "-o", "model.onnx", "--int8", sky)
+    rounded, exact = (
+        superresolve(field_file, model="model.onnx", precision=each) for each in ("int8", "auto")
+    )
+    assert 0 < np.median(abs(rounded.data - exact.data)) < 0.02 * np.median(abs(exact.data))
+    assert load_model("model.onnx", 2, "cpu", 1).card.commands[-1].endswith("--int8 sky.npz")
+
+    monkeypatch.setattr(rounding, "LARGEST", 3)
+    with pytest.raises(FluxFlowError, match="the integer network is off"):
+        export(read_weights(Path("run.pt")), Path("coarse.onnx"), int8=sky)
+    assert not Path("coarse.onnx").exists()
