@@ -177,11 +177,18 @@ def _misfit(problem: Problem, chi_square: Image) -> Image:
     return np.maximum(chi_square / (2 * np.count_nonzero(problem.gain, axis=(1, 2)).clip(1)), 1)
 
 
+def _signal(problem: Problem, solution: Solution) -> Image:
+    """Return each member's flux summed over the bands, in units of their noise."""
+    return (solution.flux * problem.gain[..., 1, None]).sum(axis=1)
+
+
 def _newton_step(problem: Problem, solution: Solution, damping: Image, size: int) -> Image:
-    """Return the step to the least cost, for the parameters that no limit holds."""
+    """Return the step to the least cost, for the parameters that are not held at a limit."""
     parameters = solution.parameters
     nudge = 1e-6 * np.sign(solution.slope).reshape(parameters.shape)
     is_held = (_bounded(problem, parameters + nudge, size) - parameters) * nudge < 1e-13
+    # A source is negative while a neighbour is too wide, and would then move in to hollow that out.
+    is_held |= (_signal(problem, solution) < 0)[..., None]
     stiffness = damping[:, None] + 1e6 * is_held.reshape(solution.slope.shape)
     damped = _with_diagonal(solution.curvature, stiffness * _diagonal(solution.curvature))
     return np.linalg.solve(damped, solution.slope[..., None])[..., 0]
@@ -343,7 +350,7 @@ def classify(
                 estimates.values[rows, member, kind] = values
                 estimates.covariance[rows, member, kind] = _covariance(chosen, trial, member)
                 # A hole in a neighbour's light is no source.
-                signal = (trial.flux[..., member] * chosen.gain[..., 1]).sum(axis=1)
+                signal = _signal(chosen, trial)[:, member]
                 occam[rows, kind] -= 1e9 * ((signal < 0) & allowed[rows, member, Kind.ABSENT])
 
         # Where no model fits, differences of chi-square mean less.

@@ -111,6 +111,17 @@ def test_a_star_on_a_disc_and_the_disc_each_have_a_row(flux, offset):
     np.testing.assert_allclose(rows_at(table, places)["flux"].value, [30, flux], rtol=0.06)
 
 
+def test_ellipticals_keep_their_rows_beside_brighter_stars():
+    shape = (256, 256)
+    galaxies = fields.grid(shape, 64)
+    angles = np.arange(len(galaxies))
+    stars = galaxies + 5.5 * np.transpose([np.sin(angles), np.cos(angles)])
+    image = fields.noise(shape) + sum(fields.star(shape, *place, 100) for place in stars)
+    for place, radius in zip(galaxies, np.linspace(0.9, 2, len(galaxies)), strict=True):
+        image += draw(galsim.Sersic(3, radius, flux=30), *place, shape)
+    np.testing.assert_allclose(rows_at(catalogue(image, 2), galaxies)["flux"].value, 30, rtol=0.15)
+
+
 def test_the_images_of_a_quasar_do_not_take_the_light_of_its_lens():
     places, fluxes = 64 + 3.8 * np.array([(1, 0.1), (-0.2, 1), (-0.9, 0), (0.1, -1)]), [9, 7, 3, 5]
     image = sum(fields.star(SHAPE, *place, flux) for place, flux in zip(places, fluxes, strict=True))
