@@ -36,6 +36,10 @@ _LARGE_HOST = 2.0
 _HOST_CORE = 4.0
 # A guest is smaller than the seeing, or than this fraction of its host's radius.
 _LARGEST_GUEST = 0.12
+# A compact guest with under this fraction of a galaxy's flux takes nothing from it by having its own row.
+# It is no knot if it is this many times as bright as the light under it.
+_BRIGHTEST_SPECK = 0.003
+_SPECK_CONTRAST = 1.0
 # In the units of `find_hosts`: a host's light matters above about a tenth of a pixel's noise.
 _FAINTEST_HALO = 0.01
 # In FWHM: the side of the cells, of which a guest fills under half of nine, and where its light ends.
@@ -83,6 +87,13 @@ def find_hosts(sources: Sources, strength: Image, fwhm: float) -> tuple[Array, I
     return host, strength / area, beneath
 
 
+def _roots(parent: Array) -> Array:
+    """Follow each index to one that is its own ``parent``."""
+    while (parent[parent] != parent).any():
+        parent = parent[parent]
+    return parent
+
+
 def _level_on(model: ImageModel, centre: Image, axes: Image, quantile: float) -> Image:
     """Return a quantile of the light on the ellipses into which ``axes`` turn a unit circle."""
     angles = np.linspace(0, 2 * np.pi, 48, endpoint=False)
@@ -120,7 +131,8 @@ def find_guests(model: ImageModel, sources: Sources) -> tuple[Array, Array]:
     host, _, beneath = find_hosts(sources, strength, model.fwhm)
     is_guest = (sources.radius[host] > _LARGE_HOST * model.fwhm) & (beneath > _FAINTEST_HALO)
     is_guest &= sources.radius < np.maximum(model.fwhm, _LARGEST_GUEST * sources.radius[host])
-    is_guest &= strength < _BRIGHTEST_GUEST * strength[host]
+    # The host may be only an arm of the galaxy.
+    is_guest &= strength < _BRIGHTEST_GUEST * strength[_roots(host)]
     is_guest &= np.linalg.norm(sources.position - sources.position[host], axis=1) > _HOST_CORE * model.fwhm
     return np.flatnonzero(is_guest), host[is_guest]
 
@@ -166,6 +178,9 @@ def find_parents(model: ImageModel, sources: Sources, roughness: Image) -> Array
     is_extended = (sources.kind != Kind.STAR).astype(int)
     may_be_knot = contrast < _LEAST_CONTRAST[is_extended, 1]
     may_be_knot &= strength < _BRIGHTEST_KNOT[is_extended] * strength[host]
+    is_speck = (sources.radius < fwhm) & (strength < _BRIGHTEST_SPECK * strength[_roots(host)])
+    is_speck &= (contrast > _SPECK_CONTRAST) & np.isin(np.arange(len(sources)), guests)
+    may_be_knot &= ~is_speck
     is_disc = sersic_index(sources.parameters[:, INDEX]) < _DISC_INDEX
     is_clumpy = (roughness > _ROUGH) | (is_disc & (np.bincount(host, may_be_knot, len(sources)) > 1))
     is_clumpy |= np.bincount(host, may_be_knot & on_ring & is_extended, len(sources)) > 1
@@ -174,12 +189,10 @@ def find_parents(model: ImageModel, sources: Sources, roughness: Image) -> Array
     is_central = offset < _CENTRAL[is_extended] * sources.radius[host]
     # A lopsided or clumpy galaxy may have been fitted as two that overlap, of any ratio of fluxes.
     is_diffuse = (sources.radius > _DIFFUSE * fwhm) & (contrast < _LEAST_CONTRAST[1, 1])
-    is_central |= is_diffuse & (offset < np.maximum(sources.radius, sources.radius[host]))
+    is_central |= is_diffuse & ~is_speck & (offset < np.maximum(sources.radius, sources.radius[host]))
     parent = np.where(is_knot | is_central, host, np.arange(len(sources)))
 
     pairs = spatial.KDTree(sources.position).query_pairs(_COINCIDENT * fwhm, output_type="ndarray")
     fainter, brighter = np.take_along_axis(pairs, np.argsort(strength[pairs], axis=1), axis=1).T
     parent[fainter] = brighter
-    while (parent[parent] != parent).any():
-        parent = parent[parent]
-    return parent
+    return _roots(parent)

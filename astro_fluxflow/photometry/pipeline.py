@@ -116,8 +116,8 @@ class Panel:
         self.model.calibrate_noise()
         self._fit(choose=True, only=self._wanted())
         # A galaxy that has been made whole may claim more of its parts.
-        for _ in range(2):
-            affected = self._prune()
+        for is_last in (False, True):
+            affected = self._prune(judge_guests=is_last)
             self._fit(only=affected & self._wanted())
         self.sources.allowed[:, Kind.ABSENT] = False
         self.sources = self.sources[np.lexsort(self.sources.position.T[::-1])]
@@ -140,8 +140,12 @@ class Panel:
             estimates[guests] = self.model.fit(sources, choose=choose, only=only & is_guest)[guests]
         return estimates
 
-    def _prune(self) -> Mask:
-        """Drop unsupported sources and merge parts into their galaxies; say which others that affects."""
+    def _prune(self, *, judge_guests: bool) -> Mask:
+        """Drop unsupported sources and merge parts into their galaxies; say which others that affects.
+
+        The profiles of a large galaxy's parts can hide a guest, so unless ``judge_guests``, one that is
+        unsupported starts again as a point.
+        """
         model = self.model
         sources = self.sources
         supported, roughness = screen(model, sources)
@@ -162,13 +166,18 @@ class Panel:
 
         offset = np.linalg.norm(sources.position - sources.position[parent], axis=1)
         np.maximum.at(sources.largest, parent, np.maximum(sources.largest, offset))
-        gone = is_part | ~supported
-        model.add(sources[gone], -1)
+        model.add(sources[is_part | ~supported], -1)
+        waiting = np.isin(np.arange(len(sources)), [] if judge_guests else guests)
+        waiting &= sources.kind != Kind.ABSENT
+        again = waiting & ~supported
+        sources.kind[again] = Kind.STAR
+        sources.flux[again] = 0
+        sources.parameters[again] = sources.mean[again]
+        gone = is_part | ~(supported | waiting)
         self.sources = sources[~gone]
         model.update_priors(self.sources)
-        return spatial.KDTree(sources.position[gone]).query(self.sources.position)[0] < model.reach(
-            self.sources
-        )
+        distance = spatial.KDTree(sources.position[gone]).query(self.sources.position)[0]
+        return (distance < model.reach(self.sources)) | waiting[~gone]
 
     def segments(self, labels: Array) -> Footprints:
         """Return the pixels of some candidates, with those of their parts."""

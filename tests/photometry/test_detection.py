@@ -28,6 +28,17 @@ def test_faint_sources_beyond_the_edge_of_a_disc_have_their_rows_and_fluxes(zoom
     assert np.median(forced["flux_point"].value) == pytest.approx(15 * STAR_ERROR, rel=0.12)
 
 
+def test_faint_stars_on_the_outskirts_of_a_large_disc_are_not_taken_for_its_knots():
+    shape = (256, 256)
+    angles = np.arange(8) * np.pi / 4
+    places = 128 + 85 * np.transpose([np.sin(angles), np.cos(angles)])
+    image = fields.galaxy(shape, 128, 128, 3000, 9) + fields.noise(shape)
+    image += sum(fields.star(shape, *place, 25 * STAR_ERROR) for place in places)
+    table = catalogue(image, 2)
+    assert len(table) == 9
+    np.testing.assert_allclose(rows_at(table, places)["flux"].value, 25 * STAR_ERROR, rtol=0.2)
+
+
 def test_a_change_to_one_blend_leaves_the_segments_of_another(tmp_path):
     shape = (128, 128)
     image = fields.noise(shape)
