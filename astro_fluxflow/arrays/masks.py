@@ -1,6 +1,6 @@
 """Find and grow the marked pixels of a mask, most of which is blank, many times faster than SciPy does."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import ndimage
@@ -32,12 +32,12 @@ def bounds(mask: Array) -> Window:
     return down, across
 
 
-def grow(mask: Mask, reach: int) -> Mask:
-    """Dilate a mask by a square."""
+def grow(mask: Mask, reach: int, axes: Sequence[int] = (0, 1)) -> Mask:
+    """Dilate a mask by a square, or by a line along one axis."""
 
     def grown(strip: Mask) -> Mask:
         strip = strip.copy()
-        for view in (strip, strip.T):
+        for view in (strip.swapaxes(0, axis) for axis in axes):
             done = 0
             while done < reach:
                 step = min(done + 1, reach - done)
@@ -52,6 +52,11 @@ def grow(mask: Mask, reach: int) -> Mask:
 def closed(mask: Mask, reach: int) -> Mask:
     """Fill the gaps of a mask that are up to twice ``reach`` wide."""
     return ~grow(~grow(mask, reach), reach)
+
+
+def opened(mask: Mask, reach: int, axes: Sequence[int] = (0, 1)) -> Mask:
+    """Clear the parts of a mask that are up to twice ``reach`` wide along any of ``axes``."""
+    return grow(~grow(~mask, reach, axes), reach, axes)
 
 
 def widened_box(box: tuple[slice, ...], margin: int) -> Window:

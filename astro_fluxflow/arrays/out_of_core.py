@@ -49,12 +49,13 @@ class _Budget:
     """Counts the bytes of the arrays that it has admitted, for as long as they live."""
 
     def __init__(self) -> None:
+        self.limit = _BUDGET_BYTES
         self._arrays: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
 
     def admits(self, array: Array) -> bool:
         with self._lock:
-            has_room = array.nbytes + sum(each.nbytes for each in self._arrays.values()) <= _BUDGET_BYTES
+            has_room = array.nbytes + sum(each.nbytes for each in self._arrays.values()) <= self.limit
             if has_room:
                 self._arrays[id(array)] = array
             return has_room
@@ -66,6 +67,13 @@ _budget: ContextVar[_Budget | None] = ContextVar("budget", default=None)
 def memory_budget() -> AbstractContextManager[None]:
     """Bound the memory of all the images that the block makes, by putting the later ones on disk."""
     return setting(_budget, _Budget())
+
+
+def lower_budget(limit: int) -> None:
+    """Admit no more than so many bytes for the rest of the `memory_budget` block."""
+    budget = _budget.get()
+    if budget is not None:
+        budget.limit = min(budget.limit, limit)
 
 
 def scratch_in(folder: Path | None) -> AbstractContextManager[None]:

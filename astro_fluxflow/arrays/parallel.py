@@ -1,5 +1,6 @@
 """Share the strips or the tiles of an image among threads. NumPy and SciPy release the GIL for them."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -59,6 +60,11 @@ def in_threads(
         pool.shutdown(cancel_futures=True)
 
 
+def side_by_side(*tasks: Callable[[], Any]) -> list[Any]:
+    """Return what each of some independent tasks does."""
+    return list(in_threads(operator.call, tasks))
+
+
 def each_strip(work: Callable[[slice], Answer], shape: Shape) -> list[Answer]:
     """Call ``work`` on the rows of each strip of an image."""
     return list(in_threads(work, strips(shape, _STRIP_PIXELS)))
@@ -75,9 +81,9 @@ def by_strips(function: Callable[..., Array], *images: Array, reach: int = 0) ->
         values = function(*(image[top : rows.stop + reach] for image in images))
         return values[rows.start - top : rows.stop - top]
 
-    spans = list(strips(shape, _STRIP_PIXELS))
-    for rows, values in zip(spans, in_threads(work, spans), strict=True):
-        if rows.start == 0:
-            result = np.empty(shape, values.dtype)
-        result[rows] = values
+    def fill(rows: slice) -> None:
+        result[rows] = work(rows)
+
+    result = np.empty(shape, work(slice(0, 1)).dtype)
+    each_strip(fill, shape)
     return result

@@ -9,13 +9,14 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from astropy.io import fits
 from astropy.utils.data import get_readable_fileobj
 from astropy.utils.exceptions import AstropyWarning
-from scipy import ndimage
 
+from ..arrays.masks import opened
 from ..arrays.out_of_core import ImageLike, View, scratch_folder, writing_scratch
 from ..arrays.types import Array, Shape
 from ..arrays.windows import Window, whole
@@ -33,13 +34,13 @@ BLOCK = 2880
 # The bytes that are decompressed at once.
 _CHUNK = 1 << 22
 _END = re.compile(rb"(.{80})*END[ \0]{77}", re.DOTALL)
-# The HDUs of a file share its position.
-_READING = threading.Lock()
+# The HDUs of a file share its position, so each file has a lock.
+_reading: WeakKeyDictionary[object, threading.Lock] = WeakKeyDictionary()
 
 
 def zero_areas(zero: Array) -> Array:
     """Keep the pixels of a mask that form blocks or long lines, as noise does not."""
-    return np.logical_or.reduce([ndimage.grey_opening(zero, size) for size in ((3, 3), (1, 11), (11, 1))])
+    return opened(zero, 1) | opened(zero, 5, [0]) | opened(zero, 5, [1])
 
 
 def with_zeros(hdu: Any, index: Shape, window: Window, values: Array) -> Array:
@@ -179,8 +180,10 @@ def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[ImageLi
             planes = zip(np.ndindex(hdu.shape[:-2]), array_planes(hdu.data), strict=True)
             return [with_zeros(hdu, index, whole(plane.shape), plane) for index, plane in planes]
 
+    lock = _reading.setdefault(hdu.fileinfo()["file"], threading.Lock())
+
     def read(index: Shape, window: Window) -> Array:
-        with blaming(name) if name else nullcontext(), _decoding(DAMAGED), _READING:
+        with blaming(name) if name else nullcontext(), _decoding(DAMAGED), lock:
             return with_zeros(hdu, index, window, _section(hdu, index, window))
 
     indices = list(np.ndindex(hdu.shape[:-2]))

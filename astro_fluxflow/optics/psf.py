@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..arrays.fourier import radii, taper
-from ..arrays.types import Image
+from ..arrays.types import Array, Image
 
 #: The survey's pixel, in arcsec.
 SURVEY_PIXEL = 0.262
@@ -100,16 +100,22 @@ def centroid(stamp: Image, start: tuple[float, float], sigma: float) -> tuple[fl
     return float(y), float(x)
 
 
+@lru_cache(maxsize=4)
+def _lags(length: int, step: float) -> tuple[Image, Array]:
+    """List the distinct offsets from an image's pixels to a stamp's, and index them for each pair."""
+    lags = step * (np.arange(STAMP_SIZE)[:, None] - STAMP_SIZE // 2) - np.arange(length)
+    return np.unique(lags, return_inverse=True)
+
+
 def recentre(image: Image, centre: tuple[float, float], step: float = 1.0) -> Image:
     """Sample a stamp around ``centre`` (y, x), every ``step`` pixels of ``image``."""
     from scipy import ndimage
 
     # A spline is separable, so each axis is a matrix of its response to one pixel.
     impulse = np.pad([1.0], _SPLINE_REACH)
-    offsets = step * (np.arange(STAMP_SIZE)[:, None] - STAMP_SIZE // 2)
     down, across = (
-        ndimage.map_coordinates(impulse, [middle + offsets - np.arange(length) + _SPLINE_REACH], order=5)
-        for middle, length in zip(centre, image.shape, strict=True)
+        ndimage.map_coordinates(impulse, [middle + lags + _SPLINE_REACH], order=5)[where]
+        for middle, (lags, where) in zip(centre, (_lags(side, step) for side in image.shape), strict=True)
     )
     return down @ image @ across.T
 

@@ -30,8 +30,8 @@ _MOST_NODES = 16
 # Stars whose log widths differ by more than this lie across a step, if so many share each width.
 _LEAST_STEP = 0.04
 _FEWEST_ALIKE = 3
-# Each stamp that a tile uses adds its own Fourier transforms to every correction.
-_MOST_STAMPS = 6
+#: Each stamp that a tile uses adds its own Fourier transforms to every correction.
+MOST_STAMPS = 6
 # The RMS difference between PSF cores, relative to their own RMS, that earns another stamp.
 _TOLERANCE = 0.015
 # Each stamp slows the sharpening, so none is spent on a smaller fraction of the field than this.
@@ -91,7 +91,7 @@ def _varying(stars: StarStamps, peaks: Peaks, shape: Shape) -> PSFField:
         amounts, errors = _blend(cores, np.array(stamps)[:, core])
         errors[kept] = 0
         worst = int(np.argsort(-errors / allowed)[int(_IGNORED_NODES * len(nodes))])
-        if errors[worst] < allowed[worst] or len(stamps) == _MOST_STAMPS:
+        if errors[worst] < allowed[worst] or len(stamps) == MOST_STAMPS:
             break
         kept.append(worst)
         stamps.append(denoise(*stars.stack(groups[worst]), stars.width))

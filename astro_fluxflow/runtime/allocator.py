@@ -5,17 +5,19 @@ import platform
 
 # The parameters of glibc's ``mallopt``.
 _TRIM_THRESHOLD = -1
-_MMAP_MAX = -4
+_MMAP_THRESHOLD = -3
 _ARENA_MAX = -8
+# The maps of a whole brick are larger. They differ slightly in size, and would leave holes in the heap.
+_LARGEST_BYTES = 32 << 20
 
 
 def keep_freed_memory() -> None:
-    """Keep all arrays in one heap that never shrinks. Call it before any thread starts.
+    """Keep the arrays of tiles and strips in one heap that never shrinks. Call it before any thread starts.
 
     By default glibc hands each large array back to the system, which must clear new pages for the next.
     """
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_ARENA_MAX, 1)
-        mallopt(_MMAP_MAX, 0)
+        mallopt(_MMAP_THRESHOLD, _LARGEST_BYTES)
         mallopt(_TRIM_THRESHOLD, 2**31 - 1)

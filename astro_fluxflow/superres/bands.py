@@ -28,6 +28,7 @@ from ..flow import conservation, corrections, faithful, uncertainty
 from ..io.images.coadd import Band
 from ..io.output.bands import BandResult, Flag, without
 from ..optics import operator
+from ..psf.fitting import MOST_STAMPS
 from ..runtime.backends import HOST, backend_for
 from .correcting import light_of
 from .field import Field, is_covered
@@ -46,6 +47,8 @@ _PSF_ERROR = 0.1
 # 0.001 of the noise, RMS. Further steps let the network see the edge of what is modelled.
 _SURROUNDINGS = 32
 _SURROUNDINGS_OF_STEPS = 64
+# Enough for the PSFs of the four panels of a mosaic that one tile can touch.
+_CACHED_PSFS = 4 * MOST_STAMPS
 
 
 def on_coadd(tiler: Tiler, image: TiledImage, shape: Shape, *, with_sky: bool) -> View:
@@ -153,13 +156,14 @@ def _sweep_over(
     workers = Workers(backend_for(plan.model.device) if fits else HOST, plan.workers, advance)
     xp = workers.backend.xp
     # The bands are corrected one after the other, and the network needs them all at once.
-    shared = cached_spectra(card, xp, xp.float32, corrections.KERNEL_COUNT)
+    shared = cached_spectra(card, xp, xp.float32, _CACHED_PSFS, corrections.KERNEL_COUNT)
     # The integer network would magnify a float32 FFT's rounding, which depends on the tiles.
     dtype = xp.float32 if plan.model.integers is None else xp.float64
     tilers = []
     correctors = []
     for field, by in zip(fields, offsets, strict=True):
-        tilers.append(Tiler(field, card, tiling.moved(by), workers, cached_spectra(card, xp, dtype), dtype))
+        own = cached_spectra(card, xp, dtype, max(_CACHED_PSFS // 2 // len(fields), MOST_STAMPS))
+        tilers.append(Tiler(field, card, tiling.moved(by), workers, own, dtype))
         correctors.append(Tiler(field, card, correcting.moved(by), workers, shared, xp.float32))
     return CubeSweep(plan.model, tiling, tilers, correctors, workers)
 

@@ -14,7 +14,7 @@ from scipy import ndimage
 from ..arrays import windows
 from ..arrays.masks import bounds, closed, grow
 from ..arrays.mesh import Mesh, cell_counts
-from ..arrays.out_of_core import ImageLike, View, allocate_image, cutout_view, kept, loaded
+from ..arrays.out_of_core import ImageLike, View, allocate_image, kept, loaded
 from ..arrays.types import Image, Mask, Shape
 from ..arrays.windows import Tile, Window, corner, cut, holds, shape_of, shifted, strips, widened
 from ..background import coverage
@@ -221,9 +221,7 @@ def _measured_panels(
     queue = fullest_first(band, window)
     count = len(queue)
     for rank, tile in enumerate(queue):
-        on_band = shifted(tile.window, corner(window))
-        views: dict[str, Any] = {name: cutout_view(image, on_band) for name, image in band.arrays().items()}
-        cutout = replace(band, **views)
+        cutout = band.view(shifted(tile.window, corner(window)))
         try:
             yield tile, measure(cutout, corner(tile.core))
         except NoSeeingError:

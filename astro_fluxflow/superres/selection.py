@@ -1,14 +1,20 @@
 """Which bands of an input are written, and which only inform them."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from ..arrays.out_of_core import lower_budget
 from ..arrays.windows import whole
 from ..io.images.coadd import Band, Coadd
 from ..io.images.reader import BandInCube, OpenCoadd
 from .field import Field, fields_of
+
+# In pixels. Most maps of a larger cube go to disk in any case, and its tiles have more use for the memory.
+_LARGE_AREA = 2500**2
+_LARGE_CUBE_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ def select(coadd: Coadd, fields: list[Field], wanted: Band | None) -> Selection:
 
 def whole_image(image: Coadd | OpenCoadd, psf: Any, fwhm: Any) -> Selection:
     """Read all of an image. If all its bands are wanted, they are measured only on request."""
+    if len(image.bands) > 1 and math.prod(image.shape) > _LARGE_AREA:
+        lower_budget(_LARGE_CUBE_BYTES)
     coadd = image if isinstance(image, Coadd) else image.cutout(whole(image.shape))
     wanted = wanted_band(image, coadd)
     if wanted is None:

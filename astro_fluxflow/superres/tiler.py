@@ -28,9 +28,6 @@ from ..runtime.card import ModelCard
 from .field import Field
 from .tiling import Tile, TiledImage, Tiling, round_up
 
-# Enough for one band's PSFs, and for most tiles that lie across two panels of a mosaic.
-_CACHED_PSFS = 8
-
 Answer = TypeVar("Answer")
 #: Gives a `Component`'s transfers and descriptors, for the bytes of a stamp and the shape of a window.
 Spectra = Callable[[bytes, Shape], tuple[Array, Array]]
@@ -56,11 +53,11 @@ def _kernels(stamp: bytes, target: GaussianMixture, scale: int) -> Kernels:
     return build_kernels(np.frombuffer(stamp).reshape(STAMP_SIZE, STAMP_SIZE), target, scale)
 
 
-def cached_spectra(card: ModelCard, xp: Any, dtype: Any, count: int | None = None) -> Spectra:
-    """Transform all of each PSF's kernels, or the first ``count``, in one precision."""
+def cached_spectra(card: ModelCard, xp: Any, dtype: Any, kept: int, count: int | None = None) -> Spectra:
+    """Transform all of each PSF's kernels, or the first ``count``, in one precision. So many are ``kept``."""
     target = tuple((fraction, sigma) for fraction, sigma in card.target_psf)
 
-    @lru_cache(_CACHED_PSFS)
+    @lru_cache(kept)
     def spectra(stamp: bytes, shape: Shape) -> tuple[Array, Array]:
         kernels = _kernels(stamp, target, card.scale)
         stack = xp.asarray(kernels.stack[:count, None], dtype=dtype)

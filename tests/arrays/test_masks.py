@@ -35,6 +35,12 @@ def test_islands_are_the_labelled_regions_that_hold_a_seed(structure, density):
     assert sorted(found) == np.unique(labels[seeds & mask]).tolist()
 
 
+@pytest.mark.parametrize(("axes", "size"), [((0, 1), (3, 3)), ((0,), (3, 1)), ((1,), (1, 3))])
+def test_opening_is_scipys(axes, size):
+    mask = np.random.default_rng(0).random(SHAPE) < 0.7
+    np.testing.assert_array_equal(masks.opened(mask, 1, axes), ndimage.grey_opening(mask, size))
+
+
 def test_boxes_hold_the_margin_of_every_marked_pixel():
     mask = np.zeros((200, 300), bool)
     mask[[0, 63, 64, 199], [7, 150, 170, 299]] = True

@@ -78,3 +78,14 @@ def test_a_panel_may_lack_one_band_or_all(shrink):
     table = measure(result, positions=targets)
     assert np.isfinite([table["flux_g"].value, table["flux_r"].value]).tolist() == [[0, 0, 0], [0, 1, 1]]
     assert (table["flags"] & SourceFlag.NO_DATA).all()
+
+
+def test_an_inner_panel_finds_the_core_that_a_hole_hides(monkeypatch):
+    shape = (700, 700)
+    star = fields.star(shape, 350, 350)
+    star *= 190 * fields.NOISE / star.max()
+    source = fields.hdus(fields.noise(shape) + star, invvar=(star < 0.8 * star.max()) / fields.NOISE**2)
+    expected = read_coadd(source).planes[0].cores
+    assert expected.any()
+    monkeypatch.setattr(windows, "PANEL_SIDE", 240)
+    np.testing.assert_array_equal(read_coadd(source).planes[0].cores, expected)

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from astropy.io import fits
 from astropy.wcs import WCS
 
-from ...arrays.out_of_core import ImageLike, loaded
+from ...arrays.out_of_core import ImageLike, cutout_view, loaded
+from ...arrays.parallel import in_threads
 from ...arrays.types import Array, Image, Shape
-from ...arrays.windows import Window, corner, cut, shape_of, strips
+from ...arrays.windows import Window, corner, cut, shape_of, strips, whole
 from ...errors import InputError
 from ..wcs import moved
 
@@ -77,7 +78,16 @@ class Band(Generic[Map]):
 
     def cut(self, window: Window) -> "Band[Array]":
         """Copy a window, which is unknown where it reaches outside, into memory."""
-        return replace(self, **{name: cut(image, window) for name, image in self.arrays().items()})
+        images = self.arrays()
+        copies = in_threads(lambda image: cut(image, window), images.values())
+        return replace(self, **dict(zip(images, copies, strict=True)))
+
+    def view(self, window: Window) -> "Band[ImageLike]":
+        """Return the same without copying it."""
+        if window == whole(self.data.shape):
+            return self
+        views: dict[str, Any] = {name: cutout_view(image, window) for name, image in self.arrays().items()}
+        return replace(self, **views)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...arrays.filters import quantile
 from ...arrays.masks import bounds, grow
-from ...arrays.out_of_core import ImageLike, allocate_image
-from ...arrays.parallel import by_strips
+from ...arrays.out_of_core import ImageLike, allocate_image, loaded
+from ...arrays.parallel import by_strips, side_by_side
 from ...arrays.types import Array, Image, Mask
-from ...arrays.windows import Window, corner, panels, shifted, widened
+from ...arrays.windows import Window, corner, cut, panels, shifted, widened
 from ...background import artifacts, coverage
 from ...background.noise import rough_noise
 from ...errors import InputError
@@ -46,6 +46,12 @@ def _finite(values: Array) -> Mask:
     if not finite.all() and len(np.unique(values[~finite & np.isfinite(values)])) > _MOST_MARKERS:
         raise InputError(f"it holds impossible values, so {DAMAGED}")
     return finite
+
+
+def _finite_part(values: Array) -> tuple[Array, Mask]:
+    """Copy the finite values, with zeros for the others, and say which they are."""
+    finite = _finite(values)
+    return by_strips(lambda strip, kept: np.where(kept, strip, 0), values, finite), finite
 
 
 def _fill_values(data: Array, known: Mask) -> set[float]:
@@ -123,12 +129,13 @@ def _inverse_variance(stored: Array, kind: str, factor: float) -> Image:
 
 def take_band(raw: RawImage, raw_band: RawBand, window: Window, factor: float) -> Band[Array]:
     """Read a window of one band on the file's own grid, with its flux multiplied by ``factor``."""
-    data = raw_band.data[window]
-    known = _finite(data)
-    data = by_strips(lambda finite, values: np.where(finite, values, 0), known, data)
-    invvar = None
-    if raw_band.weights is not None:
-        invvar = _inverse_variance(raw_band.weights[window], raw.weight_kind, factor)
+    weights = raw_band.weights
+
+    def read_weights() -> Image | None:
+        return None if weights is None else _inverse_variance(weights[window], raw.weight_kind, factor)
+
+    (data, known), invvar = side_by_side(lambda: _finite_part(raw_band.data[window]), read_weights)
+    if invvar is not None:
         known &= invvar > 0
     # A simulation without noise has weights, no negative pixel, and honest flat areas.
     if invvar is None or data.min() < 0:
@@ -200,18 +207,19 @@ def mask_artifacts(bands: Sequence[Band[ImageLike]], *, survey_pixels: bool) -> 
         known = allocate_image(shape, bool)
         saturated = allocate_image(shape, bool)
         for panel in panels(shape, _MARGIN):
-            measured = band.known[panel.window]
+            # Whatever lies beyond a panel, its frame must be blank.
+            view = band.view(panel.window)
+            measured = loaded(view.known)
             if not measured.any():
                 continue
             # Most of a brick may be empty.
-            box = shifted(bounds(measured), corner(panel.window))
-            window = widened(box, 1)
-            cutout = _masked(band.cut(window), survey_pixels=survey_pixels)
-            cutout = cutout.cut(shifted(panel.core, -corner(window)))
-            known[panel.core] = cutout.known
-            saturated[panel.core] = band.saturated[panel.core] | cutout.saturated
+            window = widened(bounds(measured), 1)
+            cutout = _masked(view.cut(window), survey_pixels=survey_pixels)
+            core = shifted(panel.inner, -corner(window))
+            known[panel.core] = cut(cutout.known, core)
+            saturated[panel.core] = band.saturated[panel.core] | cut(cutout.saturated, core)
             with lock:
-                cores[panel.core] = cores[panel.core] | cutout.cores
+                cores[panel.core] = cores[panel.core] | cut(cutout.cores, core)
         return replace(band, known=known, saturated=saturated, cores=cores)
 
     return map_bands(mask, bands)

@@ -245,6 +245,11 @@ class BandInCube:
         """The shape of each band, as stored."""
         return self.alone.shape
 
+    @property
+    def bands(self) -> tuple[str, ...]:
+        """The names of all the cube's bands."""
+        return self.cube.bands
+
     def cutout(self, window: Window) -> Coadd:
         """Read a window onto the survey's grid."""
         try:
