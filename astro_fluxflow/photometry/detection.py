@@ -114,13 +114,17 @@ class Footprints:
         """Select pixels."""
         return Footprints(self.rows[pixels], self.columns[pixels], self.owner[pixels], self.count)
 
-    def chunks(self) -> list[slice]:
-        """Divide the pixels into runs that stay in the processor's cache. There is at least one."""
-        return [slice(start, start + _STRIP_PIXELS) for start in range(0, len(self.owner) + 1, _STRIP_PIXELS)]
+    def chunks(self, length: int = _STRIP_PIXELS) -> list[slice]:
+        """Divide the pixels into runs, by default ones that stay in the cache. There is at least one."""
+        return [slice(start, start + length) for start in range(0, len(self.owner) + 1, length)]
 
     def total(self, values: Array = None) -> Image:
         """Sum a value of each pixel over each source, or count its pixels."""
-        return np.bincount(self.owner, values, self.count).astype(float)
+        total = np.zeros(self.count)
+        # NumPy widens both arrays to 64 bits, which for all pixels at once would raise the peak memory.
+        for pixels in self.chunks(8 * _STRIP_PIXELS):
+            total += np.bincount(self.owner[pixels], None if values is None else values[pixels], self.count)
+        return total
 
     def reassigned(self, new: Array, count: int | None = None) -> "Footprints":
         """Give each source's pixels to source ``new`` of it, or to none where that is negative."""
@@ -132,7 +136,7 @@ class Footprints:
     def moments(self, values: Image) -> tuple[Image, Image]:
         """Return each source's (y, x) centroid and covariance, weighted by positive ``values``."""
         weight = values.clip(0)
-        weight[(self.total(weight) == 0).take(self.owner)] = 1
+        weight[(self.total(weight) == 0)[self.owner]] = 1
 
         def means(terms: Callable[[Footprints], Sequence[Image]]) -> Image:
             def sums(pixels: slice) -> Image:
