@@ -33,24 +33,24 @@ def _aperture_reach(radii: Sequence[float]) -> int:
     return int(1.05 * max(radii, default=0) / SURVEY_PIXEL) + 2
 
 
-def _longest_side(frame: Frame, margin: int) -> int:
-    """Return the side of a core that fits in memory with its margins, if it needs any."""
+def _panels(frame: Frame, radii: Sequence[float]) -> list[Tile]:
+    """Return the fewest panels that fit in memory with their margins."""
+    margin = max(_MARGIN, _aperture_reach(radii))
     usual, ours = (_DETECTION_BYTES + _BAND_BYTES * count for count in (_BRICK_BANDS, len(frame.bands)))
-    side = int(windows.PANEL_SIDE * math.sqrt(usual / max(usual, ours)))
-    if math.prod(frame.survey_shape) <= side**2:
-        return max(frame.survey_shape)
-    # Apertures so wide that they would leave little core may take more memory instead.
-    return max(side - 2 * margin, side // 2)
+    most_pixels = windows.PANEL_SIDE**2 * usual / max(usual, ours)
+    count = 1
+    while True:
+        side = math.ceil(max(frame.survey_shape) / count)
+        panels = windows.panels(frame.survey_shape, margin, side)
+        # Apertures so wide that they would leave little core may take more memory instead.
+        if side < margin or all(math.prod(shape_of(each.window)) <= most_pixels for each in panels):
+            return panels
+        count += 1
 
 
 def tiles_with_data(frame: Frame, radii: Sequence[float]) -> Iterator[Tile]:
     """Divide a frame into panels, whose margins hold apertures of ``radii`` arcsec."""
     return (tile for tile in _panels(frame, radii) if _has_data(frame, tile.core))
-
-
-def _panels(frame: Frame, radii: Sequence[float]) -> list[Tile]:
-    margin = max(_MARGIN, _aperture_reach(radii))
-    return windows.panels(frame.survey_shape, margin, _longest_side(frame, margin))
 
 
 def _has_data(frame: Frame, window: Window) -> bool:
