@@ -10,6 +10,7 @@ from scipy import spatial
 
 import astro_fluxflow as aff
 from astro_fluxflow.optics.psf import fwhm
+from astro_fluxflow.simulation import cosmos
 
 CONDITIONS = [
     *(("DECam", width, SIGMA) for width in (0.6, 1.0, 1.4, 1.9)),
@@ -26,7 +27,7 @@ def galaxies(width, sigma):
     seeing = SEEING.dilate(width / fwhm(psf_image().array) / PIXEL)
     for snr in np.exp(rng.uniform(*np.log([BINS[0], BINS[-1]]), 400)):
         rough = 22.5 - 2.5 * np.log10(1.5 * snr * sigma * 8 * width)
-        radius = np.interp(rough, (18.5, 20.5, 22.5, 24.5), (1.31, 0.73, 0.46, 0.26)) * rng.lognormal(0, 0.35)
+        radius = np.interp(rough, cosmos.MAGNITUDES, cosmos.RADII) * rng.lognormal(0, 0.35)
         shape = galsim.Sersic(rng.choice([0.7, 1, 1, 2, 3]), half_light_radius=min(radius, 1.5))
         shape = shape.shear(q=rng.uniform(0.3, 0.95), beta=rng.uniform(0, 180) * galsim.degrees)
         flux = flux_for(snr, shape, seeing) * sigma / SIGMA

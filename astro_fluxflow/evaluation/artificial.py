@@ -15,14 +15,14 @@ from scipy import fft, special
 from ..arrays.fourier import transfer
 from ..arrays.types import Array, Image
 from ..io.images.calibration import ZERO_POINT
+from ..simulation import cosmos
 
 #: The side of a source's image, in survey pixels. Under 5% of any galaxy's light would fall outside it.
 STAMP_SIDE = 128
 #: The FWHM across an arc, in arcsec: that of a lensed star-forming galaxy.
 ARC_WIDTH = 0.25
 
-# The median half-light radius in arcsec of COSMOS galaxies by F814W magnitude, and its logarithm's scatter.
-_MEDIAN_RADII = ((18.5, 20.5, 22.5, 24.5), (1.31, 0.73, 0.46, 0.26))
+# The scatter of a radius's logarithm about the median of COSMOS.
 _RADIUS_SCATTER = 0.35
 # In arcsec. A larger galaxy would reach its neighbours.
 _LARGEST_RADIUS = 1.5
@@ -116,7 +116,7 @@ def _fluxes(mags: Array) -> Image:
 
 def random_galaxy(rng: np.random.Generator, mag: float) -> Sersic:
     """Draw a profile that is as large as COSMOS galaxies of its magnitude are."""
-    radius = np.interp(mag, *_MEDIAN_RADII) * rng.lognormal(0, _RADIUS_SCATTER)
+    radius = np.interp(mag, cosmos.MAGNITUDES, cosmos.RADII) * rng.lognormal(0, _RADIUS_SCATTER)
     return Sersic(
         r_half=min(float(radius), _LARGEST_RADIUS),
         index=float(rng.choice(_SERSIC_INDICES)),

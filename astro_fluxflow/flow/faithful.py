@@ -115,7 +115,6 @@ def network_input(
     sigma = observation.cropped(observation.sigma, observation.rim)
     count, *sides = observation.cropped(observation.data, observation.rim).shape
     scale = observation.operator.scale
-    # Channels that stay zero take neither time nor memory.
     features = xp.zeros(
         (count, Faithful().channels(scale)[0], *sides), dtype=sigma.dtype, device=device(sigma)
     )

@@ -9,13 +9,13 @@ from numpy.random import Generator
 from scipy import ndimage, special
 
 from ..arrays.types import Array, Image
-from . import spectra
+from . import cosmos, spectra
 from .scene_file import BANDS
 from .stamps import PIXEL, at_target_psf, draw_profile, faded, positions
 
 # Medians of COSMOS F814W galaxies by magnitude, extrapolated at both ends.
-_MAGNITUDES = (16.0, 18.5, 20.5, 22.5, 24.5, 27.0)
-_RADII = (2.6, 1.31, 0.73, 0.46, 0.26, 0.13)
+_MAGNITUDES = (16.0, *cosmos.MAGNITUDES, 27.0)
+_RADII = (2.6, *cosmos.RADII, 0.13)
 _INDICES = (2.7, 2.6, 1.9, 1.2, 1.2, 1.1)
 # GalSim tabulates each Sersic index once, slowly.
 _INDEX_GRID = np.array([0.5, 0.7, 1.0, 1.4, 2.0, 2.8, 4.0, 5.0])

@@ -52,6 +52,10 @@ class _Run:
         self.batches = batches
         self.device = device
         self.trainer = TRAINERS[settings.recipe](settings, parameters)
+        # Before Ampere, torch does without cuDNN for bfloat16.
+        self.bfloat16 = self.trainer.bfloat16 and (
+            device.type == "cpu" or torch.cuda.is_bf16_supported(including_emulation=False)
+        )
         self.network = self.trainer.build_network().to(device)
         self.earlier: tuple[str, ...] = ()
         if start is not None:
@@ -91,7 +95,7 @@ class _Run:
 
     def _forward(self, batch: Batch, features: Tensor) -> Tensor:
         scenes = [batch.scene_bands] if self.trainer.recipe.joint else []
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.trainer.bfloat16):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16):
             return self.network(features.contiguous(memory_format=torch.channels_last), *scenes)
 
     def advance(self) -> float:
