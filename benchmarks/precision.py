@@ -47,44 +47,40 @@ def float16(run, scale):
     }
 
 
-def _catalogue_changes(rounded, exact):
-    table = aff.measure(exact)
-    other = aff.measure(rounded)
-    apart = np.hypot(*(table[axis].value[:, None] - other[axis].value for axis in "xy"))
-    matched = other[apart.argmin(axis=1)]
-    found = apart.min(axis=1) < 1
-    change = abs(matched["flux_r"] - table["flux_r"]) / table["flux_err_r"]
-    return np.asarray(change)[found & np.isfinite(np.asarray(change))], len(table), np.count_nonzero(~found)
+def _both(run, hdus, **options):
+    return [run(hdus, psf=hdus["PSF"].data, precision=each, **options) for each in ("int8", "float32")]
 
 
-def int8(run, scale):
-    """Changes from float32: of pixels and r fluxes over their errors, and of mean errors in percent."""
+def int8_image(run, scale):
+    """The RMS change of a lit pixel over its error, and the change of mean errors in percent."""
     for separate in (False, True):
-        pixels, fluxes, errors, rows, lost = [], [], [], 0, 0
+        pixels = []
+        errors = []
         for hdus in map(field, range(FIELDS)):
-            options = {"psf": hdus["PSF"].data, "separate": separate, "std": True}
-            rounded, exact = (run(hdus, precision=each, **options) for each in ("int8", "float32"))
-            pixels.append(((rounded.data - exact.data) / exact.std)[exact.data > exact.std].ravel())
+            rounded, exact = _both(run, hdus, separate=separate, std=True)
+            pixels.append(((rounded.data - exact.data) / exact.std)[exact.data > exact.std])
             errors.append([figures(each.data, hdus, scale) for each in (rounded, exact)])
-            changes, count, missing = _catalogue_changes(rounded, exact)
-            fluxes.append(changes)
-            rows += count
-            lost += missing
-
-        def percent(name, errors=errors):
+        row = {"bands": "alone" if separate else "together", "pixel": np.concatenate(pixels).std()}
+        for name in ("galaxy pixels", "galaxy colour", "star colour"):
             after, before = (np.concatenate([pair[side][name] for pair in errors]).mean() for side in (0, 1))
-            return 100 * (after / before - 1)
+            row[name] = 100 * (after / before - 1)
+        yield row
 
+
+def int8_catalogue(run, scale):
+    """The percentage of rows that are lost, or whose r flux moves by so many errors."""
+    other, table = map(aff.measure, _both(run, mock_coadd(1200, seed=SEED, bands="grz")))
+    apart = np.hypot(*(table[axis].value[:, None] - other[axis].value for axis in "xy"))
+    lost = apart.min(axis=1) > 2 * scale
+    change = np.asarray(abs(other["flux_r"][apart.argmin(axis=1)] - table["flux_r"]) / table["flux_err_r"])
+    for name, rows in {"unflagged": table["flags"] == 0, "flagged": table["flags"] != 0}.items():
+        shares = {"lost": lost, "over 0.1": ~lost & (change > 0.1), "over 1": ~lost & (change > 1)}
         yield {
-            "bands": "alone" if separate else "together",
-            "pixel rms": np.concatenate(pixels).std(),
-            **{name: percent(name) for name in ("galaxy pixels", "galaxy colour", "star colour")},
-            "rows": rows,
-            "rows lost": lost,
-            "flux median": np.median(np.concatenate(fluxes)),
-            "flux 99%": np.quantile(np.concatenate(fluxes), 0.99),
+            "rows": name,
+            "count": rows.sum(),
+            **{key: 100 * each[rows].mean() for key, each in shares.items()},
         }
 
 
 if __name__ == "__main__":
-    main(__doc__, (int8, float16), {})
+    main(__doc__, (int8_image, int8_catalogue, float16), {})
