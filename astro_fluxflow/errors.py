@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+from numbers import Integral
 from typing import Any
 
+_LARGEST_COUNT = 2**63 - 1
 _EXTRAS = {
     "distributed": "distributed",
     "galsim": "simulate",
@@ -95,6 +97,12 @@ def check_keywords(given: Iterable[str], known: Collection[str]) -> None:
             likely = get_close_matches(name, known, 1)
             remedy = f"use {likely[0]}" if likely else "leave it out"
             raise UsageError(f"there is no option {name}; {remedy}.")
+
+
+def check_count(name: str, value: Any, least: int, most: int = _LARGEST_COUNT) -> None:
+    """Refuse an option that is set, and is no integer in this range."""
+    if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
+        raise InputError(f"{argument(name)} must be an integer from {least} to {most:.3g}, not {value!r}.")
 
 
 def explain(error: BaseException, subject: object = None) -> str:

@@ -16,7 +16,7 @@ from ..arrays.out_of_core import ImageLike, View, allocate_image
 from ..arrays.types import Array, Image, Mask
 from ..arrays.windows import Window, corner, cut, paste, shifted, square
 from ..cautions import silencing_cautions
-from ..errors import InputError, UsageError, argument
+from ..errors import InputError, UsageError, argument, check_count
 from ..io.fits_files import blaming
 from ..io.images.calibration import NANOMAGGY, ZERO_POINT
 from ..io.images.coadd import Coadd
@@ -28,7 +28,7 @@ from ..photometry.catalog import measure
 from ..photometry.columns import add
 from ..photometry.flags import SourceFlag
 from ..superres.field import Field
-from ..superres.options import Options, check_choice, check_count
+from ..superres.options import Options, check_choice
 from ..superres.pipeline import read_selection, scratch_for, sharpen
 from ..superres.selection import Selection
 from ..warning_filters import restoring_filters

@@ -15,7 +15,7 @@ from scipy import spatial
 from ..arrays.out_of_core import allocate_image, resized
 from ..arrays.types import Image
 from ..arrays.windows import holds, whole
-from ..errors import InputError, UsageError, argument
+from ..errors import InputError, UsageError, argument, check_count
 from ..io.atomic import check_destination
 from ..io.checksums import digests, identify
 from ..io.images.calibration import NANOMAGGY, ZERO_POINT
@@ -26,7 +26,6 @@ from ..io.tables.positions import Targets, read_positions
 from ..io.wcs import wcs_cards
 from ..runtime.band_threads import using_threads
 from ..runtime.threads import allocated_cpus
-from ..superres.options import check_count
 from ..warning_filters import restoring_filters
 from .columns import (
     MAIN_BANDS,

@@ -8,18 +8,16 @@ from typing import Any
 import numpy as np
 from astropy.wcs import WCS
 
-from ..arrays import smoothing
-from ..arrays.out_of_core import ImageLike, View, cutout_view, loaded, stored
+from ..arrays.out_of_core import ImageLike, View, cutout_view, loaded
 from ..arrays.pyramid import bin_pixels
-from ..arrays.types import Array, Image, Mask, Shape
-from ..arrays.windows import Tile, Window, corner, cut, scaled, shape_of, shifted, whole, widened
-from ..cautions import caution
+from ..arrays.types import Array, Mask, Shape
+from ..arrays.windows import Window, corner, scaled, shape_of, shifted
 from ..errors import InputError, argument
 from ..io.fits_files import blaming
-from ..io.images.coadd import Band, Coadd
+from ..io.images.coadd import Coadd
 from ..io.images.labels import choose_bands
-from ..io.images.reader import name_of, open_with_other_bands
-from ..io.output.bands import Flag, without
+from ..io.images.reader import name_of
+from ..io.output.bands import Flag
 from ..io.output.headers import unit_cards
 from ..io.output.precision import Steps, rounded, rounded_weights
 from ..io.output.reader import calibrated, opened_result
@@ -27,10 +25,7 @@ from ..io.output.result import Result
 from ..io.wcs import moved
 from ..optics.psf import GaussianMixture, fwhm
 from ..optics.psf_field import PSFField
-from ..psf.seeing import ASSUMED_FWHM, psf_files
 from ..runtime.band_threads import map_bands
-from ..superres.field import Field, fields_of
-from ..superres.selection import wanted_band
 
 #: Sharpened images are measured at this scale, so that results do not depend on their own.
 ZOOM = 2
@@ -162,65 +157,6 @@ def frame_from_result(result: Result, band: str | None) -> Frame:
     )
 
 
-def _coadd_band(coadd: Coadd, band: Band, field: Field) -> FrameBand:
-    shape = coadd.shape
-    if field.psf.source == "assumed":
-        caution(
-            f'no star gives the seeing: assuming {ASSUMED_FWHM}"; '
-            f"{argument('fwhm')} or {argument('psf')} is better"
-        )
-    flags = field.on_coadd(shape, field.flags, Flag.NO_DATA)
-
-    def bridged(window: Window) -> Image:
-        bits = flags[window]
-        image = np.where(bits & Flag.NO_DATA, 0, band.data[window])
-        filled = bits & Flag.FILLED != 0
-        if filled.any():
-            core = shifted(window, -corner(field.window))
-            tile = Tile(core, widened(core, smoothing.FILL_REACH))
-            data, weight, sky = (cut(each, tile.window) for each in (field.data, field.weight, field.sky))
-            image[filled] = (smoothing.fill(data, (weight > 0) | (data != 0)) + sky)[tile.inner][filled]
-        return image
-
-    image = stored(View(shape, np.float32, bridged))
-    return FrameBand(
-        name=band.name,
-        image=image,
-        observed=image,
-        invvar=stored(field.on_coadd(shape, field.invvar)),
-        flags=stored(without(flags, Flag.UNSHARPENED)),
-        residual=None,
-        psf=field.psf,
-        psf_window=field.window,
-    )
-
-
-def _read(source: Any, band: str | None, reading: dict[str, Any]) -> tuple[Coadd, Band | None]:
-    """Read a coadd, and find the one ``band`` that is wanted. The others help to find its stars."""
-    if isinstance(source, Coadd):
-        return source, None if band is None else source.planes[choose_bands(source.bands, band)[0]]
-    with open_with_other_bands(source, band=band, **reading) as file:
-        coadd = file.cutout(whole(file.shape))
-        return coadd, wanted_band(file, coadd)
-
-
-def _from_coadd(coadd: Coadd, wanted: Band | None, psf: Any, fwhm: Any) -> Frame:
-    fields = fields_of(coadd, psf, fwhm, assume=True, wanted=wanted)
-    planes = coadd.planes
-    if wanted is not None:
-        fields = [field for plane, field in zip(planes, fields, strict=True) if plane is wanted]
-        planes = (wanted,)
-    return Frame(
-        bands=tuple(_coadd_band(coadd, plane, fields.pop(0)) for plane in planes),
-        is_cube=coadd.is_cube and wanted is None,
-        wcs=coadd.wcs,
-        shape=coadd.input_shape,
-        unit=coadd.unit,
-        target=None,
-        files=coadd.files | psf_files(psf),
-    )
-
-
 def _sharpened(source: Any, band: str | None, zero_point: float | None, stack: ExitStack) -> Frame | None:
     if isinstance(source, Result):
         return frame_from_result(calibrated(source, unit_cards(source.unit), zero_point), band)
@@ -244,6 +180,10 @@ def load(source: Any, *, band: str | None, psf: Any, fwhm: Any, **reading: Any) 
         given = [option for option, value in settled.items() if value is not None]
         if given and (frame or isinstance(source, Coadd)):
             raise InputError(f"it already holds its own {argument(given[0])}; leave that out.")
-        frame = frame or _from_coadd(*_read(source, band, reading), psf, fwhm)
+        if frame is None:
+            # A sharpened image does without the slow imports that fitting a PSF needs.
+            from .coadd_frame import frame_from_coadd
+
+            frame = frame_from_coadd(source, band, psf, fwhm, reading)
         del source
         yield frame

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from numbers import Integral
 from typing import Any, Self
 
-from ..errors import InputError, UsageError, argument, check_keywords
+from ..errors import InputError, UsageError, argument, check_count, check_keywords
 from ..runtime.devices import DEVICES
 from ..runtime.model import PRECISIONS
 
@@ -15,13 +14,6 @@ MOST_SAMPLES = 100
 #: In survey pixels. A smaller tile would be almost all margin.
 SMALLEST_TILE = 16
 # A FITS card holds no larger integer.
-_LARGEST_COUNT = 2**63 - 1
-
-
-def check_count(name: str, value: Any, least: int, most: int = _LARGEST_COUNT) -> None:
-    """Refuse an option that is set, and is no integer in this range."""
-    if value is not None and not (isinstance(value, Integral) and least <= int(value) <= most):
-        raise InputError(f"{argument(name)} must be an integer from {least} to {most:.3g}, not {value!r}.")
 
 
 def check_choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
