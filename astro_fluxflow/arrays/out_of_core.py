@@ -3,6 +3,7 @@
 import tempfile
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -22,6 +23,8 @@ _MOST_BYTES_IN_MEMORY = 64 << 20
 _BUDGET_BYTES = 320 << 20
 # In pixels: a tile spans only a few columns, and reads little beyond its sides.
 _COLUMN = 256
+# So many maps die together at the end of a band's corrections.
+_MOST_SPARES = 3
 _scratch: ContextVar[Path | None] = ContextVar("scratch", default=None)
 
 
@@ -177,6 +180,33 @@ class DiskImage:
         return _pickled(self)
 
 
+_spares: ContextVar[deque[DiskImage] | None] = ContextVar("spares", default=None)
+
+
+@contextmanager
+def recycling_scratch() -> Iterator[None]:
+    """Let each tiled image of the block take over the file of a dead one, which is far cheaper to write."""
+    spares: deque[DiskImage] = deque(maxlen=_MOST_SPARES)
+    with setting(_spares, spares):
+        try:
+            yield
+        finally:
+            spares.clear()
+
+
+def _recycled(owner: object, shape: Shape, dtype: Any) -> DiskImage:
+    """Return an image of any values, for as long as its ``owner`` lives."""
+    spares = _spares.get()
+    if spares is None:
+        return DiskImage(shape, dtype)
+    suitable = [each for each in spares.copy() if (each.shape, each.dtype) == (shape, dtype)]
+    image = suitable[-1] if suitable else DiskImage(shape, dtype)
+    if suitable:
+        spares.remove(image)
+    weakref.finalize(owner, spares.append, image)
+    return image
+
+
 class TiledDiskImage:
     """A `DiskImage` stored in columns, so that a tile takes a few reads and not one for each row.
 
@@ -190,7 +220,7 @@ class TiledDiskImage:
         self.dtype = np.dtype(dtype)
         self._width = column
         self._lock = threading.Lock()
-        self._columns = DiskImage((-(-shape[1] // column) * shape[0], column), dtype)
+        self._columns = _recycled(self, (-(-shape[1] // column) * shape[0], column), self.dtype)
         self._written = np.zeros(self._columns.shape[0], bool)
 
     def _overlaps(self, window: Window) -> Iterator[tuple[slice, slice, slice]]:
@@ -208,9 +238,15 @@ class TiledDiskImage:
             )
 
     def _read(self, rows: slice) -> Array:
-        if self._written[rows].any():
+        written = self._written[rows]
+        if written.all():
             return self._columns[rows]
-        return np.zeros((rows.stop - rows.start, self._width), self.dtype)
+        values = np.zeros((len(written), self._width), self.dtype)
+        for first, last in (
+            np.flatnonzero(np.diff(written, prepend=False, append=False)).reshape(-1, 2).tolist()
+        ):
+            values[first:last] = self._columns[rows.start + first : rows.start + last]
+        return values
 
     def __getitem__(self, index: slice | Window) -> Array:
         window = _window(index, self.shape)

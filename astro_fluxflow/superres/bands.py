@@ -8,7 +8,16 @@ import numpy as np
 from tqdm import tqdm
 
 from ..arrays import pyramid, windows
-from ..arrays.out_of_core import ImageLike, View, WritableImage, allocate_image, copy_into, resized, stored
+from ..arrays.out_of_core import (
+    ImageLike,
+    View,
+    WritableImage,
+    allocate_image,
+    copy_into,
+    recycling_scratch,
+    resized,
+    stored,
+)
 from ..arrays.types import Array, Shape
 from ..arrays.windows import (
     Window,
@@ -256,13 +265,16 @@ def sharpen_together(tasks: Sequence[BandTask], shape: Shape, plan: Plan) -> lis
         # Bands that shared their noise would all show the same invented clumps.
         return [(plan.seed, zlib.crc32(task.name.encode()), number) for task in tasks]
 
-    with tqdm(
-        desc=" ".join(outputs.band.name for outputs in written.values()),
-        total=_sweeps_in_all(plan, len(tasks), len(written)),
-        bar_format="{l_bar}{bar}| {elapsed}",
-        leave=False,
-        disable=None if plan.progress else True,
-    ) as bar:
+    with (
+        recycling_scratch(),
+        tqdm(
+            desc=" ".join(outputs.band.name for outputs in written.values()),
+            total=_sweeps_in_all(plan, len(tasks), len(written)),
+            bar_format="{l_bar}{bar}| {elapsed}",
+            leave=False,
+            disable=None if plan.progress else True,
+        ) as bar,
+    ):
         sweep = _sweep_over([task.field for task in tasks], shape, plan, bar.update)
         if plan.steps == 1:  # No band's image is shown to the network.
             sweep = replace(sweep, uncorrected=set(range(len(tasks))) - set(written))

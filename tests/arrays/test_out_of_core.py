@@ -35,3 +35,18 @@ def test_images_go_to_disk_while_the_budget_is_spent(monkeypatch):
         np.testing.assert_array_equal(second[:], values)
         del first
         assert out_of_core.kept(values) is values
+
+
+def test_a_recycled_file_shows_nothing_of_its_last_image(monkeypatch):
+    opened = []
+    monkeypatch.setattr(out_of_core, "DiskImage", lambda *given: opened.append(given) or DiskImage(*given))
+    with out_of_core.recycling_scratch():
+        TiledDiskImage((20, 30), "f4", 8)[:, :] = np.ones((20, 30))
+        image, other = (TiledDiskImage((20, 30), "f4", 8) for _ in range(2))
+    expected = np.zeros((20, 30))
+    for window in np.s_[3:6, 5:20], np.s_[10:12, 0:8]:
+        expected[window] = 2
+        image[window] = expected[window]
+    np.testing.assert_array_equal(image[:, :], expected)
+    assert not other[:, :].any()
+    assert len(opened) == 2
