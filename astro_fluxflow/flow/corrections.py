@@ -53,5 +53,3 @@ wiener_correction = Correction(lambda operator, ratio: operator.wiener(ratio, 1)
 adjoint_correction = Correction(Operator.spread, _ADJOINT_PEDESTAL)
 #: The corrections applied to every predicted end point, in order.
 CORRECTIONS = (wiener_correction, adjoint_correction)
-#: How many of a PSF's kernels they use: the blur and the mildest Wiener filter.
-KERNEL_COUNT = 2

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -33,19 +34,19 @@ from ..arrays.windows import (
     whole,
     widened,
 )
-from ..flow import conservation, corrections, faithful, uncertainty
+from ..flow import conservation, faithful, uncertainty
 from ..io.images.coadd import Band
 from ..io.output.bands import BandResult, Flag, without
 from ..optics import operator
-from ..psf.fitting import MOST_STAMPS
 from ..runtime.backends import HOST, backend_for
 from .correcting import light_of
 from .field import Field, is_covered
 from .plan import Plan
 from .sampling import Key, follow_flow, image_with_errors, posterior_sample, sample_sweep_count, sweep_count
+from .spectra import Spectra
 from .sweeps import CubeSweep
-from .tiler import Tiler, Workers, cached_spectra
-from .tiling import Tile, TiledImage, divide
+from .tiler import Tiler, Workers
+from .tiling import Tile, TiledImage, Tiling, divide
 
 # No PSF is known better than this fraction of a pixel's light. With it, bright stars on real DECam
 # fields change the chi-square by a few tenths at most, where they multiplied it by up to a hundred.
@@ -56,8 +57,11 @@ _PSF_ERROR = 0.1
 # 0.001 of the noise, RMS. Further steps let the network see the edge of what is modelled.
 _SURROUNDINGS = 32
 _SURROUNDINGS_OF_STEPS = 64
-# Enough for the PSFs of the four panels of a mosaic that one tile can touch.
-_CACHED_PSFS = 4 * MOST_STAMPS
+# What the network's PSFs take for four bands of a brick, and the corrections' for four panels of a mosaic.
+_NETWORK_SPECTRA_BYTES = 210 << 20
+_CORRECTION_SPECTRA_BYTES = 70 << 20
+# A GPU's tiles have so many times the area.
+_GPU_ROOM = 5
 
 
 def on_coadd(tiler: Tiler, image: TiledImage, shape: Shape, *, with_sky: bool) -> View:
@@ -164,16 +168,17 @@ def _sweep_over(
     fits = plan.recipe.runs_on_device and max(shape_of(frame)) <= windows.PANEL_SIDE
     workers = Workers(backend_for(plan.model.device) if fits else HOST, plan.workers, advance)
     xp = workers.backend.xp
-    # The bands are corrected one after the other, and the network needs them all at once.
-    shared = cached_spectra(card, xp, xp.float32, _CACHED_PSFS, corrections.KERNEL_COUNT)
+    room = _GPU_ROOM if plan.model.device == "cuda" else 1
     # The integer network would magnify a float32 FFT's rounding, which depends on the tiles.
     dtype = xp.float32 if plan.model.integers is None else xp.float64
-    tilers = []
-    correctors = []
-    for field, by in zip(fields, offsets, strict=True):
-        own = cached_spectra(card, xp, dtype, max(_CACHED_PSFS // 2 // len(fields), MOST_STAMPS))
-        tilers.append(Tiler(field, card, tiling.moved(by), workers, own, dtype))
-        correctors.append(Tiler(field, card, correcting.moved(by), workers, shared, xp.float32))
+
+    def for_each_band(tiles: Tiling, precision: Any, most_bytes: int) -> list[Tiler]:
+        spectra = Spectra(card, tiles.window, xp, precision, room * most_bytes)
+        bands = zip(fields, offsets, strict=True)
+        return [Tiler(field, card, tiles.moved(by), workers, spectra) for field, by in bands]
+
+    tilers = for_each_band(tiling, dtype, _NETWORK_SPECTRA_BYTES)
+    correctors = for_each_band(correcting, xp.float32, _CORRECTION_SPECTRA_BYTES)
     return CubeSweep(plan.model, tiling, tilers, correctors, workers)
 
 

@@ -7,30 +7,23 @@ Arrays have a first axis of length one, along which the bands are stacked for th
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, TypeVar
 
-import numpy as np
-
 from ..arrays import pyramid
-from ..arrays.fourier import transfer
 from ..arrays.mesh import Mesh
 from ..arrays.out_of_core import ImageLike, allocate_image
 from ..arrays.parallel import in_threads
-from ..arrays.types import Array, Shape
+from ..arrays.types import Array
 from ..arrays.windows import cut, scaled, shape_of
 from ..flow.observation import Observation
-from ..optics.kernels import Kernels, build_kernels
-from ..optics.operator import Component, Operator
-from ..optics.psf import STAMP_SIZE, GaussianMixture
+from ..optics.operator import Operator
 from ..runtime.backends import HOST, Backend
 from ..runtime.card import ModelCard
 from .field import Field
+from .spectra import Spectra
 from .tiling import Tile, TiledImage, Tiling, round_up
 
 Answer = TypeVar("Answer")
-#: Gives a `Component`'s transfers and descriptors, for the bytes of a stamp and the shape of a window.
-Spectra = Callable[[bytes, Shape], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
@@ -48,35 +41,11 @@ class Workers:
             self.advance(sweeps / len(jobs))
 
 
-@lru_cache(maxsize=64)
-def _kernels(stamp: bytes, target: GaussianMixture, scale: int) -> Kernels:
-    return build_kernels(np.frombuffer(stamp).reshape(STAMP_SIZE, STAMP_SIZE), target, scale)
-
-
-def cached_spectra(card: ModelCard, xp: Any, dtype: Any, kept: int, count: int | None = None) -> Spectra:
-    """Transform all of each PSF's kernels, or the first ``count``, in one precision. So many are ``kept``."""
-    target = tuple((fraction, sigma) for fraction, sigma in card.target_psf)
-
-    @lru_cache(kept)
-    def spectra(stamp: bytes, shape: Shape) -> tuple[Array, Array]:
-        kernels = _kernels(stamp, target, card.scale)
-        stack = xp.asarray(kernels.stack[:count, None], dtype=dtype)
-        return transfer(stack, shape), xp.asarray(kernels.descriptors[:, None, None, None])
-
-    return spectra
-
-
 class Tiler:
-    """A `Field` divided into tiles, whose data are given in a ``dtype``."""
+    """A `Field` divided into tiles, whose data are given in the precision of its ``spectra``."""
 
     def __init__(
-        self,
-        field: Field,
-        card: ModelCard,
-        tiling: Tiling,
-        workers: Workers,
-        spectra: Spectra,
-        dtype: Any,
+        self, field: Field, card: ModelCard, tiling: Tiling, workers: Workers, spectra: Spectra
     ) -> None:
         self.field = field
         self.tiling = tiling
@@ -85,7 +54,6 @@ class Tiler:
         self.rim = round_up(card.reach, card.stride)
         self._xp = workers.backend.xp
         self._spectra = spectra
-        self._dtype = dtype
         # A device keeps what it has been sent, and the host keeps a lone tile's maps.
         self._keeps = workers.backend is not HOST or len(tiling.tiles) == 1
         self._observed: dict[int, Observation] = {}
@@ -112,14 +80,10 @@ class Tiler:
         psf = self.field.psf
         shape = self.field.data.shape
         used = psf.used_in(tile.window, shape)
-
-        def component(index: int) -> Component:
-            spectra = self._spectra(psf.stamps[index].astype(float).tobytes(), self.tiling.window)
-            if len(used) == 1:
-                return Component(*spectra)
-            return Component(*spectra, self.upload(Mesh(psf.fractions[index], shape).at(*tile.window)))
-
-        return Operator(list(map(component, used)), self.scale)
+        if len(used) == 1:
+            return Operator([self._spectra.component(psf.stamps[used[0]])], self.scale)
+        fractions = (self.upload(Mesh(psf.fractions[each], shape).at(*tile.window)) for each in used)
+        return Operator(list(map(self._spectra.component, psf.stamps[used], fractions)), self.scale)
 
     def observe(self, tile: Tile) -> Observation:
         """Cut a tile's observation out of the field."""
@@ -127,7 +91,7 @@ class Tiler:
             return self._observed[tile.index]
         field = self.field
         observation = Observation(
-            data=self._xp.asarray(self.window(tile, field.data), dtype=self._dtype),
+            data=self._xp.asarray(self.window(tile, field.data), dtype=self._spectra.dtype),
             sigma=self.upload(field.sigma.at(*tile.window)),
             weight=self.window(tile, field.weight),
             whiteness=self.upload(field.whiteness.at(*tile.window)),
