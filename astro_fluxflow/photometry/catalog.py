@@ -12,7 +12,7 @@ from astropy import units
 from astropy.table import QTable
 from scipy import spatial
 
-from ..arrays.out_of_core import allocate_image, resized
+from ..arrays.out_of_core import allocate_image, memory_budget, resized
 from ..arrays.types import Image
 from ..arrays.windows import holds, whole
 from ..errors import InputError, UsageError, argument, check_count
@@ -314,6 +314,7 @@ def measure(
     reading |= {"zero_point": zero_point, "flux_per": flux_per}
     with (
         using_threads(threads),
+        memory_budget(),
         load(source, band=band, psf=psf, fwhm=fwhm, **reading) as frame,
     ):
         if isinstance(positions, str | os.PathLike):

@@ -243,6 +243,9 @@ def opened_result(source: Any, band: str | None, zero_point: float | None) -> It
             result = _as_stored(hdus, main, band, files, lazy=is_path)
         except (KeyError, IndexError) as error:
             raise InputError(_PARTIAL) from error
+        if is_path and isinstance(main, fits.CompImageHDU):
+            # The image is gone through several times, and to decompress it is ten times the work of reading.
+            result = replace(result, image=stored(result.image))
         result = _in_one_unit(result, _possible_factors(header, hdus["OBSERVED"].header))
         yield calibrated(result, header, zero_point)
 
