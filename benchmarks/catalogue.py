@@ -1,7 +1,7 @@
 """Measure the catalogue on simulated sky: errors, false sources, completeness and close pairs.
 
-Run ``python benchmarks/catalogue.py SCALE``. Scale 1 measures the ordinary coadd. Needs the
-``train`` extra.
+Run ``python benchmarks/catalogue.py SCALE [FILE...]``. Scale 1 measures the ordinary coadd. Needs the
+``train`` extra. The stability is also measured on the FILEs, which are the bands of one real field.
 """
 
 import itertools
@@ -13,7 +13,7 @@ from pathlib import Path
 import galsim
 import numpy as np
 from astropy.io import fits
-from drawing import CUTOFFS, PIXEL, SEED, SEEING, grid_of, observe, psf_image, star_error
+from drawing import CUTOFFS, PIXEL, SEED, SEEING, grid_of, noisy, observe, psf_image, star_error
 from scipy import spatial
 
 import astro_fluxflow as aff
@@ -92,6 +92,30 @@ def large(run):
         print(f"  {name}: ratio {ratio.min():.3f} to {ratio.max():.3f}, RMS {np.sqrt(np.mean(pull**2)):.2f}")
 
 
+def two_components(run):
+    print(
+        'Galaxies of magnitude 16 to 19, with discs of about 3" to 6": flux ratios and the fraction covered'
+    )
+    rng = np.random.default_rng(SEED)
+    for share in (0.1, 0.25, 0.45, 0.7):
+        mags = rng.uniform(16, 19, 25)
+        flux = 10 ** (0.4 * (22.5 - mags))
+        profiles = []
+        for each, radius in zip(
+            flux, 5 * 10 ** (0.1 * (16.5 - mags)) * rng.lognormal(0, 0.2, 25), strict=True
+        ):
+            disc = galsim.Exponential(half_light_radius=radius).transform(1, 0, 0, rng.uniform(0.3, 1))
+            bulge = galsim.Sersic(rng.choice([1, 2, 4]), radius * rng.uniform(0.06, 0.3), flux=share)
+            galaxy = (disc.withFlux(1 - share) + bulge).rotate(rng.uniform(0, 180) * galsim.degrees)
+            profiles.append(galsim.Convolve(galaxy, SEEING) * each)
+        clean, places = grid_of(profiles, 300)
+        table = observe(run, clean)
+        table = table[spatial.KDTree(table["place"]).query(places)[1]]
+        low, middle, high = np.quantile(table["flux"].value / flux, [0, 0.5, 1])
+        covered = np.mean(abs(table["flux"].value - flux) < table["flux_err"].value)
+        print(f"  {share:.0%} in the bulge: median {middle:.3f}, {low:.3f} to {high:.3f}, {covered:.0%}")
+
+
 def fields(run):
     lines = []
     for fwhm, camera in ((1.1, "DECam"), (1.6, "BASS")):
@@ -127,22 +151,42 @@ def blank_sky(run):
         print(f"  {camera}: {len(table) / (1536 * PIXEL / 60) ** 2:.3f}")
 
 
-def stability(scale):
-    print("The sharpened pixels changed by 0.5% at random: how far unflagged fluxes move, in errors")
-    result = aff.superresolve(mock_coadd(800, seed=SEED), scale=max(scale, 2))
+def stability(scale, name, source, trials=4):
+    print(f"{name}, the sharpened pixels changed by 1% at random: how far fluxes move, in errors")
+    result = aff.superresolve(source, scale=max(scale, 2))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "sharp.fits"
         result.write(path)
         before = aff.measure(path)
-        with fits.open(path, mode="update") as hdus:
-            hdus[0].data *= np.random.default_rng(SEED).normal(1, 0.005, hdus[0].shape)
-        after = aff.measure(path)
-    before = before[before["flags"] == 0]
-    places = [np.transpose([table["y"].value, table["x"].value]) for table in (before, after)]
-    distance, row = spatial.KDTree(places[1]).query(places[0])
-    kept = distance < 2 * result.scale
-    moves = np.asarray(abs(after["flux"][row] - before["flux"]) / before["flux_err"])[kept]
-    print(f"  {len(before)} rows: {np.sum(~kept)} lost, {np.sum(moves > 1)} over 1, most {moves.max():.2f}")
+        moves = []
+        for trial in range(trials):
+            with fits.open(path) as hdus:
+                hdus[0].data *= np.random.default_rng([SEED, trial]).normal(1, 0.01, hdus[0].shape)
+                after = aff.measure(hdus)
+            places = [np.transpose([table["y"].value, table["x"].value]) for table in (before, after)]
+            distance, row = spatial.KDTree(places[1]).query(places[0])
+            move = np.asarray(abs(after["flux"][row] - before["flux"]) / before["flux_err"])
+            moves.append(np.where(distance < 2 * result.scale, move, np.nan))
+    for label, chosen in (("unflagged", before["flags"] == 0), ("flagged", before["flags"] != 0)):
+        move = np.array(moves)[:, chosen]
+        print(
+            f"  {chosen.sum()} {label} rows, a trial: {np.isnan(move).sum() / trials} lost, "
+            f"{np.sum(move > 0.1) / trials} over 0.1, {np.sum(move > 1) / trials} over 1; "
+            f"most {np.nanmax(move):.2f}"
+        )
+
+
+def faint(scale):
+    print(
+        "Added galaxies of magnitude 22 to 23.7: the median flux ratio, and the fraction within their errors"
+    )
+    empty = noisy(np.zeros((1280, 1280))), {"psf": psf_image().array}
+    for name, (source, options) in (("blank sky", empty), ("a field", (mock_coadd(1280, seed=SEED), {}))):
+        table = aff.inject(source, kind="galaxy", mags=(22, 23.7), count=900, scale=max(scale, 2), **options)
+        table = table[table["recovered"]]
+        true = 10 ** (0.4 * (22.5 - np.asarray(table["true_mag"])))
+        covered = abs(table["flux"].value - true) < table["flux_err"].value
+        print(f"  on {name}: {np.median(table['flux'].value / true):.3f}, {covered.mean():.0%}")
 
 
 def pairs(run):
@@ -164,6 +208,9 @@ def pairs(run):
 
 
 if __name__ == "__main__":
-    for measure in (isolated, large, fields, blank_sky, pairs):
+    for measure in (isolated, large, two_components, fields, blank_sky, pairs):
         measure(partial(catalogue, int(sys.argv[1])))
-    stability(int(sys.argv[1]))
+    faint(int(sys.argv[1]))
+    stability(int(sys.argv[1]), "A simulated field", mock_coadd(800, seed=SEED))
+    if sys.argv[2:]:
+        stability(int(sys.argv[1]), "The real field", sys.argv[2:])

@@ -40,6 +40,11 @@ _LARGEST_GUEST = 0.12
 # It is no knot if it is this many times as bright as the light under it.
 _BRIGHTEST_SPECK = 0.003
 _SPECK_CONTRAST = 1.0
+# A source's share of its host's flux differs between two bands by this factor, 1.5 mag, if it is a lensed
+# arc. A spiral's knots are up to about 1 mag bluer than it is in g - z.
+_OTHER_COLOUR = 4.0
+# The fraction of a host's flux that its misfit may give to a source on it, or take.
+_HOST_MISFIT = 0.005
 # In the units of `find_hosts`: a host's light matters above about a tenth of a pixel's noise.
 _FAINTEST_HALO = 0.01
 # In FWHM: the side of the cells, of which a guest fills under half of nine, and where its light ends.
@@ -162,6 +167,17 @@ def following_hosts(model: ImageModel, positions: Image, hosts: Array) -> Iterat
         image -= misfit
 
 
+def _has_other_colour(model: ImageModel, sources: Sources, host: Array) -> Mask:
+    """Say which sources surely differ from their hosts in colour by more than a galaxy's parts do."""
+    flux = sources.flux
+    # An extended source is measured under more noise than a star is.
+    noise = np.hypot(1, 2 * sources.radius / model.fwhm)[:, None] * model.point_noise
+    doubt = 2 * noise + _HOST_MISFIT * abs(flux[host])
+    most = ((flux - doubt) / (flux[host].clip(0) + 2 * noise[host])).max(axis=1)
+    least = ((flux.clip(0) + doubt) / (flux[host] - 2 * noise[host]).clip(1e-30)).min(axis=1)
+    return (most > _OTHER_COLOUR * least) & ~model.is_saturated(sources.position[host])
+
+
 def find_parents(model: ImageModel, sources: Sources, roughness: Image) -> Array:
     """Index the source that each is a part of: the galaxy of a bulge, an arm or a knot, or else itself."""
     fwhm = model.fwhm
@@ -180,7 +196,8 @@ def find_parents(model: ImageModel, sources: Sources, roughness: Image) -> Array
     may_be_knot &= strength < _BRIGHTEST_KNOT[is_extended] * strength[host]
     is_speck = (sources.radius < fwhm) & (strength < _BRIGHTEST_SPECK * strength[_roots(host)])
     is_speck &= (contrast > _SPECK_CONTRAST) & np.isin(np.arange(len(sources)), guests)
-    may_be_knot &= ~is_speck
+    is_foreign = is_speck | _has_other_colour(model, sources, host)
+    may_be_knot &= ~is_foreign
     is_disc = sersic_index(sources.parameters[:, INDEX]) < _DISC_INDEX
     is_clumpy = (roughness > _ROUGH) | (is_disc & (np.bincount(host, may_be_knot, len(sources)) > 1))
     is_clumpy |= np.bincount(host, may_be_knot & on_ring & is_extended, len(sources)) > 1
@@ -189,7 +206,7 @@ def find_parents(model: ImageModel, sources: Sources, roughness: Image) -> Array
     is_central = offset < _CENTRAL[is_extended] * sources.radius[host]
     # A lopsided or clumpy galaxy may have been fitted as two that overlap, of any ratio of fluxes.
     is_diffuse = (sources.radius > _DIFFUSE * fwhm) & (contrast < _LEAST_CONTRAST[1, 1])
-    is_central |= is_diffuse & ~is_speck & (offset < np.maximum(sources.radius, sources.radius[host]))
+    is_central |= is_diffuse & ~is_foreign & (offset < np.maximum(sources.radius, sources.radius[host]))
     parent = np.where(is_knot | is_central, host, np.arange(len(sources)))
 
     pairs = spatial.KDTree(sources.position).query_pairs(_COINCIDENT * fwhm, output_type="ndarray")

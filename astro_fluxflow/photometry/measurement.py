@@ -15,7 +15,7 @@ from ..optics.psf_field import PSFField
 from .cutouts import Columns, Cutouts, batches, squared_distance
 from .fitting import Estimates
 from .growth import Rings, missed_light, ring_of, ring_sums
-from .model import SIZES, ImageModel, Sources
+from .model import SIZES, ImageModel, Sources, couplings
 from .profiles import (
     ELONGATION,
     INDEX,
@@ -39,6 +39,9 @@ LEAST_SNR = 5.0
 _LEAST_CONTRAST = 3.3
 # The fractional error of the light that is subtracted for neighbours outside a source's group.
 _NEIGHBOUR_ERROR = 0.03
+# The fraction of the light that two galaxies share which their profiles give to the wrong one. It was
+# measured on simulated fields and lenses.
+_DIVISION_ERROR = 0.7
 # In half-light radii: the ellipse within which the fit's residual is added to a galaxy's flux.
 _RESIDUAL_REACH = 3.2
 # How far a nucleus's fraction of the flux differs between bands.
@@ -190,11 +193,17 @@ def error_floors(model: ImageModel, sources: Sources) -> Image:
         (sources.kind == Kind.STAR) & (strength > _CHECK_SNR) & ~model.is_saturated(sources.position)
     )
     stars = stars[np.argsort(-strength[stars])[:_MOST_CHECKS]]
-    if len(stars) < _FEWEST_CHECKS:
+    if not len(stars):
         return usual
     pixels = _Pixels.cut(model, sources, Cutouts(stars, sources.position[stars], SIZES[1]))
-    missed = _sum(pixels.residual, (pixels.distance(model.fwhm) < _RESIDUAL_REACH**2).astype(np.float32))
-    low, middle, high = np.quantile(_ratio(missed, pixels.sources.flux), [0.1587, 0.5, 0.8413], axis=0)
+    circle = (pixels.distance(model.fwhm) < _RESIDUAL_REACH**2).astype(np.float32)
+    # What is left around a star on a brighter source says more about that source than about the PSF.
+    is_clear = model.strength(_sum(pixels.neighbours, circle)) < strength[stars]
+    stars = stars[is_clear]
+    if len(stars) < _FEWEST_CHECKS:
+        return usual
+    missed = _ratio(_sum(pixels.residual, circle), pixels.sources.flux)[is_clear]
+    low, middle, high = np.quantile(missed, [0.1587, 0.5, 0.8413], axis=0)
     is_width = [band.psf.source not in ("file", "extension", "stars") for band in model.frame.bands]
     low, middle, high = np.where(is_width, _UNCHECKED_WINGS, 1) * [low, middle, high]
     doubt = 1.25 * (high - low) / 2 / np.sqrt(len(stars))
@@ -415,8 +424,19 @@ def _shear(model: ImageModel, pixels: _Pixels) -> tuple[Image, Image]:
     return estimate_shear(data, cutouts.size**2 / power, modes, model.bandwidth)
 
 
+def _disputed_light(model: ImageModel, sources: Sources) -> Image:
+    """Return the flux in each band that a galaxy shares with others, whose profiles alone divide it."""
+    first, second, coupling = couplings(sources, model.fwhm)
+    pairs, once = np.unique(np.sort([first, second], axis=0), axis=1, return_index=True)
+    extended = sources.flux.clip(0) * (1 - point_fraction(sources.parameters, sources.kind))[:, None]
+    shared = (coupling[once] * (pairs[0] != pairs[1]))[:, None] * extended[pairs].min(axis=0)
+    disputed = np.zeros_like(extended)
+    np.add.at(disputed, pairs, shared)
+    return disputed
+
+
 def _measure_batch(
-    model: ImageModel, sources: Sources, estimates: Estimates, floor: Image, cutouts: Cutouts
+    model: ImageModel, sources: Sources, estimates: Estimates, floor: Image, disputed: Image, cutouts: Cutouts
 ) -> tuple[Array, Measurements]:
     pixels = _Pixels.cut(model, sources, cutouts)
     estimates = estimates[cutouts.index]
@@ -462,7 +482,7 @@ def _measure_batch(
     covariance[:, POSITION, POSITION] += (_MISFIT_CENTRE * rough * structure[:, 0, 0])[
         :, None, None
     ] ** 2 * np.eye(2)
-    shared = _MISFIT_FLUX * rough[:, None] * flux
+    shared = np.hypot(_MISFIT_FLUX * rough[:, None] * flux, _DIVISION_ERROR * disputed[cutouts.index])
     band_floor = floor.clip(max=_BAND_FLOOR)
     shared = np.hypot(shared, np.sqrt(floor**2 - band_floor**2) * flux)
     covariance[:, PARAMETERS:, PARAMETERS:] += shared[:, :, None] * shared[:, None, :] + missed_covariance
@@ -508,6 +528,7 @@ def measure_sources(model: ImageModel, sources: Sources, estimates: Estimates, f
     measured = Measurements.blank(*sources.flux.shape)
     reach = np.maximum(model.reach(sources), _aperture_size(model, sources) * sources.radius)
     work = batches(sources.position, 2 * reach, SIZES, cost=len(model.light))
-    for index, found in in_threads(partial(_measure_batch, model, sources, estimates, floor), work):
+    measure = partial(_measure_batch, model, sources, estimates, floor, _disputed_light(model, sources))
+    for index, found in in_threads(measure, work):
         measured[index] = found
     return measured

@@ -148,8 +148,8 @@ def _bandwidth(stamp: Image) -> float:
     return float(np.sqrt(2 * np.pi * modes.count[passed].sum() * 2 / modes.size**2))
 
 
-def _groups(sources: Sources, fwhm: float, reach: Image, strength: Image) -> list[list[int]]:
-    """Join the most strongly coupled sources first, as far as a group stays affordable."""
+def couplings(sources: Sources, fwhm: float) -> tuple[Array, Array, Image]:
+    """List pairs of close sources, at least one way round, with about the correlation of their fluxes."""
     position = sources.position
     width = np.hypot(1.2 * gaussian_fwhm_to_sigma * fwhm, 0.75 * sources.radius)
     near = spatial.KDTree(position).query_ball_point(position, 4 * width)
@@ -158,6 +158,13 @@ def _groups(sources: Sources, fwhm: float, reach: Image, strength: Image) -> lis
     distance = np.linalg.norm(position[first] - position[second], axis=1)
     variance = width[first] ** 2 + width[second] ** 2
     coupling = 2 * width[first] * width[second] / variance * np.exp(-(distance**2) / variance / 2)
+    return first, second, coupling
+
+
+def _groups(sources: Sources, fwhm: float, reach: Image, strength: Image) -> list[list[int]]:
+    """Join the most strongly coupled sources first, as far as a group stays affordable."""
+    position = sources.position
+    first, second, coupling = couplings(sources, fwhm)
     # A much fainter source hardly moves a bright one, and is safer from its residual when fitted alone.
     disparity = abs(np.log10(strength[first].clip(5) / strength[second].clip(5)))
     least = _LEAST_COUPLING * 10 ** (disparity - 0.7).clip(0, 1.3)
@@ -214,7 +221,7 @@ class ImageModel:
         self.rms = np.array([np.median(each.rms.values) for each in backgrounds])
         self.sky_error = np.array([each.error for each in backgrounds])
         self.bandwidth = max(_bandwidth(band.psf.stamps[0]) for band in frame.bands)
-        self._point_noise = self.rms / [np.linalg.norm(band.psf.stamps[0]) for band in frame.bands]
+        self.point_noise = self.rms / [np.linalg.norm(band.psf.stamps[0]) for band in frame.bands]
         self._transfers: dict[Modes, list[Array]] = {}
 
     def _read(self, rows: slice) -> None:
@@ -227,7 +234,7 @@ class ImageModel:
 
     def strength(self, flux: Image) -> Image:
         """Return about the S/N that a star of these fluxes would have."""
-        return np.linalg.norm(flux.clip(0) / self._point_noise, axis=-1)
+        return np.linalg.norm(flux.clip(0) / self.point_noise, axis=-1)
 
     def is_saturated(self, positions: Image) -> Mask:
         """Say where the nearest pixel is saturated in any band."""

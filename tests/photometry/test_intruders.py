@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from astropy.wcs import WCS
 
-from astro_fluxflow import SourceFlag, measure
+from astro_fluxflow import SourceFlag, measure, superresolve
 
 from .. import fields
 from ..survey import sky
@@ -14,15 +14,18 @@ BANDS = "grz"
 GALAXY = sky.Source(150.1, 2.2, mag=19.3, colour=1.4, radius=1.0, axis_ratio=0.8, angle=30)
 
 
-def catalogue(sources, targets=None):
+def observed(sources):
     wcs = WCS(fields.header(SHAPE))
     cube = [
         sky.draw(sources, wcs, SHAPE, band, 1.15) + fields.noise(SHAPE, seed)
         for seed, band in enumerate(BANDS)
     ]
-    hdus = fields.hdus(np.array(cube), fields.viewer_header(SHAPE, BANDS))
+    return fields.hdus(np.array(cube), fields.viewer_header(SHAPE, BANDS))
+
+
+def catalogue(sources, targets=None):
     positions = targets and {"ra": [each.ra for each in targets], "dec": [each.dec for each in targets]}
-    return measure(hdus, psf=sky.psf(1.15), positions=positions)
+    return measure(observed(sources), psf=sky.psf(1.15), positions=positions)
 
 
 def test_a_smooth_galaxy_has_no_flag_and_small_errors():
@@ -37,6 +40,17 @@ def test_a_lens_that_keeps_its_arc_is_flagged_and_its_errors_cover(einstein_radi
     assert row["flags"] & (SourceFlag.IRREGULAR | SourceFlag.BLENDED)
     assert row["mag_r"].value == pytest.approx(GALAXY.mag, abs=2.5 * row["mag_err_r"].value)
     assert row["color_g_r"].value == pytest.approx(GALAXY.colour, abs=2.5 * row["color_g_r_err"].value)
+
+
+@pytest.mark.parametrize("einstein_radius", [1.5, 1.8, 2.1])
+def test_a_blue_arc_is_no_part_of_its_red_lens(einstein_radius):
+    table = measure(superresolve(observed(sky.lens(GALAXY, einstein_radius, 20.8)), psf=sky.psf(1.15)))
+    table.sort("mag_r")
+    lens = table[0]
+    assert lens["color_g_r"].value == pytest.approx(GALAXY.colour, abs=0.1)
+    assert lens["mag_r"].value == pytest.approx(GALAXY.mag, abs=min(0.12, 2.5 * lens["mag_err_r"].value))
+    assert len(table) > 1
+    assert (table["color_g_r"].value[1:] < 0.6).all()
 
 
 def transient(offset, mag=19.5):
