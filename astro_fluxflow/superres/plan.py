@@ -33,6 +33,8 @@ _TRUNK_BANDS = 3
 _JOINT_AREAS = {2: 2.5, 4: 1.8}
 # The integer network fits so many times the area into that memory.
 _INTEGER_AREA = 2.4
+# With more bands, their features, which are floats in any case, take more and more of it.
+_ROOMY_BANDS = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +61,7 @@ class Plan:
 
 def _usual_tile_size(device: str, shape: Shape, band_count: int, scale: int | None, room: float = 1) -> int:
     """Shrink the tiles for many bands, whose features are all in memory at once."""
-    area = room * (_TILE_SIZES[device] + _RIMS) ** 2
+    area = (1 + (room - 1) * min(_ROOMY_BANDS / band_count, 1)) * (_TILE_SIZES[device] + _RIMS) ** 2
     if band_count == 1:
         return round(math.sqrt(area)) - _RIMS
     area *= _JOINT_AREAS[scale or 2] / (band_count + _TRUNK_BANDS)
