@@ -9,7 +9,7 @@ from scipy import ndimage, spatial, special
 from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
 from ..arrays.types import Array, Image, Mask
 from .model import ImageModel, Sources
-from .profiles import INDEX, Kind, half_light_ellipse, point_fraction, sersic_index
+from .profiles import INDEX, POSITION, Kind, half_light_ellipse, point_fraction, sersic_index
 
 # Sources are one if they end up closer than this many FWHM, or than this fraction of the brighter one's
 # half-light radius. The fractions are for a point, which is then its nucleus, and for a bulge.
@@ -45,6 +45,8 @@ _SPECK_CONTRAST = 1.0
 _OTHER_COLOUR = 4.0
 # The fraction of a host's flux that its misfit may give to a source on it, or take.
 _HOST_MISFIT = 0.005
+# The PSF leaves out no more than this fraction of a star's flux.
+_BRIGHTEST_HALO = 0.1
 # In the units of `find_hosts`: a host's light matters above about a tenth of a pixel's noise.
 _FAINTEST_HALO = 0.01
 # In FWHM: the side of the cells, of which a guest fills under half of nine, and where its light ends.
@@ -128,6 +130,18 @@ def is_plateau(model: ImageModel, sources: Sources) -> Mask:
     axes = np.linalg.cholesky(half_light_ellipse(sources.parameters[large]))
     inner, outer = (_level_on(model, sources.position[large], size * axes, 0.5) for size in _PLATEAU_RADII)
     return np.isin(np.arange(len(sources)), large[abs(inner - outer) < _PLATEAU_FALL * inner])
+
+
+def is_swollen(model: ImageModel, sources: Sources) -> Mask:
+    """Say which sources have left their peaks and outgrown their segments, to fit the halo of a saturated star."""
+    strength = model.strength(sources.flux)
+    stars = np.flatnonzero(model.is_saturated(sources.position))
+    has_moved = (abs(sources.parameters - sources.mean) > 2 * sources.width)[:, POSITION].any(axis=1)
+    large = np.flatnonzero(has_moved & (sources.radius > sources.largest))
+    distance = spatial.distance.cdist(sources.position[large], sources.position[stars])
+    outshone = strength[large, None] < _BRIGHTEST_HALO * strength[stars]
+    in_halo = (outshone & (distance < model.reach(sources)[large, None])).any(axis=1)
+    return np.isin(np.arange(len(sources)), large[in_halo])
 
 
 def find_guests(model: ImageModel, sources: Sources) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from ..runtime.band_threads import map_bands
 from .apertures import aperture_fluxes
 from .background import measure_background
 from .cutouts import Cutouts
-from .deblending import find_guests, find_parents, following_hosts, is_plateau
+from .deblending import find_guests, find_parents, following_hosts, is_plateau, is_swollen
 from .detection import Candidates, Footprints, detect, detection_image
 from .fitting import Estimates
 from .flags import OFF_IMAGE, SourceFlag, cut_off, on_artefact, pixel_faults
@@ -117,7 +117,7 @@ class Panel:
         self._fit(choose=True, only=self._wanted())
         # A galaxy that has been made whole may claim more of its parts.
         for is_last in (False, True):
-            affected = self._prune(judge_guests=is_last)
+            affected = self._prune(is_last=is_last)
             self._fit(only=affected & self._wanted())
         self.sources.allowed[:, Kind.ABSENT] = False
         self.sources = self.sources[np.lexsort(self.sources.position.T[::-1])]
@@ -140,11 +140,11 @@ class Panel:
             estimates[guests] = self.model.fit(sources, choose=choose, only=only & is_guest)[guests]
         return estimates
 
-    def _prune(self, *, judge_guests: bool) -> Mask:
+    def _prune(self, *, is_last: bool) -> Mask:
         """Drop unsupported sources and merge parts into their galaxies; say which others that affects.
 
-        The profiles of a large galaxy's parts can hide a guest, so unless ``judge_guests``, one that is
-        unsupported starts again as a point.
+        The profiles of a large galaxy's parts can hide a guest, and a star's halo can draw a source away.
+        Unless this ``is_last``, such a source starts again as a point.
         """
         model = self.model
         sources = self.sources
@@ -156,6 +156,8 @@ class Panel:
         supported |= model.is_saturated(sources.position) & (model.strength(sources.flux) > _SATURATING)
         # A peak on the last pixel of the data may be the wing of a source beyond it.
         supported &= _on_data(self.frame, sources.position, 1).any(axis=1) & (sources.kind != Kind.ABSENT)
+        swollen = is_swollen(model, sources)
+        supported &= ~swollen
         parent = np.arange(len(sources))
         real = np.flatnonzero(supported)
         parent[real] = real[find_parents(model, sources[real], roughness[real])]
@@ -167,9 +169,10 @@ class Panel:
         offset = np.linalg.norm(sources.position - sources.position[parent], axis=1)
         np.maximum.at(sources.largest, parent, np.maximum(sources.largest, offset))
         model.add(sources[is_part | ~supported], -1)
-        waiting = np.isin(np.arange(len(sources)), [] if judge_guests else guests)
-        waiting &= sources.kind != Kind.ABSENT
+        waiting = swollen | np.isin(np.arange(len(sources)), guests)
+        waiting &= (sources.kind != Kind.ABSENT) & (not is_last)
         again = waiting & ~supported
+        sources.largest[swollen] = model.fwhm / 2
         sources.kind[again] = Kind.STAR
         sources.flux[again] = 0
         sources.parameters[again] = sources.mean[again]
