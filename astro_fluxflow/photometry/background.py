@@ -191,5 +191,5 @@ def blank_sky_noise(light: Image, model: Image, invvar: Image, rms: float) -> tu
     error = np.sqrt(trust * excess + (1 - trust) * usual**2)
     # A profile's far wings may not be real, so the level is taken where the model has least of them.
     faintness = (_FAINT_WINGS * rms + abs(wings.mean(axis=(1, 2)))) ** -2.0
-    level = np.quantile(pulls, 0.5, weights=faintness, method="inverted_cdf")
+    level = float(np.quantile(pulls, 0.5, weights=faintness, method="inverted_cdf"))
     return float(factor), float(error), float(trust * min(level, 0) * level_error)

@@ -133,7 +133,7 @@ def is_plateau(model: ImageModel, sources: Sources) -> Mask:
 
 
 def is_swollen(model: ImageModel, sources: Sources) -> Mask:
-    """Say which sources have left their peaks and outgrown their segments, to fit the halo of a saturated star."""
+    """Say which sources have left their peaks and outgrown their segments in a saturated star's halo."""
     strength = model.strength(sources.flux)
     stars = np.flatnonzero(model.is_saturated(sources.position))
     has_moved = (abs(sources.parameters - sources.mean) > 2 * sources.width)[:, POSITION].any(axis=1)

@@ -391,7 +391,7 @@ def _summed(segments: Footprints, image: ImageLike) -> Image:
     def in_strip(rows: slice) -> Image:
         pixels = slice(*segments.rows.searchsorted(np.array([rows.start, rows.stop], np.int32)))
         values = image[rows][segments.rows[pixels] - rows.start, segments.columns[pixels]]
-        return np.bincount(segments.owner[pixels], values, segments.count)
+        return np.bincount(segments.owner[pixels], values, segments.count).astype(float)
 
     return sum(in_threads(in_strip, strips(image.shape)), np.zeros(segments.count))
 

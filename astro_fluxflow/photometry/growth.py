@@ -62,7 +62,7 @@ def ring_of(squared_radius: Image) -> Array:
 def ring_sums(labels: Array, values: Image) -> Image:
     """Sum (source, band, y, x) values as (source, band, ring), by the ``labels`` of `ring_of`."""
     sums = [np.bincount(labels.ravel(), band.ravel(), _RINGS * len(labels)) for band in values.swapaxes(0, 1)]
-    return np.reshape(sums, (len(sums), -1, _RINGS)).swapaxes(0, 1)
+    return np.array(sums, float).reshape(len(sums), -1, _RINGS).swapaxes(0, 1)
 
 
 def _excess(bend: Image) -> tuple[Image, Image]:
