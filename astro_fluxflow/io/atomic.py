@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from ..errors import FluxFlowError, OutputError, OutputExistsError, argument
-from .checksums import identify
+from .checksums import is_among
 from .legacy_surveys.filenames import BRICK_PREFIX, companions
 
 _DESCRIPTORS = Path("/proc/self/fd")
@@ -27,7 +27,7 @@ def check_destination(path: Path, *, overwrite: bool, inputs: Collection[str] = 
         raise OutputExistsError(
             f"{path} already exists; choose another name or pass {argument('overwrite', True)}."
         )
-    if inputs and path.exists() and identify(path)[1] in inputs:
+    if path.exists() and is_among(path, inputs):
         raise OutputError(f"{path} is an input; choose another output name.")
     if not path.parent.is_dir():
         raise OutputError(f"the folder {path.parent} does not exist; create it first.")
