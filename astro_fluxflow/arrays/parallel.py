@@ -34,9 +34,12 @@ def thread_count() -> int:
 
 
 def in_threads(
-    work: Callable[[Any], Answer], jobs: Iterable[Any], most: int | None = None
+    work: Callable[[Any], Answer], jobs: Iterable[Any], most: int | None = None, ahead: int = _JOBS_AHEAD
 ) -> Iterator[Answer]:
-    """Call ``work`` as `map` does, on at ``most`` so many jobs at once, which share the threads."""
+    """Call ``work`` as `map` does, on at ``most`` so many jobs at once, which share the threads.
+
+    No more than ``ahead`` jobs for each thread are started after one that has not ended.
+    """
     jobs = list(jobs)
     count = min(thread_count(), len(jobs), most or len(jobs))
     if count <= 1:
@@ -52,7 +55,7 @@ def in_threads(
     try:
         for job in jobs:
             pending.append(pool.submit(copy_context().run, with_share, job))
-            if len(pending) > _JOBS_AHEAD * count:
+            if len(pending) > ahead * count:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, compress
 
 import numpy as np
 from astropy.stats import gaussian_fwhm_to_sigma
@@ -48,6 +49,8 @@ _GROUP_BUDGET = 400
 _MOST_MEMBERS = 6
 # Of one member in one band, for `batches`. A search's last steps hold the GIL, so few large batches are best.
 _FIT_COST = 0.4
+# In pixels of all members and bands. Two threads were slower than one on batches under this.
+_SMALL_BATCH = 400_000
 _MOST_WEIGHT = 1.3
 # In sigma: a change of flux that is not worth making.
 _SETTLED = 0.15
@@ -439,6 +442,16 @@ class ImageModel:
         members.flux[:] = best.flux.mT
         return rows, members, is_new, estimates
 
+    def _fit_batches(
+        self, sources: Sources, choose: bool, work: list[tuple[Array, Cutouts]]
+    ) -> list[tuple[Array, Sources, Mask, Estimates | None]]:
+        """Fit in threads. The small batches share one, since two would only pass the GIL back and forth."""
+        pixels = np.array([rows.size * cutouts.size**2 * len(self.light) for rows, cutouts in work])
+        is_small = pixels < _SMALL_BATCH
+        jobs = [list(compress(work, is_small)), *([batch] for batch in compress(work, ~is_small))]
+        fit = partial(self._fit_batch, sources, choose)
+        return list(chain.from_iterable(in_threads(lambda job: list(map(fit, job)), jobs, ahead=len(jobs))))
+
     def fit(self, sources: Sources, *, choose: bool = False, only: Array = slice(None)) -> Estimates:
         """Fit each group of the model's sources with the others subtracted, and update both.
 
@@ -470,9 +483,7 @@ class ImageModel:
             in_turn = np.unique(members[turns == turn])
             before = sources[in_turn]
             changed = np.zeros(len(sources), bool)
-            for rows, fitted, is_new, found in list(
-                in_threads(partial(self._fit_batch, sources, choose), work)
-            ):
+            for rows, fitted, is_new, found in self._fit_batches(sources, choose, work):
                 sources[rows[is_new]] = fitted[is_new]
                 changed[rows] = is_new
                 if found is not None:
