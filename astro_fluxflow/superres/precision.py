@@ -33,15 +33,18 @@ def _bright_share(field: Field) -> float:
     return float(np.mean(np.array(peaks) > integer.BRIGHT * field.noise))
 
 
+def _saves_time(shape: Shape, fields: Sequence[Field]) -> bool:
+    # A field spans only the data, which may be a small part of a brick.
+    spanned = max((math.prod(field.data.shape) for field in fields), default=math.inf)
+    is_large = min(math.prod(shape), spanned) > _LARGE_AREA
+    return is_large and all(_bright_share(field) < _MOST_BRIGHT for field in fields)
+
+
 def model_for_image(
     model: Model, precision: str, steps: int, shape: Shape, fields: Sequence[Field], threads: int
 ) -> Model:
     """Take a model's integer network if it was asked for, or if it can run and saves much time."""
-    if precision != "int8" and not (
-        precision == "auto"
-        and math.prod(shape) > _LARGE_AREA
-        and all(_bright_share(field) < _MOST_BRIGHT for field in fields)
-    ):
+    if not (precision == "int8" or (precision == "auto" and _saves_time(shape, fields))):
         return model
     try:
         if steps > 1:
