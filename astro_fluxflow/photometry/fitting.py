@@ -23,6 +23,7 @@ from .profiles import (
     Kind,
     Modes,
     transforms,
+    weighted_sums,
 )
 
 _MOST_STEPS = 20
@@ -57,6 +58,7 @@ class Problem(Columns):
     ``data`` is (group, band, mode), in units of the noise and with the PSF's phase taken out, so that it
     should equal ``gain`` times the transform of the sources. Each parameter has a Gaussian prior of
     ``mean`` and ``width``, and is fixed where the width is zero. No radius exceeds ``largest``.
+    ``value_count`` counts the real numbers in ``data`` that have any gain.
     """
 
     data: Array
@@ -64,6 +66,7 @@ class Problem(Columns):
     mean: Image
     width: Image
     largest: Image
+    value_count: Array
 
 
 @dataclass(frozen=True)
@@ -107,7 +110,9 @@ class Estimates(Columns):
 
 
 def _with_diagonal(matrices: Image, added: Image) -> Image:
-    return matrices + added[..., None] * np.eye(matrices.shape[-1])
+    result = matrices.copy()
+    np.einsum("...ii->...i", result)[...] += added
+    return result
 
 
 def _diagonal(matrices: Image) -> Image:
@@ -120,29 +125,32 @@ def _free(problem: Problem, kind: Array) -> Mask:
 
 def _evaluate(problem: Problem, modes: Modes, parameters: Image, kind: Array) -> Solution:
     groups, members = kind.shape
+    bands = problem.gain.shape[1]
     basis = transforms(parameters, kind, modes, derivatives=True).view(np.float32)
     profiles = basis[:, :, -1]
-    basis = basis.reshape(groups, 1, members * (PARAMETERS + 1), -1)
+    basis = basis.reshape(groups, members * (PARAMETERS + 1), -1)
     gain = problem.gain.repeat(2, axis=-1)
     data = problem.data.view(np.float32)
-    gram = ((basis * (gain * gain)[:, :, None]) @ basis.mT).astype(float)
+    weighted = basis[:, None] * (gain * gain)[:, :, None]
+    gram = (weighted.reshape(groups, -1, basis.shape[-1]) @ basis.mT).astype(float)
 
-    is_flux = np.arange(gram.shape[-1]) % (PARAMETERS + 1) == PARAMETERS
-    overlaps = gram[:, :, is_flux][..., is_flux]
-    mixed = gram[:, :, is_flux][..., ~is_flux]
+    gram = gram.reshape(groups, bands, members, PARAMETERS + 1, members, PARAMETERS + 1)
+    overlaps = gram[:, :, :, -1, :, -1]
+    mixed = gram[:, :, :, -1, :, :-1].reshape(groups, bands, members, -1)
+    shapes = gram[:, :, :, :-1, :, :-1].reshape(groups, bands, members * PARAMETERS, -1)
     norms = _diagonal(overlaps)
     inverse = np.linalg.inv(_with_diagonal(overlaps, _RIDGE * norms + (norms == 0)))
     flux = (inverse @ ((gain * data) @ profiles.mT)[..., None])[..., 0]
-    residual = data - gain * (flux.astype(np.float32) @ profiles)
+    residual = data - gain * weighted_sums(flux, profiles)
     chi_square = np.einsum("gbm,gbm->g", residual, residual).astype(float)
 
     free = _free(problem, kind).reshape(groups, -1)
     scale = flux.repeat(PARAMETERS, axis=-1) * free[:, None]
     response = inverse @ mixed
-    shapes = gram[:, :, ~is_flux][..., ~is_flux]
     reduced = _with_diagonal(shapes - mixed.mT @ response, _RIDGE * _diagonal(shapes))
     curvature = (scale[..., :, None] * reduced * scale[..., None, :]).sum(axis=1)
-    slope = (scale * ((gain * residual) @ basis[:, 0].mT)[..., ~is_flux]).sum(axis=1)
+    projections = ((gain * residual) @ basis.mT).reshape(groups, bands, members, -1)[..., :-1]
+    slope = (scale * projections.reshape(scale.shape)).sum(axis=1)
 
     precision = np.where(free, problem.width.reshape(groups, -1), 1) ** -2.0
     offset = (parameters - problem.mean).reshape(groups, -1) * free
@@ -174,7 +182,7 @@ def _bounded(problem: Problem, parameters: Image, size: int) -> Image:
 
 def _misfit(problem: Problem, chi_square: Image) -> Image:
     """Return the reduced chi-square, or 1 if it is less."""
-    return np.maximum(chi_square / (2 * np.count_nonzero(problem.gain, axis=(1, 2)).clip(1)), 1)
+    return np.maximum(chi_square / problem.value_count.clip(1), 1)
 
 
 def _signal(problem: Problem, solution: Solution) -> Image:

@@ -412,7 +412,9 @@ class ImageModel:
         gain[..., 0] /= np.sqrt(1 + typical * (level_error * cutouts.size) ** 2)
         size = abs(transfer).clip(1e-12)
         data = gain * (own * size + residual * (transfer.conj() / size))
-        return Problem(data, gain * size, members.mean, members.width, members.largest)
+        gain = gain * size
+        value_count = 2 * np.count_nonzero(gain, axis=(1, 2))
+        return Problem(data, gain, members.mean, members.width, members.largest, value_count)
 
     def _fit_batch(
         self, sources: Sources, choose: bool, batch: tuple[Array, Cutouts]

@@ -30,7 +30,10 @@ def _adapt(light: Image, y: Image, x: Image, start: Image, narrowest: Image) -> 
     for _ in range(_MOST_ITERATIONS):
         window = _with_eigenvalues(covariance[active], narrowest[active, None] ** 2, np.inf)
         dy, dx = (axis[active] - shift[active, i, None].astype(np.float32) for i, axis in enumerate((y, x)))
-        weighted = light[active] * np.exp(-0.5 * squared_distance(dy, dx, window).clip(max=40))
+        weighted = squared_distance(dy, dx, window)
+        weighted *= -0.5
+        np.exp(weighted.clip(-20, out=weighted), out=weighted)
+        weighted *= light[active]
         rows, columns = (np.stack([np.ones_like(each), each, each * each], axis=1) for each in (dy, dx))
         sums = (rows @ weighted @ columns.transpose(0, 2, 1)).astype(float)
         positive = sums[:, 0, 0] > 0
