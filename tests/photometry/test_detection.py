@@ -5,6 +5,9 @@ import pytest
 from astropy.io import fits
 
 from astro_fluxflow import measure, superresolve
+from astro_fluxflow.arrays.windows import whole
+from astro_fluxflow.photometry.deblending import is_swollen
+from astro_fluxflow.photometry.frame import frame_from_result
 from astro_fluxflow.photometry.pipeline import Panel
 from astro_fluxflow.photometry.profiles import LOG_RADIUS, Kind
 
@@ -41,26 +44,19 @@ def test_faint_stars_on_the_outskirts_of_a_large_disc_are_not_taken_for_its_knot
     np.testing.assert_allclose(rows_at(table, places)["flux"].value, 25 * STAR_ERROR, rtol=0.2)
 
 
-def test_a_source_that_has_swollen_into_the_halo_of_a_saturated_star_returns_to_its_peak(monkeypatch):
-    shape = (200, 200)
-    image = fields.star(shape, 100, 70, 2e4) + fields.star(shape, 100, 120, 20 * STAR_ERROR)
-    image += fields.galaxy(shape, 150, 90, 60, 3)
-    prune = Panel._prune
-
-    def swell_and_prune(panel, *, is_last):
-        if not is_last:
-            faintest = panel.sources.flux.argmin()
-            panel.sources.kind[faintest] = Kind.GALAXY
-            panel.sources.flux[faintest] = 30
-            panel.sources.position[faintest] -= 5
-            panel.sources.parameters[faintest, LOG_RADIUS] = np.log(30)
-            panel.model.render(panel.sources)
-        return prune(panel, is_last=is_last)
-
-    monkeypatch.setattr(Panel, "_prune", swell_and_prune)
-    table = catalogue(image.clip(max=10) + fields.noise(shape), 2, invvar=(image < 10) / fields.NOISE**2)
-    found = rows_at(table, [(100, 120), (150, 90)])["flux"].value
-    np.testing.assert_allclose(found, [20 * STAR_ERROR, 60], rtol=0.15)
+@pytest.mark.parametrize(("star", "shift", "expected"), [(2e4, 5, True), (2e4, 0, False), (50, 5, False)])
+def test_a_source_is_swollen_if_it_leaves_its_peak_for_the_halo_of_a_saturated_star(star, shift, expected):
+    shape = (160, 160)
+    image = fields.star(shape, 80, 60, star) + fields.star(shape, 80, 110, 20 * STAR_ERROR)
+    source = fields.hdus(image.clip(max=10) + fields.noise(shape), invvar=(image < 10) / fields.NOISE**2)
+    panel = Panel(frame_from_result(superresolve(source, psf=fields.psf()), None).cutout(whole(shape)))
+    sources = panel.sources
+    faint = sources.flux[:, 0] < 2
+    sources.kind[faint] = Kind.GALAXY
+    sources.position[faint] -= shift
+    sources.parameters[faint, LOG_RADIUS] = np.log(30)
+    assert faint.sum() == 1
+    np.testing.assert_array_equal(is_swollen(panel.model, sources), faint & expected)
 
 
 def test_a_change_to_one_blend_leaves_the_segments_of_another(tmp_path):
