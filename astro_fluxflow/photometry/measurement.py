@@ -53,6 +53,8 @@ _FEWEST_CHECKS = 10
 _MOST_CHECKS = 200
 _CHECK_SNR = 15
 _CHECKED_FLOOR = 0.007
+# In FWHM: a star that is fitted as a galaxy has a smaller radius than this.
+_LARGEST_CHECK = 0.4
 # With a width alone, the fluxes of stars of Moffat index 2.2 and 3.5 are this far off, either way.
 _FLOOR_OF_A_WIDTH = 0.07
 # Such a PSF's wings are also wrong beyond the circle that is checked, which makes the error this much larger.
@@ -180,6 +182,13 @@ def screen(model: ImageModel, sources: Sources) -> tuple[Mask, Image]:
     for index, *found in in_threads(partial(_screen_batch, model, sources), work):
         supported[index], roughness[index] = found
     return supported, roughness
+
+
+def possible_checks(model: ImageModel, sources: Sources) -> Array:
+    """Index the brightest sources that may prove to be the stars on which `error_floors` checks the PSF."""
+    strength = model.strength(sources.flux)
+    compact = np.flatnonzero((sources.radius < _LARGEST_CHECK * model.fwhm) & (strength > _CHECK_SNR))
+    return compact[np.argsort(-strength[compact])[: 3 * _MOST_CHECKS // 2]]
 
 
 def error_floors(model: ImageModel, sources: Sources) -> Image:

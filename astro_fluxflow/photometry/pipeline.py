@@ -19,11 +19,19 @@ from .detection import Candidates, Footprints, detect, detection_image
 from .fitting import Estimates
 from .flags import OFF_IMAGE, SourceFlag, cut_off, on_artefact, pixel_faults
 from .frame import Frame
-from .measurement import LEAST_SNR, Measurements, error_floors, measure_sources, screen
+from .measurement import LEAST_SNR, Measurements, error_floors, measure_sources, possible_checks, screen
 from .model import ImageModel, Sources
 from .profiles import Kind
 from .shapes import adaptive_moments
-from .tiling import Distance, from_points, from_window, is_small, tiles_around, tiles_with_data, within_reach
+from .tiling import (
+    Distance,
+    from_points,
+    from_window,
+    is_small,
+    tiles_around,
+    tiles_with_data,
+    with_neighbours,
+)
 
 # In survey pixels: two panels agree this well on where a source is, and two positions this close are one.
 _SAME_SOURCE = 1
@@ -123,12 +131,15 @@ class Panel:
         self.sources = self.sources[np.lexsort(self.sources.position.T[::-1])]
         self._is_measured = self._wanted()
         self.estimates = self._fit(choose=True, only=self._is_measured)
-        self._floor = error_floors(self.model, self.sources)
+        self._floor = error_floors(self.model, self.sources[self._is_measured])
 
     def _wanted(self) -> Mask:
         if self._distance is None:
             return np.ones(len(self.sources), bool)
-        return within_reach(self._distance, self.sources.position, self.model.reach(self.sources))
+        reach = self.model.reach(self.sources)
+        is_needed = self._distance(self.sources.position) < reach
+        is_needed[possible_checks(self.model, self.sources)] = True
+        return with_neighbours(is_needed, self.sources.position, reach)
 
     def _fit(self, *, choose: bool = False, only: Mask | bool = True) -> Estimates:
         """Fit the sources, and last the guests of large galaxies, on the light that is really under them."""

@@ -110,11 +110,10 @@ def from_points(points: Image) -> Distance:
     return lambda positions: tree.query(positions)[0]
 
 
-def within_reach(distance: Distance, positions: Image, reach: Image) -> Mask:
-    """Say which sources reach what is to be measured, and which reach those or are reached by them."""
-    is_near = distance(positions) < reach
-    near = positions[is_near]
+def with_neighbours(is_chosen: Mask, positions: Image, reach: Image) -> Mask:
+    """Add to some sources those that reach them or that they reach."""
+    near = positions[is_chosen]
     is_wanted = from_points(near)(positions) < reach
-    for reached in spatial.KDTree(positions).query_ball_point(near, reach[is_near]):
+    for reached in spatial.KDTree(positions).query_ball_point(near, reach[is_chosen]):
         is_wanted[reached] = True
     return is_wanted

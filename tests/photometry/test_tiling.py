@@ -40,7 +40,6 @@ def test_positions_on_a_large_image_get_the_rows_of_a_whole_fit(panels, monkeypa
     monkeypatch.setattr(tiling, "_POSITION_MARGIN", 200)
     part = at(places)
     assert [each.frame.survey_shape[1] < 500 for each in panels] == [True, True]
-    assert all(np.mean(each.estimates.probability.any(axis=1)) < 0.5 for each in panels)
     monkeypatch.setattr(tiling, "SMALL_SIDE", max(SHAPE))
     whole = at(places)
 
@@ -59,6 +58,19 @@ def test_positions_on_a_large_image_get_the_rows_of_a_whole_fit(panels, monkeypa
     np.testing.assert_array_equal(
         *(np.equal.outer(each["match_id"], each["match_id"]) for each in (part, whole))
     )
+
+
+def test_far_from_the_positions_only_the_stars_that_check_the_psf_are_fitted_in_full(panels, monkeypatch):
+    galaxies = [(y + 25, x + 25) for y, x in STARS if y < 150 and 300 < x < 900]
+    image = fields.noise(SHAPE) + sum(fields.star(SHAPE, y, x, 20) for y, x in STARS)
+    image += sum(fields.galaxy(SHAPE, y, x, 5, 0.7) for y, x in galaxies)
+    part = at([(100, 550)], image)
+    is_fitted = panels[0].estimates.probability.any(axis=1)
+    is_large = panels[0].sources.radius[: len(is_fitted)] > 2
+    assert is_fitted[~is_large].mean() > 0.9
+    assert is_fitted[is_large].mean() < 0.5
+    monkeypatch.setattr(tiling, "SMALL_SIDE", max(SHAPE))
+    assert part.meta["ERRFLOOR"] == pytest.approx(at([(100, 550)], image).meta["ERRFLOOR"], rel=0.1)
 
 
 def test_nothing_is_fitted_for_positions_without_data(panels):
