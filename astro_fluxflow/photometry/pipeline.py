@@ -180,8 +180,7 @@ class Panel:
         offset = np.linalg.norm(sources.position - sources.position[parent], axis=1)
         np.maximum.at(sources.largest, parent, np.maximum(sources.largest, offset))
         model.add(sources[is_part | ~supported], -1)
-        waiting = swollen | np.isin(np.arange(len(sources)), guests)
-        waiting &= (sources.kind != Kind.ABSENT) & (not is_last)
+        waiting = (swollen | np.isin(np.arange(len(sources)), guests)) & (not is_last)
         again = waiting & ~supported
         sources.largest[swollen] = model.fwhm / 2
         sources.kind[again] = Kind.STAR
