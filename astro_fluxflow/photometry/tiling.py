@@ -111,9 +111,10 @@ def from_points(points: Image) -> Distance:
 
 
 def with_neighbours(is_chosen: Mask, positions: Image, reach: Image) -> Mask:
-    """Add to some sources those that reach them or that they reach."""
-    near = positions[is_chosen]
-    is_wanted = from_points(near)(positions) < reach
-    for reached in spatial.KDTree(positions).query_ball_point(near, reach[is_chosen]):
-        is_wanted[reached] = True
+    """Add to some sources those that may share pixels with them, if each has pixels out to its ``reach``."""
+    chosen = positions[is_chosen]
+    # Two that overlap are closer than twice the reach of the larger.
+    is_wanted = from_points(chosen)(positions) < 2 * reach
+    for neighbours in spatial.KDTree(positions).query_ball_point(chosen, 2 * reach[is_chosen]):
+        is_wanted[neighbours] = True
     return is_wanted

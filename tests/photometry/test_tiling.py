@@ -61,16 +61,16 @@ def test_positions_on_a_large_image_get_the_rows_of_a_whole_fit(panels, monkeypa
 
 
 def test_far_from_the_positions_only_the_stars_that_check_the_psf_are_fitted_in_full(panels, monkeypatch):
-    galaxies = [(y + 25, x + 25) for y, x in STARS if y < 150 and 300 < x < 900]
-    image = fields.noise(SHAPE) + sum(fields.star(SHAPE, y, x, 20) for y, x in STARS)
-    image += sum(fields.galaxy(SHAPE, y, x, 5, 0.7) for y, x in galaxies)
+    image = fields.noise(SHAPE)
+    for y, x in STARS:
+        image += fields.galaxy(SHAPE, y, x, 5, 0.7) if 300 < x < 900 else fields.star(SHAPE, y, x, 20)
     part = at([(100, 550)], image)
     is_fitted = panels[0].estimates.probability.any(axis=1)
     is_large = panels[0].sources.radius[: len(is_fitted)] > 2
     assert is_fitted[~is_large].mean() > 0.9
     assert is_fitted[is_large].mean() < 0.5
     monkeypatch.setattr(tiling, "SMALL_SIDE", max(SHAPE))
-    assert part.meta["ERRFLOOR"] == pytest.approx(at([(100, 550)], image).meta["ERRFLOOR"], rel=0.1)
+    assert part.meta["ERRFLOOR"] == pytest.approx(at([(100, 550)], image).meta["ERRFLOOR"], abs=3e-4)
 
 
 def test_nothing_is_fitted_for_positions_without_data(panels):

@@ -195,7 +195,7 @@ def _degrees(column: Column, subheading: str, *, is_ra: bool) -> Image:
     if unit not in ("hms", "dms"):
         values = _numbers(column) * units.Unit(unit or "deg").to(units.deg)
     others = np.flatnonzero(np.isnan(values))
-    for row, text in zip(others, texts(column[others]), strict=True):
+    for row, text in zip(others.tolist(), texts(column[others]), strict=True):
         try:
             values[row] = np.nan if is_blank(text) else _angle(text, unit, is_ra=is_ra)
         except (ValueError, units.UnitsError):
