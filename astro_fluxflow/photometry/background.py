@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from ..arrays.masks import grow
 from ..arrays.mesh import Mesh, cell_counts, cell_quantiles
+from ..arrays.out_of_core import loaded
 from ..arrays.pyramid import bin_pixels
 from ..arrays.types import Array, Image, Mask, Shape
 from .cutouts import Cutouts
@@ -117,7 +118,7 @@ def _under_a_full_field(band: FrameBand, known: Mask, sigma: Mesh) -> Background
     """Take the sky as already subtracted, unless the darkest gaps are far from zero."""
     zoom = band.image.shape[0] // len(known)
     noise = float(np.median(sigma.values))
-    light = ndimage.uniform_filter(bin_pixels(band.image[:, :], zoom), _BLOCK)[known]
+    light = ndimage.uniform_filter(bin_pixels(loaded(band.image), zoom), _BLOCK)[known]
     darkest, median = np.quantile(light, [0.02, 0.5])
     darkest += 2 * noise / _BLOCK / zoom
     subtracted = abs(darkest) < max(2 * noise, (median - darkest) / 3)
@@ -127,7 +128,7 @@ def _under_a_full_field(band: FrameBand, known: Mask, sigma: Mesh) -> Background
 
 def measure_background(band: FrameBand) -> Background:
     """Average the pixels that hold no source, so that no galaxy's outskirts count as sky."""
-    invvar = band.invvar[:, :]
+    invvar = loaded(band.invvar)
     shape = invvar.shape
     known = invvar > 0
     if not known.any():  # Any noise will do, since nothing is measured.
@@ -135,7 +136,7 @@ def measure_background(band: FrameBand) -> Background:
     sigma = cell_quantiles(np.where(known, invvar, np.nan), cell_counts(shape), 0.5) ** -0.5
     padding = [(0, -length % _BLOCK) for length in shape]
     total, count = (
-        bin_pixels(np.pad(each * known, padding), _BLOCK) for each in (band.observed[:, :], np.uint8(1))
+        bin_pixels(np.pad(each * known, padding), _BLOCK) for each in (loaded(band.observed), np.uint8(1))
     )
     weight, typical = count.astype(np.float32), float(np.median(sigma))
     smooth = ndimage.gaussian_filter(total, 1) / np.where(count, ndimage.gaussian_filter(weight, 1), np.nan)

@@ -251,7 +251,7 @@ def _merge_peaks(
         rank = np.argsort(np.argsort(peak, kind="stable"))
         uphill = np.flatnonzero(rank[second] > rank[first])
         uphill = uphill[np.argsort(levels[uphill])]
-        saddle = np.full(found.count, threshold)
+        saddle = np.full(found.count, threshold, values.dtype)
         saddle[first[uphill]] = levels[uphill]
         parent = np.arange(found.count)
         parent[first[uphill]] = second[uphill]

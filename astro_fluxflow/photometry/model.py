@@ -48,7 +48,7 @@ _LEAST_COUPLING = 0.02
 _GROUP_BUDGET = 400
 _MOST_MEMBERS = 6
 # Of one member in one band, for `batches`. A search's last steps hold the GIL, so few large batches are best.
-_FIT_COST = 0.4
+_FIT_COST = 0.15
 # In pixels of all members and bands. Two threads were slower than one on batches under this.
 _SMALL_BATCH = 400_000
 _MOST_WEIGHT = 1.3
@@ -425,7 +425,9 @@ class ImageModel:
         members.parameters[..., POSITION] -= corners
         members.mean[..., POSITION] -= corners
         modes = modes_within(cutouts.size, self.bandwidth)
-        problem = self._problem(members, cutouts, modes)
+        # A problem takes much less memory than the pixels from which it is posed.
+        parts = batches(cutouts.centres, np.zeros(len(rows)), [cutouts.size], cost=len(self.light))
+        problem = Problem.joined([self._problem(members[part.index], part, modes) for part in parts])
         best = solve(problem, modes, members.parameters, members.kind)
         estimates = None
         if choose:
