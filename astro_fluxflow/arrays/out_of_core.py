@@ -183,15 +183,15 @@ class DiskImage:
 _spares: ContextVar[deque[DiskImage] | None] = ContextVar("spares", default=None)
 
 
-@contextmanager
-def recycling_scratch() -> Iterator[None]:
+def recycling_scratch() -> AbstractContextManager[None]:
     """Let each tiled image of the block take over the file of a dead one, which is far cheaper to write."""
-    spares: deque[DiskImage] = deque(maxlen=_MOST_SPARES)
-    with setting(_spares, spares):
-        try:
-            yield
-        finally:
-            spares.clear()
+    return setting(_spares, deque(maxlen=_MOST_SPARES))
+
+
+def _give_back(image: DiskImage, to: Callable[[], deque[DiskImage] | None]) -> None:
+    spares = to()
+    if spares is not None:
+        spares.append(image)
 
 
 def _recycled(owner: object, shape: Shape, dtype: Any) -> DiskImage:
@@ -203,7 +203,8 @@ def _recycled(owner: object, shape: Shape, dtype: Any) -> DiskImage:
     image = suitable[-1] if suitable else DiskImage(shape, dtype)
     if suitable:
         spares.remove(image)
-    weakref.finalize(owner, spares.append, image)
+    # An image that outlives the block must not keep the files of the dead.
+    weakref.finalize(owner, _give_back, image, weakref.ref(spares))
     return image
 
 

@@ -50,3 +50,13 @@ def test_a_recycled_file_shows_nothing_of_its_last_image(monkeypatch):
     np.testing.assert_array_equal(image[:, :], expected)
     assert not other[:, :].any()
     assert len(opened) == 2
+
+
+def test_an_image_that_outlives_the_recycling_keeps_no_other_file():
+    with out_of_core.recycling_scratch():
+        survivor = TiledDiskImage((20, 30), "f4")
+        other = TiledDiskImage((20, 30), "f4")
+    file = other._columns._file
+    del other
+    assert file.closed
+    assert not survivor[:, :].any()
