@@ -1,6 +1,7 @@
 """Share the strips or the tiles of an image among threads. NumPy and SciPy release the GIL for them."""
 
 import operator
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,8 +20,14 @@ _STRIP_PIXELS = 1 << 19
 # Jobs in hand for each thread, so that none waits for a slow one and few answers wait in memory.
 _JOBS_AHEAD = 2
 _threads: ContextVar[int] = ContextVar("threads", default=1)
+# One for each `in_threads` that this thread works for, which is set once its answers are no longer wanted.
+_endings: ContextVar[tuple[threading.Event, ...]] = ContextVar("endings", default=())
 
 Answer = TypeVar("Answer")
+
+
+class _Abandoned(BaseException):
+    """Ends a job whose answer nobody waits for. Like an interrupt, it is no failure to be reported."""
 
 
 def with_threads(count: int) -> AbstractContextManager[None]:
@@ -38,17 +45,25 @@ def in_threads(
 ) -> Iterator[Answer]:
     """Call ``work`` as `map` does, on at ``most`` so many jobs at once, which share the threads.
 
-    No more than ``ahead`` jobs for each thread are started after one that has not ended.
+    No more than ``ahead`` jobs for each thread are started after one that has not ended. After an
+    interrupt or an error, those that have started stop at their next strip or tile.
     """
+
+    def if_wanted(job: Any) -> Answer:
+        if any(ending.is_set() for ending in _endings.get()):
+            raise _Abandoned
+        return work(job)
+
     jobs = list(jobs)
     count = min(thread_count(), len(jobs), most or len(jobs))
     if count <= 1:
-        yield from map(work, jobs)
+        yield from map(if_wanted, jobs)
         return
+    ending = threading.Event()
 
     def with_share(job: Any) -> Answer:
-        with with_threads(thread_count() // count):
-            return work(job)
+        with with_threads(thread_count() // count), setting(_endings, (*_endings.get(), ending)):
+            return if_wanted(job)
 
     pending: deque[Future[Answer]] = deque()
     pool = ThreadPoolExecutor(count)
@@ -60,6 +75,7 @@ def in_threads(
         while pending:
             yield pending.popleft().result()
     finally:
+        ending.set()
         pool.shutdown(cancel_futures=True)
 
 

@@ -23,7 +23,7 @@ from .pipeline import Sharpener, opened, scratch_for, sharpen
 _LARGEST_SHARED = 100
 # Each thread holds the surroundings of its cutouts, which take 0.1 GB a band.
 _MOST_AT_ONCE = 4
-# A thread takes up to so many targets with the same surroundings. An interrupt waits for them.
+# A thread takes up to so many targets with the same surroundings.
 _GROUP = 12
 
 Answer = TypeVar("Answer")
