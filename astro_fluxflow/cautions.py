@@ -15,6 +15,7 @@ from .warning_filters import ignoring_nothing
 log = logging.getLogger(__name__)
 
 _lists: ContextVar[tuple[list[str], ...]] = ContextVar("lists", default=())
+_held: ContextVar[list[str] | None] = ContextVar("held", default=None)
 _silent: ContextVar[bool] = ContextVar("silent", default=False)
 
 
@@ -39,10 +40,25 @@ def _users_stack_level() -> int:
     return level
 
 
+def _is_error(text: str) -> bool:
+    """Say whether the user's filters make a caution stop the work."""
+    if _silent.get() or on_command_line():
+        return False
+    with ignoring_nothing():
+        for action, message, category, module, _ in warnings.filters:
+            if issubclass(FluxFlowWarning, category) and not module and (not message or message.match(text)):
+                return action == "error"
+    return False
+
+
 def caution(text: str) -> None:
     """Issue a `FluxFlowWarning`, or for a command log one plain line."""
     for collected in _lists.get():
         collected.append(text)
+    held = _held.get()
+    if held is not None and not _is_error(text):
+        held.append(text)
+        return
     if _silent.get():
         return
     if on_command_line():
@@ -63,9 +79,12 @@ def collecting_cautions() -> Iterator[list[str]]:
 
 @contextmanager
 def holding_cautions() -> Iterator[list[str]]:
-    """Yield a list that alone receives the block's cautions, for another thread to issue."""
+    """Yield a list that alone receives the block's cautions, for another thread to issue.
+
+    One that is an error is raised at once, before anything is written.
+    """
     held: list[str] = []
-    with setting(_lists, (held,)), silencing_cautions(True):
+    with setting(_lists, ()), setting(_held, held):
         yield held
 
 

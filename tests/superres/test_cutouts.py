@@ -1,4 +1,5 @@
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -162,3 +163,20 @@ def test_threads_change_neither_a_targets_pixels_nor_its_warnings(image, monkeyp
     for first, second in zip(alone, together, strict=True):
         assert (first.target, first.warnings) == (second.target, second.warnings)
         np.testing.assert_array_equal(fits.getdata(first.output), fits.getdata(second.output))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_a_warning_that_is_an_error_fails_each_target_before_it_is_written(
+    threads, image, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(cutouts, "_CELL", 130)
+    monkeypatch.setattr(cutouts, "_MARGIN", 40)
+    fields.hdus(image).writeto(tmp_path / "a.fits")
+    targets = SKY.pixel_to_world([40, 350], [40, 200])
+    with warnings.catch_warnings(action="error", category=FluxFlowWarning):
+        outcomes = superresolve_many(
+            tmp_path / "a.fits", targets=targets, size=8, fwhm=2.9, threads=threads, output_dir=tmp_path / "b"
+        )
+    assert [(each.target, each.status) for each in outcomes] == [(1, "failed"), (2, "failed")]
+    assert all("seeing" in each.message for each in outcomes)
+    assert not any((tmp_path / "b").iterdir())
