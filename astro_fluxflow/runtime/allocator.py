@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import sys
 
 # The parameters of glibc's ``mallopt``.
 _TRIM_THRESHOLD = -1
@@ -16,7 +17,8 @@ def keep_freed_memory() -> None:
 
     By default glibc hands each large array back to the system, which must clear new pages for the next.
     """
-    if platform.libc_ver()[0] == "glibc":
+    # Elsewhere, `libc_ver` would search the whole of the interpreter's file, or fail to open it.
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_ARENA_MAX, 1)
         mallopt(_MMAP_THRESHOLD, _LARGEST_BYTES)
