@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from numbers import Integral
 from typing import Any
 
+# A FITS card holds no larger integer.
 _LARGEST_COUNT = 2**63 - 1
 _EXTRAS = {
     "distributed": "distributed",

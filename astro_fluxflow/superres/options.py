@@ -13,7 +13,6 @@ from ..runtime.model import PRECISIONS
 MOST_SAMPLES = 100
 #: In survey pixels. A smaller tile would be almost all margin.
 SMALLEST_TILE = 16
-# A FITS card holds no larger integer.
 
 
 def check_choice(name: str, value: Any, allowed: tuple[str, ...]) -> None:
