@@ -36,6 +36,8 @@ _CHUNK = 1 << 22
 _END = re.compile(rb"(.{80})*END[ \0]{77}", re.DOTALL)
 # The HDUs of a file share its position, so each file has a lock.
 _reading: WeakKeyDictionary[object, threading.Lock] = WeakKeyDictionary()
+# The HCOMPRESS decoder keeps its state in global variables, and releases the GIL.
+_HCOMPRESS = threading.Lock()
 
 
 def zero_areas(zero: Array) -> Array:
@@ -175,20 +177,21 @@ def _section(hdu: Any, index: Shape, window: Window) -> Array:
 def hdu_planes(hdu: Any, *, lazy: bool, name: str | None = None) -> list[ImageLike]:
     """List an HDU's bands. ``lazy`` ones are read on demand from its open file, ``name`` in errors."""
     _check_shape(hdu.shape)
+    decoder = _HCOMPRESS if getattr(hdu, "compression_type", None) == "HCOMPRESS_1" else nullcontext()
     if not lazy:
-        with _decoding(DAMAGED):
+        with _decoding(DAMAGED), decoder:
             planes = zip(np.ndindex(hdu.shape[:-2]), array_planes(hdu.data), strict=True)
             return [with_zeros(hdu, index, whole(plane.shape), plane) for index, plane in planes]
 
     lock = _reading.setdefault(hdu.fileinfo()["file"], threading.Lock())
 
     def read(index: Shape, window: Window) -> Array:
-        with blaming(name) if name else nullcontext(), _decoding(DAMAGED), lock:
+        with blaming(name) if name else nullcontext(), _decoding(DAMAGED), lock, decoder:
             return with_zeros(hdu, index, window, _section(hdu, index, window))
 
     indices = list(np.ndindex(hdu.shape[:-2]))
     rows, columns = hdu.shape[-2:]
     # The last pixel shows that a compressed image has all the tiles it claims.
-    with _decoding(DAMAGED):
+    with _decoding(DAMAGED), decoder:
         dtype = hdu.section[*indices[-1], rows - 1 : rows, columns - 1 : columns].dtype.newbyteorder("=")
     return [View((rows, columns), dtype, partial(read, index)) for index in indices]
