@@ -374,7 +374,7 @@ class StackedImage:
 
 
 def stack_view(images: Sequence[ImageLike]) -> View:
-    """View equal images one above the other."""
+    """View equal images one above the other, in float32."""
     height, width = images[0].shape
 
     def read(window: Window) -> Array:
@@ -384,9 +384,11 @@ def stack_view(images: Sequence[ImageLike]) -> View:
             for top, image in zip(range(0, len(images) * height, height), images, strict=True)
             if top < rows.stop and rows.start < top + height
         ]
+        if not pieces:
+            return np.empty(shape_of(window))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    return View((len(images) * height, width), images[0].dtype, read)
+    return View((len(images) * height, width), np.float32, read)
 
 
 def resized(labels: ImageLike, shape: Shape, dtype: Any) -> View:

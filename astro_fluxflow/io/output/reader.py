@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 from astropy.io import fits
 
-from ...arrays.out_of_core import ImageLike, View, mapped, resized, stored
-from ...arrays.types import Array
-from ...arrays.windows import Window, strips
+from ...arrays.out_of_core import ImageLike, mapped, resized, stack_view, stored
+from ...arrays.windows import strips
 from ...errors import InputError
 from ...optics.psf_field import PSFField
 from ...runtime.band_threads import map_bands
@@ -44,23 +43,6 @@ def _times(image: Any, factor: float) -> Any:
     if image is None or factor == 1:
         return image
     return mapped(image, np.float32, lambda values: values * factor)
-
-
-def _one_above_another(images: Sequence[ImageLike]) -> View:
-    height, width = images[0].shape
-
-    def read(window: Window) -> Array:
-        rows, columns = window
-        pieces = []
-        for index in range(rows.start // height, math.ceil(rows.stop / height)):
-            first = max(rows.start - index * height, 0)
-            last = min(rows.stop - index * height, height)
-            pieces.append(images[index][first:last, columns])
-        if len(pieces) == 1:
-            return pieces[0]
-        return np.concatenate([np.empty((0, columns.stop - columns.start)), *pieces], dtype=np.float32)
-
-    return View((len(images) * height, width), np.float32, read)
 
 
 def _scaled(result: Result, image: float, others: float) -> Result:
@@ -194,9 +176,9 @@ def _as_stored(
     provenance["NSAMPLES"] = len(samples)
     target = hdus["PSF"].header
     return Result(
-        image=_one_above_another([image[index] for index in chosen]),
-        errors=_one_above_another([errors[index] for index in chosen]) if errors else None,
-        sample_stack=_one_above_another(sample_stack) if sample_stack else None,
+        image=stack_view([image[index] for index in chosen]),
+        errors=stack_view([errors[index] for index in chosen]) if errors else None,
+        sample_stack=stack_view(sample_stack) if sample_stack else None,
         coadd=Coadd(
             planes=tuple(inputs),
             is_cube=header["NAXIS"] == 3 and band is None,
