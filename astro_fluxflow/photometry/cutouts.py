@@ -10,8 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from ..arrays.types import Array, Image, Mask, Shape
 from ..arrays.windows import overlap, shifted, whole
 
-# Cutouts of this many pixels in all are worked on at once.
-_BATCH_PIXELS = 1 << 19
+# Cutouts of this many pixels in all are worked on at once. With fewer, threads wait more for the GIL.
+_BATCH_PIXELS = 1 << 20
 
 
 class Columns:

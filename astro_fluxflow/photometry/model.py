@@ -48,7 +48,7 @@ _LEAST_COUPLING = 0.02
 _GROUP_BUDGET = 400
 _MOST_MEMBERS = 6
 # Of one member in one band, for `batches`. A search's last steps hold the GIL, so few large batches are best.
-_FIT_COST = 0.15
+_FIT_COST = 0.3
 # In pixels of all members and bands. Two threads were slower than one on batches under this.
 _SMALL_BATCH = 400_000
 _MOST_WEIGHT = 1.3
