@@ -1,7 +1,7 @@
 """Run the default network in 8-bit integers, and again in floats around bright sources.
 
-Rounding moves a pixel by a few percent or less. That is lost in the uncertainty of a faint source, but not
-in that of a bright one. Which arithmetic a pixel gets depends only on the sky near it, so tiles agree.
+Rounding moves most pixels by a few percent or less. That is lost in the uncertainty of a faint source, but
+not in that of a bright one. Which arithmetic a pixel gets depends only on the sky near it, so tiles agree.
 """
 
 import base64
