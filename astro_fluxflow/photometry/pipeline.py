@@ -10,6 +10,7 @@ from scipy import spatial
 from ..arrays.types import Array, Image, Mask
 from ..arrays.windows import Window, corner, holds, scaled, widened
 from ..io.wcs import pixel_arcsec
+from ..runtime.allocator import release_freed_memory
 from ..runtime.band_threads import map_bands
 from .apertures import aperture_fluxes
 from .background import measure_background
@@ -111,6 +112,8 @@ class Panel:
         backgrounds = map_bands(measure_background, frame.bands)
         self._image = detection_image(frame, backgrounds)
         self.candidates: Candidates = detect(frame, backgrounds, self._image)
+        if not is_small(frame):
+            release_freed_memory()
         self.model = ImageModel(frame, backgrounds)
         self.parent = np.arange(self.candidates.segments.count)
         self.sources = self.model.start(

@@ -12,14 +12,24 @@ _ARENA_MAX = -8
 _LARGEST_BYTES = 32 << 20
 
 
+def _has_glibc() -> bool:
+    # Elsewhere, `libc_ver` would search the whole of the interpreter's file, or fail to open it.
+    return sys.platform == "linux" and platform.libc_ver()[0] == "glibc"
+
+
 def keep_freed_memory() -> None:
     """Keep the arrays of tiles and strips in one heap that never shrinks. Call it before any thread starts.
 
     By default glibc hands each large array back to the system, which must clear new pages for the next.
     """
-    # Elsewhere, `libc_ver` would search the whole of the interpreter's file, or fail to open it.
-    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+    if _has_glibc():
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_ARENA_MAX, 1)
         mallopt(_MMAP_THRESHOLD, _LARGEST_BYTES)
         mallopt(_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def release_freed_memory() -> None:
+    """Hand the heap's free pages back to the system, before arrays are made that are too large for it."""
+    if _has_glibc():
+        ctypes.CDLL(None).malloc_trim(0)
