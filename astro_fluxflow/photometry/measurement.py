@@ -510,6 +510,8 @@ def _measure_batch(
     ) ** 2
     flux_covariance = covariance[:, PARAMETERS:, PARAMETERS:] + variance[..., None] * np.eye(len(floor))
     point_error = np.sqrt(point_error**2 + (p_star[:, None] * doubt) ** 2 + (floor * point) ** 2)
+    # A galaxy with no sign of a nucleus may still hide one that is as faint as the noise.
+    point_error = np.maximum(point_error, (p_star[:, None] <= 0.5) * model.point_noise)
 
     shear, shear_weight = _shear(model, pixels)
     is_star = p_star > _SURELY_STAR
