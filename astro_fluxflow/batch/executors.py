@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 _FEWEST_FOR_POOL = 6
 # A larger file may be a brick, and a process that holds one is given more threads for its memory.
 _SMALL_BYTES = 6_000_000
+# Unless it is compressed, a sharpened cutout is that many times larger.
+_SHARPENED_FACTOR = 8
 _THREADS_FOR_LARGE = 4
 # Each process takes memory on the GPU.
 _MOST_ON_A_GPU = 4
@@ -169,11 +171,16 @@ def _on_dask(jobs: Sequence[Job], client: Any, threads: int | None) -> Iterator[
             yield index, _outcomes_of(future, jobs[index])
 
 
-def _process_count(jobs: Sequence[Job], threads: int, *, gpu: bool) -> int:
+def _is_small(path: Path, *, sharpened: bool) -> bool:
+    factor = _SHARPENED_FACTOR if sharpened and path.suffix == ".fits" else 1
+    return not path.is_file() or path.stat().st_size < factor * _SMALL_BYTES
+
+
+def _process_count(jobs: Sequence[Job], threads: int, *, gpu: bool, sharpened: bool) -> int:
     if jobs[0].debug or len(jobs) < 2:
         return 1
     threads = min(threads, _MOST_ON_A_GPU) if gpu else threads
-    if all(not job.source.is_file() or job.source.stat().st_size < _SMALL_BYTES for job in jobs):
+    if all(_is_small(job.source, sharpened=sharpened) for job in jobs):
         return min(threads, len(jobs) // 2) if len(jobs) >= _FEWEST_FOR_POOL else 1
     # With a GPU, one process reads or writes while another computes.
     return min(max(threads // _THREADS_FOR_LARGE, 2 if gpu else 1), threads, len(jobs))
@@ -200,10 +207,12 @@ def _in_this_process(jobs: Sequence[Job], threads: int | None) -> Iterator[Outco
             yield outcome
 
 
-def run_jobs(jobs: Sequence[Job], *, client: Any, threads: int | None, gpu: bool = False) -> list[Outcome]:
-    """Run and report the jobs, and return their outcomes in order."""
+def run_jobs(
+    jobs: Sequence[Job], *, client: Any, threads: int | None, gpu: bool = False, sharpened: bool = False
+) -> list[Outcome]:
+    """Run and report the jobs, which may read ``sharpened`` images, and return their outcomes in order."""
     cpus = threads or allocated_cpus()
-    processes = _process_count(jobs, cpus, gpu=gpu) if client is None else 0
+    processes = _process_count(jobs, cpus, gpu=gpu, sharpened=sharpened) if client is None else 0
     if processes == 1:
         return list(_in_this_process(jobs, threads))
     finished = {}

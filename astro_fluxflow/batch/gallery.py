@@ -119,7 +119,7 @@ def gallery(
     check_destination(page, overwrite=overwrite)
     job = partial(Job, work=_draw, output=page, options=options, keep=(), overwrite=overwrite, resume=False)
     jobs = [job(source=source, debug=debug, started=time.time()) for source in sources]
-    outcomes = run_jobs(jobs, client=client, threads=threads)
+    outcomes = run_jobs(jobs, client=client, threads=threads, sharpened=True)
     entries = [each.details["entry"] for each in outcomes if each.status == "done"]
     if entries:
         failures = [each.message for each in outcomes if each.status == "failed"]

@@ -173,7 +173,7 @@ class MergedTable:
         jobs = self._jobs(resume=resume, debug=debug)
         self.folder.mkdir(exist_ok=True)
         try:
-            outcomes = run_jobs(jobs, client=client, threads=threads)
+            outcomes = run_jobs(jobs, client=client, threads=threads, sharpened=True)
         finally:
             with suppress(OSError):  # It stays if it holds any rows.
                 self.folder.rmdir()

@@ -202,4 +202,4 @@ def measure_many(
         **flags,
     )
     _check(options, jobs[0].output, resume=resume)
-    return run_jobs(jobs, client=client, threads=threads)
+    return run_jobs(jobs, client=client, threads=threads, sharpened=True)

@@ -168,3 +168,20 @@ def test_a_batch_in_processes_prints_no_json_and_leaks_nothing(folder, tmp_path)
     done = subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout == ""
     assert done.stderr.endswith("8 done, 0 skipped, 0 failed\n")
+
+
+def say_which_process(job):
+    yield Outcome(input=job.source, output=job.output, status="done", message=str(os.getpid()))
+
+
+@pytest.mark.parametrize(
+    ("ending", "sharpened", "pooled"),
+    [(".fits", True, True), (".fits", False, False), (".fits.fz", True, False)],
+)
+def test_sharpened_cutouts_count_as_small_files(ending, sharpened, pooled, tmp_path):
+    sources = [tmp_path / f"{index}{ending}" for index in range(6)]
+    for path in sources:
+        path.write_bytes(bytes(7_000_000))
+    jobs = make_jobs(say_which_process, sources, ".out", {}, output_dir=tmp_path, **FLAGS)
+    outcomes = run_jobs(jobs, client=None, threads=2, sharpened=sharpened)
+    assert (outcomes[0].message != str(os.getpid())) == pooled
