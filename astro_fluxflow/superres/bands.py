@@ -58,7 +58,7 @@ _PSF_ERROR = 0.1
 _SURROUNDINGS = 32
 _SURROUNDINGS_OF_STEPS = 64
 # What the network's PSFs take for four bands of a brick, and the corrections' for four panels of a mosaic.
-_NETWORK_SPECTRA_BYTES = 210 << 20
+_NETWORK_SPECTRA_BYTES = 150 << 20
 _CORRECTION_SPECTRA_BYTES = 70 << 20
 # A GPU's tiles have so many times the area.
 _GPU_ROOM = 5
