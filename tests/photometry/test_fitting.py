@@ -56,7 +56,7 @@ def test_a_galaxy_has_its_structure(index, radius, nucleus, zoom):
 
 
 def test_a_missing_nucleus_is_known_no_better_than_a_star_would_be():
-    (row,) = catalogue(fields.galaxy(SHAPE, 64, 64, 25 * STAR_ERROR, 1.2) + fields.noise(SHAPE), 2)
+    (row,) = catalogue(fields.galaxy(SHAPE, 64, 64, 15 * STAR_ERROR, 1.0) + fields.noise(SHAPE), 2)
     assert row["p_star"] < 0.1
     assert abs(row["flux_point"]) < row["flux_point_err"]
     assert 0.8 < row["flux_point_err"].value / STAR_ERROR < 3
