@@ -25,7 +25,7 @@ def write_without_wcs(path):
 
 @pytest.fixture(params=[1, 2], ids=["here", "in a pool"])
 def processes(request, monkeypatch):
-    monkeypatch.setattr(executors, "_process_count", lambda *_, gpu: request.param)
+    monkeypatch.setattr(executors, "_process_count", lambda *_, **__: request.param)
 
 
 def test_python_names_the_argument_and_the_command_its_flag(run, tmp_path):
