@@ -64,7 +64,7 @@ def sharpen(selection: Selection, options: Options, output: Path | None, overwri
             f"this model needs nanomaggies, and it has no zero point; give {argument('zero_point')}."
         )
     files = {**coadd.files, "model": (model.name, model.sha256), **psf_files(options.seeing.psf)}
-    provenance_cards(selection, plan, files, options.cards or {})  # Bad cards are refused before the work.
+    provenance = provenance_cards(selection, plan, files, options.cards or {})
     if output is not None:
         check_destination(output, overwrite=overwrite, inputs=digests(files))
         check_space(output.parent, file_bytes(coadd, scale, plan.samples + plan.std))
@@ -73,8 +73,9 @@ def sharpen(selection: Selection, options: Options, output: Path | None, overwri
     check_space(scratch_folder(), needed)
     with collecting_cautions() as cautions:
         fields = selection.fields()
-        plan = make_plan(coadd.shape, band_count, options.method, options.resources, fields)
-        provenance = provenance_cards(selection, plan, files, options.cards or {})
+        if model.integers is not None:  # The fields may show that floats are faster.
+            plan = make_plan(coadd.shape, band_count, options.method, options.resources, fields)
+            provenance = provenance_cards(selection, plan, files, options.cards or {})
         result = _sharpen_bands(selection, fields, plan, provenance, files)
     result = replace(result, coadd=coadd.with_warnings(cautions))
     if output is not None:
