@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-from .types import Array, Shape, namespace
+from .types import Array, Mask, Shape, namespace
 
 Window = tuple[slice, slice]
 
@@ -110,6 +111,26 @@ def cut(image: Array, window: Window, outside: float = 0) -> Array:
     if all(shape_of(inner)):
         values[outer] = image[inner]
     return values
+
+
+def squares_inside(corners: Array, side: int, shape: Shape) -> Mask:
+    """Say which squares, given by their first (y, x), lie wholly on an image of ``shape``."""
+    return ((corners >= 0) & (corners + side <= shape)).all(axis=1)
+
+
+def cut_squares(image: Array, corners: Array, side: int) -> Array:
+    """Stack squares of an image or a cube, given by their first (y, x), with zeros outside it."""
+    shape = image.shape[-2:]
+    if side > min(shape):
+        squares = np.empty((len(corners), *image.shape[:-2], side, side), image.dtype)
+    else:
+        every = np.moveaxis(sliding_window_view(image, (side, side), (-2, -1)), (-4, -3), (0, 1))
+        squares = np.ascontiguousarray(every[*corners.clip(0, np.subtract(shape, side)).T])
+    for row in np.flatnonzero(~squares_inside(corners, side, shape)):
+        inner, outer = overlap(shifted(whole((side, side)), corners[row]), shape)
+        squares[row] = 0
+        squares[row, ..., *outer] = image[..., *inner]
+    return squares
 
 
 def paste(image: Array, window: Window, values: Array) -> None:

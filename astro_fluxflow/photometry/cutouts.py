@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from ..arrays.types import Array, Image, Mask, Shape
-from ..arrays.windows import overlap, shifted, whole
+from ..arrays.types import Array, Image, Mask
+from ..arrays.windows import cut_squares, overlap, squares_inside
 
 # Cutouts of this many pixels in all are worked on at once. With fewer, threads wait more for the GIL.
 _BATCH_PIXELS = 1 << 20
@@ -51,24 +50,12 @@ class Cutouts:
 
     def cut(self, image: Array, zoom: int = 1) -> Array:
         """Cut the squares out of an image or a cube, with zeros beyond its edges."""
-        side = self.size * zoom
-        shape = image.shape[-2:]
-        corners = self.corners * zoom
-        if side > min(shape):
-            squares = np.empty((len(corners), *image.shape[:-2], side, side), image.dtype)
-        else:
-            every = np.moveaxis(sliding_window_view(image, (side, side), (-2, -1)), (-4, -3), (0, 1))
-            squares = np.ascontiguousarray(every[*corners.clip(0, np.subtract(shape, side)).T])
-        for row in np.flatnonzero(~_inside(corners, side, shape)):
-            inner, outer = overlap(shifted(whole((side, side)), corners[row]), shape)
-            squares[row] = 0
-            squares[row, ..., *outer] = image[..., *inner]
-        return squares
+        return cut_squares(image, self.corners * zoom, self.size * zoom)
 
     def add(self, image: Image, squares: Image) -> None:
         """Add ``squares`` to an image or a cube."""
         shape = image.shape[-2:]
-        inside = _inside(self.corners, self.size, shape).tolist()
+        inside = squares_inside(self.corners, self.size, shape).tolist()
         for square, (y, x), is_inside in zip(squares, self.corners.tolist(), inside, strict=True):
             window = slice(y, y + self.size), slice(x, x + self.size)
             inner, outer = (window, ()) if is_inside else overlap(window, shape)
@@ -80,10 +67,6 @@ class Cutouts:
         steps = (np.arange(self.size * zoom) + 0.5) / zoom - 0.5
         y, x = (steps - (self.centres - self.corners).T[..., None]).astype(np.float32)
         return y, x
-
-
-def _inside(corners: Array, side: int, shape: Shape) -> Mask:
-    return ((corners >= 0) & (corners + side <= shape)).all(axis=1)
 
 
 def batches(

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ..arrays.filters import filtered
 from ..arrays.fourier import radii
 from ..arrays.masks import marked
 from ..arrays.parallel import in_threads
 from ..arrays.types import Array, Image, Mask
-from ..arrays.windows import cut, shifted, whole
+from ..arrays.windows import cut_squares
 from ..optics.psf import SURVEY_PIXEL
 
 # The width of a fainter peak is uncertain by over 10%; see `Peaks.width_error`.
@@ -74,15 +73,7 @@ class Peaks:
 
 def cutouts(image: Array, centres: Array, half: int) -> Array:
     """Cut squares around the pixels nearest ``centres``, with zeros outside the image."""
-    side = 2 * half + 1
-    corners = np.rint(centres).astype(int) - half
-    inside = ((corners >= 0) & (corners + side <= image.shape)).all(axis=1)
-    stamps = np.empty((len(centres), side, side), image.dtype)
-    if inside.any():
-        stamps[inside] = sliding_window_view(image, (side, side))[*corners[inside].T]
-    for index in np.flatnonzero(~inside):
-        stamps[index] = cut(image, shifted(whole((side, side)), corners[index]))
-    return stamps
+    return cut_squares(image, np.rint(centres).astype(int) - half, 2 * half + 1)
 
 
 def _local_maxima(significance: Image, usable: Mask) -> Image:

@@ -10,9 +10,11 @@ from functools import lru_cache
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
+from scipy import ndimage
 
-from ..arrays.types import Image
+from ..arrays import pyramid
+from ..arrays.masks import grow
+from ..arrays.types import Image, Mask
 from ..arrays.windows import Window, corner, panels, scaled, shape_of, shifted, widened
 from ..flow import faithful
 from .card import ModelCard
@@ -36,11 +38,9 @@ def open_integer(text: str, threads: int) -> onnxruntime.InferenceSession | None
     return session if session.run(["exact"], {"features": blank})[0].all() else None
 
 
-def _patches(wanted: NDArray[np.bool_], gap: int, longest: int) -> Iterator[Window]:
+def _patches(wanted: Mask, gap: int, longest: int) -> Iterator[Window]:
     """Cover a mask with windows. Parts that lie within a ``gap`` of each other share one."""
-    from scipy import ndimage
-
-    groups = ndimage.label(ndimage.maximum_filter(wanted, gap + 1))[0]
+    groups = ndimage.label(grow(wanted, gap // 2))[0]
     for box in ndimage.find_objects(groups * wanted):
         for panel in panels(shape_of(box), 0, longest):
             window = shifted(panel.core, corner(box))
@@ -50,17 +50,15 @@ def _patches(wanted: NDArray[np.bool_], gap: int, longest: int) -> Iterator[Wind
 
 def mend_bright(answer: Image, features: Image, floats: Callable[[Image], Image], card: ModelCard) -> None:
     """Replace an integer network's ``answer`` around bright sources by that of its ``floats``."""
-    from scipy import ndimage
-
     # Cells of one stride keep the patches in step with the whole.
     stride = card.stride
     bright = faithful.brighter_than(features, BRIGHT).any(axis=0)
-    cells = bright.reshape(-1, stride, bright.shape[1]).any(axis=1).reshape(len(bright) // stride, -1, stride)
+    cells = pyramid.bin_pixels(bright, stride) > 0
     rim = card.reach // stride
-    wanted = ndimage.maximum_filter(cells.any(axis=2), 2 * _MARGIN // stride + 1)[rim:-rim, rim:-rim]
+    wanted = grow(cells, _MARGIN // stride)[rim:-rim, rim:-rim]
     for patch in _patches(wanted, rim // 2, _LONGEST_PATCH // stride):
         core = scaled(shifted(patch, (rim, rim)), stride)
         exact = floats(np.ascontiguousarray(features[..., *widened(core, card.reach)]))
         inner = slice(card.reach, -card.reach)
-        where = wanted[patch].repeat(stride, 0).repeat(stride, 1)
+        where = pyramid.repeat(wanted[patch], stride)
         np.copyto(answer[..., *core], exact[..., inner, inner], where=where)

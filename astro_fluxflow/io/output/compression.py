@@ -15,6 +15,7 @@ from astropy.io import fits
 from ...arrays.out_of_core import ImageLike
 from ...arrays.types import Array, Image, Shape
 from ...arrays.windows import Window
+from ..fits_files import BLOCK
 from .precision import levels
 
 #: The step between a tile's stored values, or a function of the tile that gives it.
@@ -27,7 +28,6 @@ _STRIP_PIXELS = 1 << 21
 # The integer that stands for NaN, as in CFITSIO, and the largest of the others.
 _BLANK = -2147483647
 _LARGEST = 1 << 30
-_BLOCK = 2880
 
 
 def relative_step(fraction: float, tile: Image) -> float:
@@ -129,7 +129,7 @@ def append_compressed(
             file.write(coded)
         header["PCOUNT"] = file.tell() - heap
         header["TFORM1"] = f"1QB({table['size'].max()})"
-        file.write(bytes(-file.tell() % _BLOCK))
+        file.write(bytes(-file.tell() % BLOCK))
         file.seek(start)
         file.write(header.tostring().encode())
         # A table of integers has only the first column.
